@@ -1,0 +1,156 @@
+"""Wires the stages together: trace, diagnose, rewrite, render."""
+
+from __future__ import annotations
+
+import os
+import sys
+import typing
+from types import FrameType, TracebackType
+from typing import Any
+
+import torch
+
+from inplace_magic.diagnose.summary import Diagnosis, diagnose, fill
+from inplace_magic.diagnose.table import Grouping
+from inplace_magic.render.html import as_html
+from inplace_magic.render.text import as_text
+from inplace_magic.report import Report
+from inplace_magic.rewrite.plan import Plan, as_fix, make_plan
+from inplace_magic.source.shelf import SHELF
+from inplace_magic.trace.torch_api import unobserved
+from inplace_magic.trace.tracebacks import hide_own_frames
+from inplace_magic.trace.tracer import Tracer
+
+GROUPINGS: tuple[Grouping, ...] = typing.get_args(Grouping)
+_last: Report | None = None
+
+
+def last_report() -> Report | None:
+    """The report of the check that ended most recently, or None before the first."""
+    return _last
+
+
+class Check:
+    """One run under the tracer, from start to report."""
+
+    def __init__(self, home: str, root: FrameType | None = None, by: Grouping | None = None) -> None:
+        if by is not None and by not in GROUPINGS:
+            raise ValueError(f"by must be one of {', '.join(map(repr, GROUPINGS))}, not {by!r}")
+        self.report = Report(file=home, rank=_rank())
+        self.diagnosis: Diagnosis | None = None
+        self.plan = Plan()
+        self._by = by
+        self._tracer = Tracer(root)
+
+    def start(self) -> None:
+        self._tracer.start()
+
+    def explain(self, error: BaseException | None) -> None:
+        """For an error that was caught and shown while the check goes on."""
+        if error is not None:
+            self._tracer.note_error(error)
+
+    def finish(self, error: BaseException | None, where: FrameType | dict[str, Any]) -> Report:
+        """`where` holds the variables that name the tensors."""
+        report = self.report
+        trace = self._tracer.stop(error, where)
+        hide_own_frames(error)
+        report.operations, report.backward_passes = trace.operations, trace.backward_passes
+        report.rank = _rank() if report.rank is None else report.rank
+        report._draw = draw
+        if error is not None and not (isinstance(error, SystemExit) and not error.code):
+            report.stopped_by = type(error).__name__
+        if not report.file and trace.sites:
+            report.file = trace.sites[0].document.name
+        fault = trace.fault
+        try:
+            with unobserved():
+                self.diagnosis = diagnose(trace, report.file, SHELF.history)
+                fill(report, self.diagnosis, self._by, failed=error is not None)
+                self.plan = make_plan(self.diagnosis)
+                self._recommend()
+        except Exception as own:  # the user's result and error matter more than our report
+            fault = fault or f"{type(own).__name__}: {own}"
+        if fault:
+            self.note_fault(fault)
+        return report
+
+    def note_fault(self, fault: str) -> None:
+        self.report.complete = False
+        self.report.blind_spots.append(
+            f"The trace is incomplete, through a fault in inplace_magic itself: {fault}. "
+            "Your code ran as usual."
+        )
+
+    def publish(self) -> None:
+        global _last
+        _last = self.report
+
+    def _recommend(self) -> None:
+        report, plan = self.report, self.plan
+        report.alternatives = [as_fix(choice) for choice in plan.other_choices]
+        if plan.recommended:
+            report.fix = as_fix(plan.recommended)
+        else:
+            report.advice = list(plan.advice)
+
+
+def draw(report: Report) -> dict[str, str]:
+    return {"text/plain": as_text(report, findings_first=True), "text/html": as_html(report)}
+
+
+def print_report(report: Report) -> None:
+    """In one write, so that the reports of several ranks do not interleave."""
+    sys.stdout.flush()
+    sys.stderr.write(as_text(report, sys.stderr))
+    sys.stderr.flush()
+
+
+def _rank() -> int | None:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank()
+    rank = os.environ.get("RANK", "")
+    return int(rank) if rank.isdigit() and "WORLD_SIZE" in os.environ else None
+
+
+class autograd_check:
+    """Check a block for in-place faults: `with autograd_check() as report: ...`.
+
+    The report is filled when the block ends, and the block's own exception propagates.
+    `show=False` prints nothing. `by` unfolds the table: "line", "module" or "op".
+    """
+
+    def __init__(self, *, show: bool = True, by: Grouping | None = None) -> None:
+        self._show = show
+        self._by = by
+        self._checks: list[Check] = []
+
+    def __enter__(self) -> Report:
+        frame: FrameType | None = sys._getframe(1)
+        if "IPython" in sys.modules:
+            from inplace_magic.notebook import cells
+
+            cells.attach_to_running_shell()
+        while frame is not None and not SHELF.document(frame.f_code.co_filename):
+            frame = frame.f_back  # entered through an ExitStack, say
+        home = SHELF.document(frame.f_code.co_filename) if frame else None
+        check = Check(home.name if home else "", frame, self._by)
+        check.start()
+        self._checks.append(check)
+        return check.report
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        check = self._checks.pop()
+        report = check.finish(error, sys._getframe(1))
+        check.publish()
+        if self._show and SHELF.cells:
+            from inplace_magic.notebook.display import Display
+
+            Display().show(report)
+        elif self._show:
+            print_report(report)

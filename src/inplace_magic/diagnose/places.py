@@ -1,0 +1,90 @@
+"""Sites as the reader meets them: places, marks under code, and words for lines and iterations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from inplace_magic.report import Mark, Place, Role
+from inplace_magic.source.document import Document, Located, Loop
+from inplace_magic.trace.events import Site, Visit
+
+
+def place(site: Site) -> Place:
+    return Place(site.document.name, site.line, site.document.line_text(site.line).strip())
+
+
+def places(sites: Iterable[Site]) -> list[Place]:
+    return list(dict.fromkeys(place(site) for site in sites if site.line))
+
+
+def mark(site: Site, role: Role, label: str, node: Located | None = None) -> Mark:
+    return mark_in(site.document, node or site.node or site.statement, site.line, role, label)
+
+
+def mark_in(document: Document, node: Located | None, line: int, role: Role, label: str) -> Mark:
+    """Marks the first line of `node`, or all of `line` where the node has no typed position."""
+    corners = document.corners(node) if node else None
+    line = corners[0][0] if corners else line
+    text = document.line_text(line)
+    start, end = len(text) - len(text.lstrip()), len(text.rstrip())
+    if corners:
+        start = corners[0][1]
+        end = corners[1][1] if corners[1][0] == line else end
+    return Mark(document.name, line, text, start, end, role, label)
+
+
+def caller_marks(visit: Visit) -> list[Mark]:
+    """The outermost call that led to `visit`, so that the reader finds it from their cell."""
+    chain = list(visit.chain())
+    named = [v.site.function for v in chain[:-1] if not v.site.function.endswith(">")]
+    if not named:
+        return []
+    return [mark(chain[-1].site, "call", "calls " + " → ".join(f"`{n}`" for n in reversed(named)))]
+
+
+def line_words(site: Site, home: str) -> str:
+    name = site.document.name
+    return f"line {site.line}" if name == home else f"line {site.line} of {name}"
+
+
+def loop_passes(visit: Visit) -> list[tuple[Loop, int, Visit]]:
+    """Each loop around `visit`, outermost first, with its pass and the visit in its frame."""
+    return [
+        (loop, number, level)
+        for level in reversed(list(visit.chain()))
+        for loop, number in zip(level.site.loops, level.passes, strict=True)
+    ]
+
+
+def loop_between(earlier: Visit, later: Visit) -> tuple[Loop, int, int, Visit] | None:
+    """The outermost loop that came round between two visits, both passes, and the later's frame."""
+    for (loop, first, _), (other, second, level) in zip(
+        loop_passes(earlier), loop_passes(later), strict=False
+    ):
+        if loop is not other:
+            break
+        if first != second:
+            return loop, first, second, level
+    return None
+
+
+def iteration_words(visit: Visit, other: Visit | None) -> str:
+    """Names the pass of the loop that tells `visit` from `other`, else of the outermost loop."""
+    if other and (between := loop_between(visit, other)):
+        return f" in iteration {between[1]}"
+    passes = loop_passes(visit)
+    return f" in iteration {passes[0][1]}" if passes else ""
+
+
+def quoted(name: str | None, otherwise: str = "a tensor") -> str:
+    return f"`{name}`" if name else otherwise
+
+
+def listed(items: Sequence[str], most: int = 3) -> str:
+    if len(items) > most + 1:
+        items = [*items[:most], f"{len(items) - most} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -1,0 +1,70 @@
+"""The finding for a backward pass through a graph that an earlier one has freed."""
+
+from __future__ import annotations
+
+from inplace_magic.diagnose.faults import first_of_each, line_of
+from inplace_magic.diagnose.places import (
+    caller_marks,
+    iteration_words,
+    line_words,
+    listed,
+    loop_between,
+    mark,
+    places,
+)
+from inplace_magic.report import Finding
+from inplace_magic.trace.events import Incident, Name, Seam
+
+
+def carriers(seam: Seam) -> list[Name]:
+    """The variables that held the old graph when the earlier backward pass ended."""
+    tensors = seam.used_by.scope.tensors if seam.used_by.scope else []
+    return [name for name, t in tensors if t.memory in seam.memories and t.requires_grad]
+
+
+def carried_note(incident: Incident) -> list[str]:
+    paths = dict.fromkeys(name.path for seam in incident.seams for name in carriers(seam))
+    if not paths:
+        return []
+    held = listed([f"`{path}`" for path in paths])
+    return [f"This backward reaches the graph of an earlier one through {held}."]
+
+
+def reuse_finding(incident: Incident, home: str) -> Finding:
+    assert incident.backward is not None
+    now = incident.backward.visit
+    finding = Finding("graph-reused", "error", "")
+    if not incident.freed:
+        finding.message = f"{line_words(now.site, home)} runs backward through a freed graph"
+        finding.marks = [mark(now.site, "backward", "needs saved tensors that are gone")]
+        finding.notes = [
+            "The backward pass that freed it was not observed. Run the forward pass and each "
+            "backward under the check (`%autograd_check on` checks every cell) to see the lines."
+        ]
+        return finding
+
+    built, earlier = incident.freed[0]
+    finding.message = (
+        f"{line_words(now.site, home)} runs backward through what {line_words(built.site, home)} "
+        "computed, but an earlier backward has freed that"
+    )
+    finding.saves = places([built.site])
+    for visit in first_of_each((line_of(v.site), v) for v, _ in incident.freed)[:3]:
+        label = "builds this part of the graph" + iteration_words(visit, now)
+        finding.marks.append(mark(visit.site, "save", label))
+    finding.marks += caller_marks(built)
+    first = f"frees its saved tensors{iteration_words(earlier.visit, now)}"
+    again = f"needs them again{iteration_words(now, earlier.visit)}"
+    if line_of(earlier.visit.site) == line_of(now.site):
+        finding.marks.append(mark(now.site, "write", f"{first}, and {again}"))
+    else:
+        finding.marks += [mark(earlier.visit.site, "backward", first), mark(now.site, "write", again)]
+    finding.notes = carried_note(incident)
+    if incident.leaves_below_fault & incident.written:
+        finding.notes.append(
+            "`retain_graph=True` will not help: parameters of that part have been updated since, "
+            "so it would only turn this error into the in-place one."
+        )
+    elif loop_between(earlier.visit, now):
+        finding.notes.append("Each backward frees what it goes through, so each pass needs its own.")
+    return finding

@@ -1,0 +1,97 @@
+"""Everything that a trace shows, gathered into a report."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from inplace_magic.diagnose.faults import Fault, find_faults
+from inplace_magic.diagnose.names import Names
+from inplace_magic.diagnose.places import counted, listed, loop_between
+from inplace_magic.diagnose.refused import refusal_finding
+from inplace_magic.diagnose.reuse import carried_note, reuse_finding
+from inplace_magic.diagnose.stale import stale_finding, unexplained_finding
+from inplace_magic.diagnose.table import Grouping, Table
+from inplace_magic.report import Finding, Report
+from inplace_magic.source.document import Document
+from inplace_magic.trace.events import Incident, Refusal, Trace
+
+Cause = Fault | Incident | Refusal
+
+_UNSEEN = {
+    "thread": "Code ran in another thread, which the check does not observe.",
+    "compiled": "Compiled code ran. Writes inside its kernels are not observed.",
+    "graph": "A backward went through operations that were not observed: from a cell that was "
+    "not checked, another thread or a `torch.func` transform.",
+}
+
+
+@dataclass
+class Diagnosis:
+    names: Names
+    home: str
+    documents: Callable[[], Iterable[Document]]  # where a distant cause may stand, latest first
+    findings: list[tuple[Finding, Cause]] = field(default_factory=list)
+
+
+def diagnose(trace: Trace, home: str, cells: Callable[[], Iterable[Document]]) -> Diagnosis:
+    def documents() -> Iterable[Document]:
+        yield from dict.fromkeys(site.document for site in trace.sites)
+        yield from cells()
+
+    diagnosis = Diagnosis(Names(trace), home, documents)
+    seen = set()
+    for finding, cause in _findings(trace, diagnosis):
+        key = (finding.kind, finding.severity, *finding.writes, None, *finding.saves)
+        if key not in seen:  # a loop that catches the error meets it in every pass
+            seen.add(key)
+            diagnosis.findings.append((finding, cause))
+    diagnosis.findings.sort(key=lambda found: found[0].severity != "error")
+    return diagnosis
+
+
+def _findings(trace: Trace, diagnosis: Diagnosis) -> Iterable[tuple[Finding, Cause]]:
+    names, home = diagnosis.names, diagnosis.home
+    for incident in trace.incidents:
+        if incident.raised == "freed":
+            yield reuse_finding(incident, home), incident
+        elif not incident.stale:
+            yield unexplained_finding(incident), incident
+        for fault in find_faults(incident):
+            finding = stale_finding(fault, names, home)
+            now = incident.backward
+            if now and any(loop_between(s.used_by.visit, now.visit) for s in incident.seams):
+                finding.notes += carried_note(incident)
+            yield finding, fault
+    if trace.refusal:
+        yield refusal_finding(trace.refusal, names, home, diagnosis.documents()), trace.refusal
+
+
+def fill(report: Report, diagnosis: Diagnosis, by: Grouping | None, *, failed: bool) -> None:
+    trace = diagnosis.names.trace
+    report.findings = [finding for finding, _ in diagnosis.findings]
+    blamed = {place for finding in report.findings for place in finding.writes}
+    involved = {(mark.file, mark.line) for finding in report.findings for mark in finding.marks}
+    report.rows, report.folded = Table(diagnosis.names, diagnosis.home, blamed, by).build(involved)
+    report.blind_spots = [words for reason, words in _UNSEEN.items() if reason in trace.unseen]
+    if report.findings and failed:
+        report.aftermath = _aftermath(diagnosis.names)
+
+
+def _aftermath(names: Names) -> list[str]:
+    def some(memories: set[int], noun: str) -> str:
+        found = (names.of_memory(memory, names.trace.scope) for memory in sorted(memories))
+        known = [f"`{name}`" for name in found if name]
+        if len(known) == len(memories):
+            return listed(known, 2)
+        return counted(len(memories), noun)
+
+    lines = []
+    if accumulated := names.trace.accumulated:
+        lines.append(
+            f"This run already added to the `.grad` of {some(accumulated, 'tensor')}. "
+            "Zero those before you run it again, or they count twice."
+        )
+    if stepped := names.trace.stepped:
+        lines.append(f"This run already updated {some(stepped, 'parameter')}.")
+    return lines

@@ -1,0 +1,1 @@
+"""Magics, cell execution and display. The only package that imports IPython."""

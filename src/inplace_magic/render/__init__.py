@@ -1,0 +1,1 @@
+"""Reports to text and HTML. The only package that imports rich."""

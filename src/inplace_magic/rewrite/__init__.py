@@ -1,0 +1,1 @@
+"""Findings and source to edits, one module for each family of fix. Pure."""

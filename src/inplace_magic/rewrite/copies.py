@@ -1,0 +1,119 @@
+"""A copy at the right place: of the saved operand, of the saved result, or of an alias."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from inplace_magic.diagnose.faults import Fault
+from inplace_magic.diagnose.names import Names, operation_name
+from inplace_magic.diagnose.places import listed
+from inplace_magic.diagnose.views import view_chain, viewed_node
+from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.edits import Candidate, CannotEdit, Edit
+from inplace_magic.rewrite.liveness import is_read_after, need_for_write
+from inplace_magic.source import expressions
+from inplace_magic.trace.events import Save
+
+
+def copy_saved(fault: Fault, names: Names) -> Iterator[Candidate]:
+    if not all(pair.stale.save for pair in fault.pairs):
+        return
+    writing = {visit for write in fault.writes for visit in write.visit.chain()}
+    found: list[Edit] = []
+    for save in fault.saves:
+        site = save.visit.site
+        if save.keeper == "checkpoint":
+            return  # the copy would be made again, from the new values
+        for node in _result(save, fault, names) if names.is_result(save) else _operands(save, names):
+            # A write from inside the same call comes too early for a copy made around that call.
+            if save.visit in writing and not (save.visit.detail and save.visit.detail.direct):
+                return
+            found += edits.append(site.document, node, ".clone()")
+    savers = listed(list(dict.fromkeys(operation_name(save.node) for save in fault.saves)))
+    if all(names.is_result(save) for save in fault.saves):
+        yield Candidate(tuple(found), f"let {savers} keep its result, and go on with a copy")
+    else:
+        yield Candidate(tuple(found), f"give {savers} {'their' if ' and ' in savers else 'its'} own copy")
+
+
+def _operands(save: Save, names: Names) -> list[ast.expr]:
+    example = names.example(save)
+    detail = example.visit.detail if example else None
+    nodes = names.saved_operands(save)
+    if example is None or detail is None or not nodes:
+        raise CannotEdit
+    target = expressions.write_target(example.visit.site.node)
+    writes_it = any(write.memory == example.memory for write in detail.writes)
+    returns_it = detail.result is not None and detail.result.memory == example.memory
+    if target is None and (writes_it or returns_it):
+        raise CannotEdit
+    nodes = [node for node in nodes if node not in set(expressions.chain(target))]
+    if not nodes:
+        raise CannotEdit
+    return nodes
+
+
+def _result(save: Save, fault: Fault, names: Names) -> list[ast.expr]:
+    example = names.example(save)
+    detail = example.visit.detail if example else None
+    site = save.visit.site
+    node = site.node
+    if example is None or detail is None or not isinstance(node, ast.expr):
+        raise CannotEdit
+    if example.memory not in detail.born:  # an in-place operator saved what it had written
+        write = next((w for w in detail.writes if w.memory == example.memory and w.scope), None)
+        is_dropped = isinstance(site.document.parent(node), ast.Expr)
+        if write is None or is_dropped:
+            raise CannotEdit
+        if need_for_write(write.visit, write.scope, write.memory, write.layout, None) != "no":
+            raise CannotEdit
+    name = expressions.assigned_name(site.statement, node)
+    scopes = [fault.incident.scope, *(write.scope for write in fault.writes if write.scope)]
+    holders = {alias.path for scope in scopes for alias, _ in scope.aliases(save.memory)}
+    if not detail.result_is_value and not (name and ast.unparse(name) in holders):
+        raise CannotEdit  # the call may return a tuple or some other object
+    return [node]
+
+
+def copy_alias(fault: Fault, names: Names) -> Iterator[Candidate]:
+    """For `shown = image.detach().numpy(); shown -= shown.min()`, where a copy was meant."""
+    found: list[Edit] = []
+    spared: set[str] = set()
+    is_read_again = False
+    for write in fault.writes:
+        if write.route == "numpy":
+            visit = fault.incident.exported.get(write.memory)
+        else:
+            views = fault.incident.views.get(write.memory, [])
+            chain = view_chain(views, write.identity, write.layout, write.time)
+            visit = next((view.visit for view in chain if view.operation == "detach"), None)
+        site = visit.site if visit else None
+        if visit is None or site is None or not isinstance(site.statement, ast.Assign):
+            return
+        value = site.statement.value
+        parts = list(expressions.chain(value))
+        original = names.value(visit, parts[-1]) or next(
+            (v for part in reversed(parts) if (v := names.value(visit, part))), None
+        )
+        is_activation = original and original.requires_grad and not original.is_parameter
+        if not isinstance(site.node, ast.expr) or site.node not in parts or not is_activation:
+            return
+        if original is None or original.is_plain_leaf or viewed_node(site.node) is None:
+            return
+        found += edits.append(site.document, site.node, ".copy()" if write.route == "numpy" else ".clone()")
+        others = [n for n, t in fault.incident.scope.aliases(write.memory) if t.requires_grad]
+        spared |= {name.path for name in others} | {ast.unparse(parts[-1])}
+        sites = [level.site for level in write.visit.chain()]
+        is_read_again |= any(is_read_after(s, path.partition(".")[0]) for s in sites for path in spared)
+    if found:
+        kept = listed([f"`{path}`" for path in sorted(spared)])
+        yield Candidate(
+            tuple(found),
+            "write to a copy, not to an alias",
+            f"The write no longer reaches {kept}."
+            + ("" if is_read_again else " Other values stay the same."),
+            keeps_values=not is_read_again,
+            is_other_choice=is_read_again,
+            spares=frozenset(spared),
+        )

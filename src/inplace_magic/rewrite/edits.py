@@ -1,0 +1,172 @@
+"""Changes to the text as typed. Everything outside an edit stays byte for byte."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from inplace_magic.report import Change
+from inplace_magic.source.document import Document, Located, split_lines
+
+_ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
+
+
+class CannotEdit(Exception):
+    """The source is not laid out so that this edit can be made safely."""
+
+
+@dataclass(frozen=True)
+class Edit:
+    document: Document
+    start: int
+    end: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Candidate:
+    edits: tuple[Edit, ...]
+    summary: str
+    effect: str = "Values stay the same."
+    keeps_values: bool = True
+    is_sure: bool = True  # else it is offered only once a trial has confirmed it
+    is_other_choice: bool = False  # valid too, with other numbers
+    # Where a trial may differ from the program as written, on purpose.
+    drops_gradients: bool = False
+    spares: frozenset[str] = frozenset()
+
+
+def span(document: Document, node: Located | ast.keyword) -> tuple[int, int]:
+    found = document.span(node)
+    if found is None:
+        raise CannotEdit
+    return found
+
+
+def replace(document: Document, node: Located, text: str) -> Edit:
+    return Edit(document, *span(document, node), text)
+
+
+def as_atom(document: Document, node: ast.expr) -> str:
+    """The text of `node`, in parentheses unless `.method()` can follow it."""
+    text = document.segment(node)
+    return text if isinstance(node, _ATOMS) else f"({text})"
+
+
+def append(document: Document, node: ast.expr, suffix: str) -> list[Edit]:
+    """As insertions, so that edits inside `node` do not clash with it."""
+    start, end = span(document, node)
+    if isinstance(node, _ATOMS):
+        return [Edit(document, end, end, suffix)]
+    return [Edit(document, start, start, "("), Edit(document, end, end, f"){suffix}")]
+
+
+def add_argument(document: Document, call: ast.Call, text: str) -> Edit:
+    arguments: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
+    close = span(document, call)[1] - 1
+    if not arguments:
+        return Edit(document, close, close, text)
+    end = max(span(document, argument)[1] for argument in arguments)
+    if ")" in document.text[end:close] or end > close:
+        raise CannotEdit
+    return Edit(document, end, end, f", {text}")
+
+
+def remove_argument(document: Document, call: ast.Call, argument: ast.keyword) -> Edit:
+    start, end = span(document, argument)
+    if before := re.search(r",\s*$", document.text[span(document, call)[0] : start]):
+        return Edit(document, start - len(before[0]), end, "")
+    after = re.match(r"\s*,[ \t]*", document.text[end:])
+    return Edit(document, start, end + (len(after[0]) if after else 0), "")
+
+
+def line_range(document: Document, first: ast.stmt, last: ast.stmt | None = None) -> tuple[int, int]:
+    """The whole lines of some statements, which must share them with no other."""
+    opening, closing = document.corners(first), document.corners(last or first)
+    if opening is None or closing is None:
+        raise CannotEdit
+    (line, column), (end_line, end_column) = opening[0], closing[1]
+    rest = document.line_text(end_line)[end_column:]
+    if document.line_text(line)[:column].strip() or not re.fullmatch(r"\s*;?\s*(#.*)?", rest):
+        raise CannotEdit
+    return document.line_start(line), document.line_start(end_line + 1)
+
+
+def indentation(document: Document, statement: ast.stmt) -> str:
+    text = document.line_text(document.typed_line(statement.lineno))
+    return text[: len(text) - len(text.lstrip())]
+
+
+def indent_step(document: Document) -> str:
+    for node in ast.walk(document.tree):
+        if isinstance(node, ast.stmt) and (body := getattr(node, "body", None)):
+            outer, inner = indentation(document, node), indentation(document, body[0])
+            if len(inner) > len(outer):
+                return inner[len(outer) :]
+    return "    "
+
+
+def lines_of(document: Document, first: ast.stmt, last: ast.stmt | None = None) -> str:
+    start, end = line_range(document, first, last)
+    return document.text[start:end].rstrip("\r\n") + document.newline
+
+
+def delete(document: Document, first: ast.stmt, last: ast.stmt | None = None) -> Edit:
+    return Edit(document, *line_range(document, first, last), "")
+
+
+def insert_lines_after(document: Document, statement: ast.stmt, text: str) -> Edit:
+    end = line_range(document, statement)[1]
+    if not document.text[:end].endswith(("\n", "\r")):
+        text = document.newline + text.rstrip("\r\n")
+    return Edit(document, end, end, text)
+
+
+def insert_before(document: Document, statement: ast.stmt, code: str) -> Edit:
+    start = span(document, statement)[0]
+    indent = indentation(document, statement)
+    if start - len(indent) == document.line_start(document.typed_line(statement.lineno)):
+        if document.text.startswith("elif", start):
+            raise CannotEdit
+        return Edit(document, start, start, code + document.newline + indent)
+    return Edit(document, start, start, f"{code}; ")
+
+
+def insert_after(document: Document, statement: ast.stmt, code: str) -> Edit:
+    try:
+        line = indentation(document, statement) + code + document.newline
+        return insert_lines_after(document, statement, line)
+    except CannotEdit:
+        if hasattr(statement, "body"):
+            raise
+        end = span(document, statement)[1]
+        return Edit(document, end, end, f"; {code}")
+
+
+def reindent(document: Document, statements: Sequence[ast.stmt], indent: str) -> str:
+    """The lines of `statements`, moved to another depth."""
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        if isinstance(node, ast.Constant | ast.JoinedStr) and node.lineno != node.end_lineno:
+            raise CannotEdit  # indenting would change a string
+    old = indentation(document, statements[0])
+    lines = split_lines(lines_of(document, statements[0], statements[-1]))
+    return "".join(indent + line.removeprefix(old) if line.strip() else line for line in lines)
+
+
+def apply(edits: Iterable[Edit]) -> list[Change]:
+    by_document: dict[Document, list[Edit]] = {}
+    for edit in dict.fromkeys(edits):
+        by_document.setdefault(edit.document, []).append(edit)
+    changes = []
+    for document, found in by_document.items():
+        pieces, done = [], 0
+        for edit in sorted(found, key=lambda edit: (edit.start, edit.end)):
+            if edit.start < done:
+                raise CannotEdit
+            pieces += [document.text[done : edit.start], edit.text]
+            done = edit.end
+        after = "".join(pieces) + document.text[done:]
+        changes.append(Change(document.name, document.text, after, document.is_cell))
+    return changes

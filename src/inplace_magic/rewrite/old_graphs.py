@@ -1,0 +1,205 @@
+"""Fixes for a backward pass that runs into the graph of an earlier one."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from inplace_magic.diagnose.places import listed, loop_between, loop_passes
+from inplace_magic.diagnose.reuse import carriers
+from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.blocks import (
+    backward_call,
+    calls_of,
+    name_parameters,
+    own_block,
+    parameters_of,
+    statement_in,
+)
+from inplace_magic.rewrite.edits import Candidate, CannotEdit, Edit
+from inplace_magic.source import expressions
+from inplace_magic.source.document import Loop
+from inplace_magic.trace.events import Incident, Seam, Trace, Visit
+
+
+def repeating_loop(incident: Incident) -> tuple[Loop, Visit] | None:
+    """The loop that came round since the earlier backward, and the visit in its frame."""
+    for seam in incident.seams if incident.backward else ():
+        assert incident.backward is not None
+        if between := loop_between(seam.used_by.visit, incident.backward.visit):
+            return between[0], between[3]
+    return None
+
+
+def _is_inside(seam: Seam, loop: Loop) -> bool:
+    return any(around is loop for around, _, _ in loop_passes(seam.made))
+
+
+def detach_carried(incident: Incident, trace: Trace) -> Iterator[Candidate]:
+    found = repeating_loop(incident)
+    if found is None or not all(_is_inside(seam, found[0]) for seam in incident.seams):
+        return
+    loop, level = found
+    site = level.site
+    lines: dict[str, str] = {}
+    for seam in incident.seams:
+        scope = seam.used_by.scope
+        held = [name for name in carriers(seam) if name.visible_from(site)]
+        if scope is None or not held:
+            return
+        for name in held:
+            whole = re.sub(r"\[\d+\]$", "", name.code)
+            if whole == name.code:
+                lines[whole] = f"{whole} = {whole}.detach()"
+            elif whole in scope.tuples:
+                lines[whole] = f"{whole} = tuple(part.detach() for part in {whole})"
+            elif not _grows(whole, trace):
+                lines[whole] = f"{whole} = [part.detach() for part in {whole}]"
+            else:
+                return
+    # After the last backward of the pass, so that each of them still sees the whole graph.
+    passes = [statement_in(loop.body, backward.visit) for backward in trace.backwards]
+    anchor = max((s for s in passes if s), key=loop.body.index, default=None)
+    if anchor is None or not lines:
+        return
+    if site.statement is not None and len({b.visit.site for b in trace.backwards}) == 1:
+        anchor = site.statement  # inside `if step % n == 0:`, say
+    changes = [edits.insert_after(site.document, anchor, line) for line in lines.values()]
+    yield Candidate(
+        (*_drop_retain_graph(trace), *changes),
+        f"detach {listed([f'`{name}`' for name in lines])} after each backward",
+        "This changes the computation: values carry over, but gradients stop at each iteration.",
+        keeps_values=False,
+    )
+
+
+def _grows(container: str, trace: Trace) -> bool:
+    ending = container.rpartition(".")[2]
+    documents = {site.document for site in trace.sites}
+    pattern = re.compile(rf"\b{re.escape(ending)}\s*(\.append|\.extend|\.insert|\+=)")
+    return "[" in container or any(pattern.search(document.text) for document in documents)
+
+
+def _drop_retain_graph(trace: Trace) -> list[Edit]:
+    sites = {backward.visit.site for backward in trace.backwards}
+    site = sites.pop()
+    flag = expressions.keyword(site.node, "retain_graph")
+    calls = list(calls_of(site.document.tree.body, "backward", "grad"))
+    if sites or len(calls) > 1 or flag is None or not isinstance(site.node, ast.Call):
+        return []
+    return [edits.remove_argument(site.document, site.node, flag)]
+
+
+def cached_before_loop(incident: Incident, trace: Trace) -> Iterator[Candidate]:
+    found = repeating_loop(incident)
+    if found is None or any(_is_inside(seam, found[0]) for seam in incident.seams):
+        return
+    loop, level = found
+    behind = incident.leaves_below_fault
+    # Parameters that learn only through the cached part would stop learning if it were detached.
+    only_there = (behind & incident.written) - incident.leaves_above_seams
+    if only_there:
+        yield from _move_into_loop(incident, trace, loop, level)
+    elif incident.written:
+        yield from _detach_cached(incident, loop, level)
+    else:
+        yield from keep_graph(incident)
+
+
+def _detach_cached(incident: Incident, loop: Loop, level: Visit) -> Iterator[Candidate]:
+    document = level.site.document
+    names = {n.code for seam in incident.seams for n in carriers(seam) if n.visible_from(level.site)}
+    used = {name for name in names if name.isidentifier() and name in expressions.names_read(loop)}
+    if not all({name.code for name in carriers(seam)} & used for seam in incident.seams):
+        return
+    found = []
+    block = document.block_of(loop)
+    for name in sorted(used):
+        earlier = [s for s in block[: block.index(loop)] if name in expressions.names_bound(s)]
+        last = earlier[-1] if earlier else None
+        if isinstance(last, ast.Assign) and [ast.unparse(t) for t in last.targets] == [name]:
+            found += edits.append(document, last.value, ".detach()")
+        else:
+            found.append(edits.insert_before(document, loop, f"{name} = {name}.detach()"))
+    yield Candidate(
+        tuple(found),
+        f"detach {listed([f'`{name}`' for name in sorted(used)])}, computed once before the loop",
+        "This changes the computation: it counts as a constant, and no gradient flows through it.",
+        keeps_values=False,
+    )
+
+
+def _move_into_loop(incident: Incident, trace: Trace, loop: Loop, level: Visit) -> Iterator[Candidate]:
+    document = level.site.document
+    block = document.block_of(loop)
+    before = block[: block.index(loop)]
+    ends = {statement_in(before, seam.made) for seam in incident.seams}
+    if None in ends:
+        return
+    tensors = {n.root: t for n, t in incident.scope.tensors if n.path == n.root and n.visible_from(level.site)}
+    moved: list[ast.stmt] = []
+    needed: set[str] = set()
+    for statement in reversed(before):
+        bound = expressions.names_bound(statement)
+        has_graph = any(n in tensors and tensors[n].requires_grad and not tensors[n].is_plain_leaf for n in bound & needed)
+        if statement in ends or has_graph:
+            if not isinstance(statement, ast.Assign):
+                return
+            needed = (needed - bound) | expressions.names_read(statement)
+            moved.insert(0, statement)
+    staying = [s for s in before[before.index(moved[0]) :] if s not in moved]
+    made = set().union(*map(expressions.names_bound, moved))
+    if needed & (made | expressions.names_bound(loop)) or made & expressions.names_bound(loop):
+        return
+    indent = edits.indentation(document, loop.body[0])
+    text = "".join(edits.reindent(document, [statement], indent) for statement in moved)
+    start = edits.line_range(document, loop.body[0])[0]
+    found = [Edit(document, start, start, text), *_drop_retain_graph(trace)]
+    if not any(expressions.names_read(statement) & made for statement in staying):
+        found += [edits.delete(document, statement) for statement in moved]
+    yield Candidate(
+        tuple(found),
+        f"compute {listed([f'`{name}`' for name in sorted(made)])} inside the loop",
+        "This changes the computation: each iteration uses the parameters as they are then.",
+        keeps_values=False,
+    )
+
+
+def spare_shared_part(incident: Incident) -> Iterator[Candidate]:
+    """The first backward went further than its own step needed, as with an undetached fake."""
+    found = []
+    for site, earlier in {used_by.visit.site: used_by for _, used_by in incident.freed}.items():
+        block, index = own_block(site)
+        step = next(calls_of(block[index + 1 :], "step", "backward"), None)
+        wanted = parameters_of(step, incident.scope) if step else None
+        if not wanted or wanted & incident.leaves_below_fault or not wanted <= earlier.leaves:
+            return
+        inputs = name_parameters(wanted, incident.scope, site)
+        if inputs is None:
+            raise CannotEdit
+        found.append(edits.add_argument(site.document, backward_call(site), f"inputs={inputs}"))
+    if found:
+        yield Candidate(
+            tuple(found),
+            "stop the first backward at the parameters that its step uses",
+            "The first loss no longer sends gradients into the part that the second one needs.",
+            drops_gradients=True,
+        )
+
+
+def keep_graph(incident: Incident) -> Iterator[Candidate]:
+    """`retain_graph=True` is right only when nothing behind the shared part has been updated."""
+    if not incident.freed or incident.backward is None:
+        return
+    if incident.backward.leaves & incident.written:
+        return
+    found = []
+    for site in {used_by.visit.site for _, used_by in incident.freed}:
+        call = site.node
+        if not isinstance(call, ast.Call) or expressions.called_name(call) not in ("backward", "grad"):
+            return
+        if expressions.keyword(call, "retain_graph"):
+            return
+        found.append(edits.add_argument(site.document, call, "retain_graph=True"))
+    yield Candidate(tuple(found), "keep the graph for the second backward")

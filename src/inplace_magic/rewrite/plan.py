@@ -1,0 +1,127 @@
+"""Ranks the candidates for each finding, and joins them into fixes that cover all findings."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from inplace_magic.diagnose.faults import Fault
+from inplace_magic.diagnose.summary import Cause, Diagnosis
+from inplace_magic.report import Fix
+from inplace_magic.rewrite import copies, edits, inplace_flag, old_graphs, out_of_place, refused, steps
+from inplace_magic.rewrite.advice import advise
+from inplace_magic.rewrite.edits import Candidate, CannotEdit
+from inplace_magic.rewrite.refused import Family
+from inplace_magic.trace.events import Incident, Refusal
+
+MAX_COMBINATIONS = 6
+
+
+@dataclass
+class Plan:
+    candidates: list[Candidate] = field(default_factory=list)  # each covers all findings; best first
+    other_choices: list[Candidate] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+
+    @property
+    def recommended(self) -> Candidate | None:
+        return next((candidate for candidate in self.candidates if candidate.is_sure), None)
+
+
+def make_plan(diagnosis: Diagnosis) -> Plan:
+    plan = Plan()
+    ranked, others = [], []
+    for finding, cause in diagnosis.findings:
+        found = [candidate for family in _families(cause, diagnosis) for candidate in _try(family)]
+        ranked.append(sorted((c for c in found if not c.is_other_choice), key=lambda c: not c.is_sure))
+        others.append([candidate for candidate in found if candidate.is_other_choice])
+        if (words := advise(finding, cause)) and words not in plan.advice:
+            plan.advice.append(words)
+    if ranked:
+        joined = map(join, itertools.islice(itertools.product(*ranked), 8 * MAX_COMBINATIONS))
+        plan.candidates = list(filter(None, joined))[:MAX_COMBINATIONS]
+    if any(others) and all(ranked):
+        choice = join(tuple((other or best)[0] for other, best in zip(others, ranked, strict=True)))
+        plan.other_choices = [choice] if choice else []
+    return plan
+
+
+def as_fix(candidate: Candidate) -> Fix:
+    changes = edits.apply(candidate.edits)
+    return Fix(candidate.summary, candidate.keeps_values, candidate.effect, changes)
+
+
+def join(parts: tuple[Candidate, ...]) -> Candidate | None:
+    found = tuple(edit for part in parts for edit in part.edits)
+    try:
+        edits.apply(found)
+    except CannotEdit:
+        return None
+    return Candidate(
+        found,
+        "; ".join(dict.fromkeys(part.summary for part in parts)),
+        min(parts, key=lambda part: (part.keeps_values, -len(part.effect))).effect,
+        keeps_values=all(part.keeps_values for part in parts),
+        is_sure=all(part.is_sure for part in parts),
+        drops_gradients=any(part.drops_gradients for part in parts),
+        spares=frozenset().union(*(part.spares for part in parts)),
+    )
+
+
+def _try(family: Family) -> Iterator[Candidate]:
+    try:
+        yield from family()
+    except CannotEdit:
+        return
+
+
+def _families(cause: Cause, diagnosis: Diagnosis) -> list[Family]:
+    if isinstance(cause, Refusal):
+        return refused.families(cause, diagnosis)
+    if isinstance(cause, Fault):
+        return _for_fault(cause, diagnosis)
+    if cause.raised != "freed":
+        return []
+    if old_graphs.repeating_loop(cause):
+        return _for_loop(cause, diagnosis)
+    if cause.backward and not any(b is cause.freed[0][1] for b in diagnosis.names.trace.backwards if cause.freed):
+        return []  # the cell with the backward call was run twice
+    return [
+        lambda: old_graphs.spare_shared_part(cause),
+        lambda: steps.restrict(cause),
+        lambda: old_graphs.keep_graph(cause),
+    ]
+
+
+def _for_loop(incident: Incident, diagnosis: Diagnosis) -> list[Family]:
+    trace = diagnosis.names.trace
+    return [
+        lambda: steps.restrict(incident),
+        lambda: old_graphs.detach_carried(incident, trace),
+        lambda: old_graphs.cached_before_loop(incident, trace),
+    ]
+
+
+def _for_fault(fault: Fault, diagnosis: Diagnosis) -> list[Family]:
+    names, incident = diagnosis.names, fault.incident
+    trace = names.trace
+    if old_graphs.repeating_loop(incident):
+        return _for_loop(incident, diagnosis)
+    if steps.is_update(fault):
+        can_delay = any(_try(lambda: steps.delay(fault, trace)))
+        can_restrict = any(_try(lambda: steps.restrict(incident)))
+        return [
+            lambda: steps.restrict(incident),
+            lambda: steps.delay(fault, trace),
+            lambda: steps.recompute(fault, is_other_choice=can_delay or can_restrict),
+        ]
+    writers = [(write.visit, write.library) for write in fault.writes]
+    return [
+        lambda: copies.copy_alias(fault, names),
+        lambda: out_of_place.for_fault(fault, trace),
+        lambda: copies.copy_saved(fault, names),
+        lambda: inplace_flag.switch_off(writers, incident.scope, trace, diagnosis.documents()),
+        lambda: out_of_place.copy_before_writing(fault),
+        lambda: steps.backward_first(fault),
+    ]

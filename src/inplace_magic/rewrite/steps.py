@@ -1,0 +1,268 @@
+"""Fixes for an update that comes between a forward pass and its backward."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from inplace_magic.diagnose.faults import Fault
+from inplace_magic.diagnose.places import loop_between
+from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.blocks import (
+    backward_call,
+    calls_of,
+    name_parameters,
+    own_block,
+    parameters_of,
+    statement_in,
+)
+from inplace_magic.rewrite.edits import Candidate, CannotEdit, Edit
+from inplace_magic.source import expressions
+from inplace_magic.source.document import Document
+from inplace_magic.trace.events import Backward, Incident, Scope, Site, Trace
+
+_SAME_UPDATES = "Each update uses the same gradients as written."
+
+
+def is_update(fault: Fault) -> bool:
+    """Whether the writes are an optimizer's step, or a hand-written one."""
+    return bool(fault.writes) and all(
+        (write.library and write.library.is_optimizer)
+        or (write.memory in fault.incident.written and _uses_gradient(write.visit.site))
+        for write in fault.writes
+    )
+
+
+def _uses_gradient(site: Site) -> bool:
+    scope = site.loops[-1] if site.loops and site.function else site.statement
+    return scope is not None and "grad" in ast.unparse(scope).replace("no_grad", "")
+
+
+def restrict(incident: Incident) -> Iterator[Candidate]:
+    """Ask only for the gradients that the next step uses, when those avoid the damaged part."""
+    if incident.backward is None:
+        return
+    site, scope = incident.backward.visit.site, incident.scope
+    call = backward_call(site)
+    steps = _steps_after(site, scope)
+    wanted = frozenset().union(*steps.values())
+    if len(steps) != 1 or wanted & incident.leaves_below_fault:
+        return
+    block, index = own_block(site)
+    zeroed = [parameters_of(c, scope) for c in calls_of(block[:index], "zero_grad")]
+    if not wanted & incident.backward.leaves or not any(z and wanted <= z for z in zeroed):
+        return  # gradients that pile up over several passes may be meant to
+    inputs = _inputs(next(iter(steps)), wanted, incident.backward, scope)
+    yield Candidate(
+        (edits.add_argument(site.document, call, f"inputs={inputs}"),),
+        "ask backward only for the gradients that the next step uses",
+        f"{_SAME_UPDATES} Other parameters no longer collect gradients from this loss.",
+        drops_gradients=True,
+    )
+
+
+def _steps_after(site: Site, scope: Scope) -> dict[ast.Call, frozenset[int]]:
+    block, index = own_block(site)
+    steps = {}
+    for statement in block[index + 1 :]:
+        if any(calls_of([statement], "backward")):
+            break
+        for call in calls_of([statement], "step"):
+            if parameters := parameters_of(call, scope):
+                steps[call] = parameters
+    return steps
+
+
+def _inputs(step: ast.Call, wanted: frozenset[int], backward: Backward, scope: Scope) -> str:
+    site = backward.visit.site
+    optimizer = next(n for n in expressions.operands(step) if n in scope.nearby_parameters)
+    varies = any(expressions.names_read(optimizer) & expressions.names_bound(loop) for loop in site.loops)
+    is_fixed = not varies and (not site.function or ast.unparse(optimizer).startswith("self."))
+    if is_fixed and wanted <= backward.leaves and (named := name_parameters(wanted, scope, site)):
+        return named
+    trained = "" if wanted <= backward.leaves else " if p.requires_grad"
+    return f'[p for g in {site.document.brief(optimizer)}.param_groups for p in g["params"]{trained}]'
+
+
+@dataclass
+class _Order:
+    """An update and the backward that it spoils, as statements of one block."""
+
+    document: Document
+    block: list[ast.stmt]
+    first: int
+    last: int
+    backward: int
+
+
+def _order(fault: Fault) -> _Order:
+    backward = fault.incident.backward
+    for level in backward.visit.chain() if backward else ():
+        block, index = own_block(level.site)
+        found = [statement_in(block, write.visit) for write in fault.writes]
+        if all(found) and not any(loop_between(write.visit, level) for write in fault.writes):
+            indices = [block.index(statement) for statement in found if statement]
+            if max(indices) < index:
+                return _Order(level.site.document, block, min(indices), max(indices), index)
+    raise CannotEdit
+
+
+def delay(fault: Fault, trace: Trace) -> Iterator[Candidate]:
+    incident, order = fault.incident, _order(fault)
+    backward, scope, block = incident.backward, incident.scope, order.block
+    assert backward is not None
+    moved = block[order.first : order.last + 1]
+    earlier = [b for b in trace.backwards if b.time < fault.writes[0].time]
+    if any(statement_in(moved, b.visit) for b in earlier) or len(moved) > len(fault.writes):
+        return
+    stepped = _written_during(trace, moved) | fault.memories
+    for statement in block[order.last + 1 : order.backward]:
+        zeroing = [parameters_of(call, scope) for call in calls_of([statement], "zero_grad")]
+        if zeroing and zeroing[0] and zeroing[0] & stepped and statement is block[order.first + len(moved)]:
+            moved.append(statement)  # `step(); zero_grad()` belong together
+        elif _depends_on_step(statement, stepped, scope, trace):
+            return
+
+    site, document = backward.visit.site, order.document
+    found: list[Edit] = []
+    steps = _steps_after(site, scope)
+    saved_at = min((save.time for save in fault.saves), default=0)
+    has_own_gradients = any(b.time > saved_at and b.leaves & stepped for b in earlier)
+    if any(parameters & stepped for parameters in steps.values()):
+        return  # a second step on the same parameters needs the first to have happened
+    if has_own_gradients and backward.leaves & stepped:
+        others = backward.leaves - stepped
+        if len(steps) == 1 and next(iter(steps.values())) >= others:
+            inputs: str | None = _inputs(next(iter(steps)), next(iter(steps.values())), backward, scope)
+        else:
+            inputs = name_parameters(others, scope, site)
+        if inputs is None or site.statement is not block[order.backward]:
+            return
+        found.append(edits.add_argument(site.document, backward_call(site), f"inputs={inputs}"))
+    for freeing in {used_by.visit.site for _, used_by in incident.freed}:
+        found.append(edits.add_argument(freeing.document, backward_call(freeing), "retain_graph=True"))
+    found.append(edits.delete(document, moved[0], moved[-1]))
+    text = edits.lines_of(document, moved[0], moved[-1])
+    found.append(edits.insert_lines_after(document, block[order.backward], text))
+    if has_own_gradients:
+        effect = f"{_SAME_UPDATES} Both losses see the weights from before the step."
+        summary = "take the step after both backward passes, and keep each loss to its own parameters"
+        yield Candidate(tuple(found), summary, effect, drops_gradients=True)
+    else:
+        effect = "This changes the computation: the step now uses the gradient of this loss."
+        yield Candidate(tuple(found), "take the step after backward", effect, keeps_values=False)
+
+
+def _written_during(trace: Trace, statements: list[ast.stmt]) -> set[int]:
+    visits = (v for site in trace.sites for v in site.visits if statement_in(statements, v))
+    written = {w.memory for visit in visits if visit.detail for w in visit.detail.writes}
+    return written & trace.stepped
+
+
+def _depends_on_step(statement: ast.stmt, stepped: set[int], scope: Scope, trace: Trace) -> bool:
+    if any(calls_of([statement], "step", "backward")) or expressions.mentions_attribute(statement, "grad"):
+        return True
+    for call in calls_of([statement], "zero_grad"):
+        parameters = parameters_of(call, scope)
+        if parameters is None or parameters & stepped:
+            return True
+    visits = (v for site in trace.sites for v in site.visits if statement_in([statement], v))
+    return any(visit.detail and visit.detail.read & stepped for visit in visits)
+
+
+def recompute(fault: Fault, *, is_other_choice: bool) -> Iterator[Candidate]:
+    """Run the spoiled part of the forward pass after the step."""
+    order = _order(fault)
+    before, document = order.block[: order.first], order.document
+    spoiled = {statement_in(before, save.visit) for save in fault.saves}
+    if None in spoiled or not spoiled:
+        return
+    tainted: set[str] = set()
+    affected = []
+    for statement in before:
+        if statement in spoiled or expressions.names_read(statement) & tainted:
+            tainted |= expressions.names_bound(statement)
+            affected.append(statement)
+    needed = set().union(*map(expressions.names_read, order.block[order.last + 1 : order.backward + 1]))
+    again: list[ast.stmt] = []
+    for statement in reversed(affected):
+        if expressions.names_bound(statement) & needed:
+            needed |= expressions.names_read(statement)
+            again.insert(0, statement)
+    if not spoiled <= set(again) or not all(_can_repeat(s, before, again) for s in again):
+        return
+
+    found = [
+        edits.insert_lines_after(
+            document, order.block[order.last], "".join(edits.lines_of(document, s) for s in again)
+        )
+    ]
+    staying = [statement for statement in order.block[: order.last + 1] if statement not in again]
+    for statement in reversed(again):
+        if any(expressions.names_bound(statement) & expressions.names_read(s) for s in staying):
+            staying.append(statement)
+        else:
+            found.append(edits.delete(document, statement))
+    yield Candidate(
+        tuple(found),
+        "compute the second loss after the step",
+        "This changes the computation: the second loss sees the updated weights.",
+        keeps_values=False,
+        is_other_choice=is_other_choice,
+    )
+
+
+def _can_repeat(statement: ast.stmt, before: list[ast.stmt], again: list[ast.stmt]) -> bool:
+    """A plain assignment whose inputs still hold what they held the first time."""
+    if not isinstance(statement, ast.Assign):
+        return False
+    position = before.index(statement)
+    remade = set().union(*(expressions.names_bound(s) for s in again[: again.index(statement)]))
+    rebound = set().union(*map(expressions.names_bound, before[position:]))
+    return not (expressions.names_read(statement) - remade) & rebound
+
+
+def backward_first(fault: Fault) -> Iterator[Candidate]:
+    """For `total = a + b; total.backward()`, where computing `b` spoils the graph of `a`."""
+    order = _order(fault)
+    block, document = order.block, order.document
+    match block[order.backward]:
+        case ast.Expr(ast.Call(ast.Attribute(total, "backward"), [], [])):
+            pass
+        case _:
+            return
+    for statement in block[order.last + 1 : order.backward]:
+        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == ast.unparse(total):
+            total = statement.value
+    between = block[order.first : order.backward]
+    if any(calls_of(between, "zero_grad", "step", "backward")):
+        return
+    bound_later = set().union(*map(expressions.names_bound, between))
+    tensors = fault.incident.scope.nearby_tensors
+    terms = _terms(total)
+    early = [t for t in terms if not expressions.names_read(t) & bound_later]
+    early = [t for t in early if any(n in tensors and tensors[n].requires_grad for n in ast.walk(t) if isinstance(n, ast.expr))]
+    if not early or len(early) == len(terms):
+        return
+    parts = " + ".join(document.segment(term) for term in early)
+    root = parts if len(early) == 1 and isinstance(early[0], ast.Name) else f"({parts})"
+    # The later loss may share a part of this graph, and must not reach the spoiled part.
+    spoiling = [statement_in(block[: order.first], save.visit) for save in fault.saves]
+    spoiled = set().union(*(expressions.names_bound(s) for s in spoiling if s))
+    rest = [s for s in between if total not in ast.walk(s)]
+    is_apart = all(spoiling) and not any(expressions.names_read(s) & spoiled for s in rest)
+    found = [edits.insert_before(document, block[order.first], f"{root}.backward(retain_graph=True)")]
+    found += [edit for term in early for edit in edits.append(document, term, ".detach()")]
+    yield Candidate(
+        tuple(found),
+        f"run the backward of `{parts}` before the write",
+        "Values stay the same: the gradients of a sum add up.",
+        is_sure=is_apart,
+    )
+
+
+def _terms(node: ast.expr) -> list[ast.expr]:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+        return [*_terms(node.left), *_terms(node.right)]
+    return [node]

@@ -1,0 +1,1 @@
+"""Frames to statements, column spans and the user's own names."""

@@ -1,0 +1,184 @@
+"""One cell or file: its text as typed, its syntax tree, and the way from one to the other."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import re
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+
+Loop = ast.For | ast.AsyncFor | ast.While
+Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+Located = ast.expr | ast.stmt
+
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+
+
+def split_lines(text: str) -> list[str]:
+    """Split where Python's tokenizer does; `str.splitlines` also splits at form feeds."""
+    return _LINE.findall(text)
+
+
+class Document:
+    """`text` is what the user typed and `compiled` what Python saw: IPython rewrites cells."""
+
+    def __init__(
+        self, name: str, text: str, compiled: str | None = None, *, is_cell: bool = False
+    ) -> None:
+        self.name = name
+        self.text = text
+        self.compiled = text if compiled is None else compiled
+        self.is_cell = is_cell
+        self.lines = split_lines(text)
+        self.newline = "\r\n" if "\r\n" in text else "\n"
+        self._compiled_lines = [line.rstrip("\r\n") for line in split_lines(self.compiled)]
+
+    @cached_property
+    def tree(self) -> ast.Module:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # the real compile has warned already
+                return ast.parse(self.compiled)
+        except (SyntaxError, ValueError):
+            return ast.Module([], [])
+
+    @cached_property
+    def _parents(self) -> dict[ast.AST, ast.AST]:
+        return {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+
+    @cached_property
+    def _nodes_by_end(self) -> dict[tuple[int | None, int | None], list[Located]]:
+        found: dict[tuple[int | None, int | None], list[Located]] = {}
+        for node in ast.walk(self.tree):
+            if isinstance(node, Located):
+                found.setdefault((node.end_lineno, node.end_col_offset), []).append(node)
+        return found
+
+    @cached_property
+    def _typed_line_numbers(self) -> dict[int, int]:
+        count = len(self._compiled_lines)
+        if self.compiled == self.text:
+            return {number: number for number in range(1, count + 1)}
+        matcher = difflib.SequenceMatcher(
+            None,
+            [line.strip() for line in self._compiled_lines],
+            [_without_prompt(line).strip() for line in self.lines],
+            autojunk=False,
+        )
+        numbers = {}
+        for tag, start, end, typed_start, typed_end in matcher.get_opcodes():
+            if tag in ("equal", "replace"):
+                for step in range(end - start):
+                    numbers[start + step + 1] = min(typed_start + step + 1, typed_end)
+        return numbers
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        starts = [0]
+        for line in self.lines:
+            starts.append(starts[-1] + len(line))
+        return starts
+
+    def typed_line(self, compiled_line: int) -> int:
+        """The editor's number for a line that Python numbers `compiled_line`."""
+        return self._typed_line_numbers.get(compiled_line, compiled_line)
+
+    def line_text(self, line: int) -> str:
+        return self.lines[line - 1].rstrip("\r\n") if 0 < line <= len(self.lines) else ""
+
+    def line_start(self, line: int) -> int:
+        return self._line_starts[min(line - 1, len(self.lines))]
+
+    def position(self, compiled_line: int, byte_column: int) -> tuple[int, int] | None:
+        """The typed line and character column, or None on a line that IPython rewrote."""
+        if not 0 < compiled_line <= len(self._compiled_lines):
+            return None
+        compiled = self._compiled_lines[compiled_line - 1]
+        line = self.typed_line(compiled_line)
+        typed = self.line_text(line).rstrip()
+        if not typed.endswith(compiled.strip()):
+            return None
+        column = len(compiled.encode()[:byte_column].decode(errors="ignore"))
+        return line, column + len(typed) - len(compiled.rstrip())
+
+    def corners(self, node: Located | ast.keyword) -> tuple[tuple[int, int], tuple[int, int]] | None:
+        start = self.position(node.lineno, node.col_offset)
+        end = self.position(node.end_lineno or node.lineno, node.end_col_offset or 0)
+        return (start, end) if start and end else None
+
+    def span(self, node: Located | ast.keyword) -> tuple[int, int] | None:
+        """Character offsets of `node` in `text`."""
+        corners = self.corners(node)
+        if corners is None:
+            return None
+        (line, column), (end_line, end_column) = corners
+        return self.line_start(line) + column, self.line_start(end_line) + end_column
+
+    def segment(self, node: Located) -> str:
+        span = self.span(node)
+        return self.text[span[0] : span[1]] if span else ast.unparse(node)
+
+    def brief(self, node: Located) -> str:
+        """`node` on one line, for use in a sentence."""
+        text = self.segment(node)
+        return ast.unparse(node).partition("\n")[0] if "\n" in text else text
+
+    def node_at(
+        self, line: int | None, end_line: int | None, column: int | None, end_column: int | None
+    ) -> Located | None:
+        """The node that an instruction with this position was compiled from, or None."""
+        ending_here = self._nodes_by_end.get((end_line, end_column), [])
+        exact = [node for node in ending_here if (node.lineno, node.col_offset) == (line, column)]
+        if exact:
+            return exact[-1]
+        # In a method chain over several lines, CPython starts the position at the method's name.
+        for node in ending_here:
+            attribute = node.func if isinstance(node, ast.Call) else node
+            if isinstance(attribute, ast.Attribute) and attribute.end_lineno == line:
+                return node
+        return None
+
+    def statement_on(self, compiled_line: int) -> ast.stmt | None:
+        holding = [
+            node
+            for node in ast.walk(self.tree)
+            if isinstance(node, ast.stmt) and node.lineno <= compiled_line <= (node.end_lineno or 0)
+        ]
+        return holding[-1] if holding else None
+
+    def parent(self, node: ast.AST) -> ast.AST | None:
+        return self._parents.get(node)
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while (parent := self._parents.get(node)) is not None:
+            yield parent
+            node = parent
+
+    def statement_of(self, node: ast.AST) -> ast.stmt:
+        return next(n for n in (node, *self.ancestors(node)) if isinstance(n, ast.stmt))
+
+    def scope_of(self, node: ast.AST) -> ast.AST:
+        return next((n for n in self.ancestors(node) if isinstance(n, Function)), self.tree)
+
+    def loops_around(self, node: ast.AST) -> tuple[Loop, ...]:
+        """The loops of the same function that repeat `node`, outermost first."""
+        loops = []
+        child = node
+        for parent in self.ancestors(node):
+            if isinstance(parent, Function):
+                break
+            if isinstance(parent, Loop) and child in parent.body:
+                loops.append(parent)
+            child = parent
+        return tuple(reversed(loops))
+
+    def block_of(self, statement: ast.stmt) -> list[ast.stmt]:
+        """The list of sibling statements that holds `statement`."""
+        parent = self._parents[statement]
+        blocks = (getattr(parent, field, None) for field in ("body", "orelse", "finalbody"))
+        return next(block for block in blocks if isinstance(block, list) and statement in block)
+
+
+def _without_prompt(line: str) -> str:
+    return re.sub(r"^\s*(>>>|\.\.\.|In \[\d+\]:)( |$)", "", line)

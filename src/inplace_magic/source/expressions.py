@@ -1,0 +1,122 @@
+"""Questions about the shape of the user's expressions."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+
+def operands(node: ast.AST | None) -> list[ast.expr]:
+    """The expressions whose values the operation at `node` receives."""
+    match node:
+        case ast.Call(func=func, args=args, keywords=keywords):
+            receiver = [func.value] if isinstance(func, ast.Attribute) else []
+            found = [*receiver, *args, *(k.value for k in keywords if k.arg)]
+        case ast.BinOp(left=left, right=right):
+            found = [left, right]
+        case ast.AugAssign(target=target, value=value):
+            found = [target, value]
+        case ast.Subscript(value=value, slice=index):
+            found = [value, index]
+        case ast.Attribute(value=value) | ast.UnaryOp(operand=value):
+            found = [value]
+        case _:
+            found = []
+    return [leaf for operand in found for leaf in _unpacked(operand)]
+
+
+def _unpacked(node: ast.expr) -> Iterator[ast.expr]:
+    if isinstance(node, ast.Tuple | ast.List):
+        for element in node.elts:
+            yield from _unpacked(element)
+    elif not isinstance(node, ast.Constant | ast.Slice | ast.Starred):
+        yield node
+
+
+def receiver(node: ast.AST | None) -> ast.expr | None:
+    """`x` in `x[i]`, `x.T` and `x.method()`."""
+    match node:
+        case ast.Subscript(value=value) | ast.Attribute(value=value):
+            return value
+        case ast.Call(func=ast.Attribute(value=value)):
+            return value
+    return None
+
+
+def chain(node: ast.expr | None) -> Iterator[ast.expr]:
+    """`node`, its receiver, the receiver of that, and so on."""
+    while node is not None:
+        yield node
+        node = receiver(node)
+
+
+def called_name(node: ast.AST | None) -> str | None:
+    match node:
+        case ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name)):
+            return name
+    return None
+
+
+def keyword(node: ast.AST | None, name: str) -> ast.keyword | None:
+    keywords = node.keywords if isinstance(node, ast.Call) else []
+    return next((k for k in keywords if k.arg == name), None)
+
+
+def is_true(argument: ast.keyword | None) -> bool:
+    value = argument.value if argument else None
+    return isinstance(value, ast.Constant) and value.value is True
+
+
+def is_in_place_name(name: str | None) -> bool:
+    return name is not None and name.endswith("_") and not name.endswith("__")
+
+
+def write_target(node: ast.AST | None) -> ast.expr | None:
+    """What the syntax at `node` says is written, if it says so."""
+    match node:
+        case ast.AugAssign(target=target):
+            return target
+        case ast.Subscript(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
+            return node
+        case ast.Call(func=func, args=args):
+            if out := keyword(node, "out"):
+                return out.value
+            in_place = is_in_place_name(called_name(node))
+            if in_place and isinstance(func, ast.Attribute) and not is_torch_module(func.value):
+                inner = func.value
+                return write_target(inner) or inner
+            if (in_place or is_true(keyword(node, "inplace"))) and args:
+                return args[0]
+    return None
+
+
+def is_torch_module(node: ast.expr) -> bool:
+    return ast.unparse(node).partition(".")[0] in ("torch", "F", "nn", "init")
+
+
+def names_read(node: ast.AST) -> set[str]:
+    read = {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
+    updated = (n.target for n in ast.walk(node) if isinstance(n, ast.AugAssign))
+    return read | {target.id for target in updated if isinstance(target, ast.Name)}
+
+
+def names_bound(node: ast.AST) -> set[str]:
+    return {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+
+
+def mentions_attribute(node: ast.AST, *names: str) -> bool:
+    return any(isinstance(n, ast.Attribute) and n.attr in names for n in ast.walk(node))
+
+
+def assigned_name(statement: ast.stmt | None, value: ast.AST | None) -> ast.expr | None:
+    """The target that `statement` binds `value` to, also inside `a, b = x, y`."""
+    match statement:
+        case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
+            target = next((t for t, v in zip(targets, values, strict=False) if v is value), None)
+        case ast.Assign(targets=[target, *_], value=whole) | ast.AnnAssign(
+            target=target, value=whole
+        ) if whole is value:
+            pass
+        case _:
+            return None
+    return target if isinstance(target, ast.Name | ast.Attribute | ast.Tuple) else None

@@ -1,0 +1,1 @@
+"""Running code to plain events. PyTorch's private API is used in this package alone."""

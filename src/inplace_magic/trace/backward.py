@@ -1,0 +1,177 @@
+"""Observes one backward pass from outside: the mode is off while the engine runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+from torch import Tensor
+
+from inplace_magic.trace import incidents, nodes
+from inplace_magic.trace.events import Backward, Incident, Write
+from inplace_magic.trace.graph import Graph
+from inplace_magic.trace.ledger import Memory
+from inplace_magic.trace.operators import tensors_in
+from inplace_magic.trace.recorder import Recorder
+from inplace_magic.trace.saves import Call
+from inplace_magic.trace.silent import SilentWatch
+from inplace_magic.trace.torch_api import version_of
+
+CLOSELY_WATCHED = 4
+LISTED = 64
+
+
+class BackwardPass:
+    def __init__(
+        self,
+        recorder: Recorder,
+        frame: FrameType | None,
+        outputs: Sequence[Any],
+        inputs: Sequence[Any],
+        *,
+        retains: bool,
+        creates_graph: bool,
+        accumulates: bool,
+    ) -> None:
+        self._recorder = recorder
+        self._creates_graph = creates_graph
+        recorder.settle()
+        recorder.numpy_watch.stop()
+        self._call, self.steps = recorder.call_at(frame)
+        self._graph = Graph(outputs, inputs, accumulates)
+        self._event = Backward(self._call.visit, self._call.time, retains, bool(inputs), accumulates)
+        self._gradients = [_gradient_state(leaf) for leaf in self._graph.leaves]
+        records = self._graph.records.values()
+        self._stale_before = {s for r in records for s in r.slots if s.is_stale}
+        self._watch = SilentWatch(recorder, self._graph)
+        self._outer = (recorder.outer_steps, recorder.writes.on_threat)
+        self._is_nested = recorder.writes.on_threat is not None
+        recorder.outer_steps, recorder.writes.on_threat = self.steps, self._watch.add
+        self._note_blind_spots()
+
+    def finish(self, result: Any, error: BaseException | None) -> None:
+        recorder, graph, event = self._recorder, self._graph, self._event
+        trace, ledger = recorder.trace, recorder.ledger
+        recorder.outer_steps, recorder.writes.on_threat = self._outer
+        self._watch.close()
+        recorder.settle()
+        ledger.last_backward_time = event.time
+        self._note_leaves()
+        if not self._is_nested:
+            trace.backward_passes = event.number = trace.backward_passes + 1
+            if len(trace.backwards) < LISTED:
+                trace.backwards.append(event)
+
+        if error is not None:
+            self._note_failure(error)
+        if self._watch.used:
+            self._note_silent_use()
+        self._mark_used(failed=error is not None)
+        if self._creates_graph and error is None:
+            made = [leaf.grad for leaf in graph.leaves] if event.accumulates else result
+            call = Call(event.visit, event.time + 2)
+            recorder.saves.adopt(tensors_in(made), call, lambda node: node not in graph.edges)
+        if trace.backward_passes <= CLOSELY_WATCHED and not self._is_nested:
+            event.scope = recorder.scopes.everything(self.steps)
+            recorder.stack.refill_details()
+        recorder.numpy_watch.resume(self.steps)
+
+    def _note_blind_spots(self) -> None:
+        trace = self._recorder.trace
+        if any(map(_saves, self._graph.unknown)):
+            trace.unseen.add("graph")
+        began = self._recorder.began
+        if "graph" in trace.unseen or any(0 < r.visit.time <= began for r in self._graph.records.values()):
+            trace.uses_earlier_graph = True
+
+    def _note_leaves(self) -> None:
+        reached = set()
+        for leaf, before in zip(self._graph.leaves, self._gradients, strict=True):
+            if memory := self._recorder.ledger.memory(leaf):
+                memory.is_leaf = True
+                reached.add(memory.serial)
+                if _gradient_state(leaf) != before:
+                    self._recorder.accumulated.add(memory)
+                    if before and leaf.grad is not None and leaf.grad._cdata == before[0]:
+                        self._blame_pass(self._recorder.ledger.known_memory(leaf.grad), "accumulate")
+        self._event.leaves = frozenset(reached)
+
+    def _blame_pass(self, memory: Memory | None, operation: str) -> None:
+        """A bump that happened while the mode was off belongs to the line of the backward call."""
+        slot = memory.newest_slot() if memory else None
+        if memory and slot and not (memory.last_write and memory.last_write.time > self._event.time):
+            visit, time, version = self._event.visit, self._event.time + 1, slot.counter._version - 1
+            write = Write(visit, time, operation, memory.serial, slot.layout, 0, version, "counted")
+            write.outcome, write.hit = "hit", slot.visit.site
+            self._recorder.writes.commit(memory, write)
+
+    def _note_failure(self, error: BaseException) -> None:
+        message = str(error) if isinstance(error, RuntimeError) else ""
+        is_modified = incidents.MODIFIED in message
+        if not (is_modified or incidents.FREED in message):
+            return
+        known = self._recorder.trace.incidents
+        if known and known[-1].message == message and known[-1].began > self._event.time:
+            return  # a reentrant pass inside this one raised it, and has explained it
+        graph, ledger = self._graph, self._recorder.ledger
+        incident = self._incident("modified" if is_modified else "freed")
+        incident.message = message
+        faulty = [node for node, record in graph.records.items() if record.freed and record.saves]
+        incidents.add_freed_nodes(incident, graph, faulty)
+        if is_modified:
+            for slot in (slot for record in graph.records.values() for slot in record.slots):
+                if slot.is_stale and slot not in self._stale_before:
+                    self._blame_pass(slot.memory, "hook")
+            faulty = incidents.add_stale_nodes(incident, graph, ledger)
+        incidents.add_shape(incident, graph, faulty, ledger)
+        self._keep(incident)
+
+    def _note_silent_use(self) -> None:
+        used = self._watch.used
+        sites = {slot.visit.site for slot in used}
+        for known in self._recorder.trace.incidents:
+            if known.raised is None and sites == {s.save.visit.site for s in known.stale if s.save}:
+                known.count += 1
+                return
+        incident = self._incident(None)
+        for slot, count in used.items():
+            incidents.add_slot(incident, slot, count)
+        records = self._graph.records.items()
+        faulty = [node for node, record in records if not used.keys().isdisjoint(record.slots)]
+        incidents.add_shape(incident, self._graph, faulty, self._recorder.ledger)
+        self._keep(incident)
+
+    def _incident(self, raised: Any) -> Incident:
+        scope = self._recorder.scopes.around(self.steps, self._event.visit)
+        incident = Incident(self._event, raised, scope)
+        incident.written = frozenset(memory.serial for memory in self._recorder.writes.stepped)
+        return incident
+
+    def _keep(self, incident: Incident) -> None:
+        if len(self._recorder.trace.incidents) < LISTED:
+            self._recorder.trace.incidents.append(incident)
+
+    def _mark_used(self, *, failed: bool) -> None:
+        event = self._event
+        for node, record in self._graph.records.items():
+            if failed and (not record.saves or _saves(node) or type(node).__name__ == "CopySlices"):
+                continue  # the pass stopped before it came here
+            if not record.freed:
+                record.used_by = event
+            for slot in record.slots:
+                slot.memory.was_used = True
+                if not event.retains:
+                    slot.release()
+            if not event.retains:
+                record.freed = True
+                record.slots = [slot for slot in record.slots if slot.keeper == "ctx"]
+
+
+def _saves(node: nodes.Node) -> bool:
+    return next(nodes.saved_values(node), None) is not None
+
+
+def _gradient_state(leaf: Tensor) -> tuple[int, int] | None:
+    gradient = leaf.grad
+    return None if gradient is None else (gradient._cdata, version_of(gradient))

@@ -1,0 +1,111 @@
+"""Runs certain composite operators with our mode off, and then reads the nodes they made.
+
+ATen treats every tensor as a subclass while any mode is active, and these operators then take
+another path: they save other tensors, return views, skip checks or give other numbers.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from inplace_magic.trace.mode import TracingMode, caller
+from inplace_magic.trace.operators import Operator, describe
+from inplace_magic.trace.torch_api import (
+    C,
+    Key,
+    hide_from_compiler,
+    plain_dispatch,
+    push_mode,
+    top_mode,
+)
+
+MODE_SENSITIVE = (
+    "corrcoef",
+    "cov",
+    "cross_entropy_loss",
+    "ctc_loss.Tensor",
+    "ctc_loss.IntList",
+    "linalg_cond",
+    "linalg_eigvals",
+    "linalg_eigvalsh",
+    "linalg_matrix_norm",
+    "linalg_matrix_norm.str_ord",
+    "linalg_matrix_rank",
+    "linalg_matrix_rank.atol_rtol_float",
+    "linalg_matrix_rank.atol_rtol_tensor",
+    "linalg_norm",
+    "linalg_norm.ord_str",
+    "linalg_svdvals",
+    "linear",
+    "max_pool1d",
+    "nanquantile",
+    "nanquantile.scalar",
+    "quantile",
+    "quantile.scalar",
+)
+_BACKENDS = ("AutogradCPU", "AutogradCUDA")
+
+
+def install() -> Callable[[], None]:
+    """Returns the function that takes the kernels out again."""
+    library = torch.library.Library("aten", "IMPL")
+    for name, kernel in _kernels():
+        for backend in _BACKENDS:
+            if not C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", backend):
+                library.m.impl(name, backend, kernel, False)  # type: ignore[union-attr]
+    return library._destroy
+
+
+@functools.cache
+def _kernels() -> list[tuple[str, Callable[..., Any]]]:
+    kernels = []
+    for name in MODE_SENSITIVE:
+        packet, _, overload = name.partition(".")
+        func = getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
+        keys = ("CompositeImplicitAutograd", "CPU", "CUDA")
+        has = [func and C._dispatch_has_kernel_for_dispatch_key(func.name(), key) for key in keys]
+        if has == [True, False, False]:
+            kernels.append((name, _kernel(describe(func))))
+    return kernels
+
+
+def _kernel(operator: Operator) -> Callable[..., Any]:
+    composite = functools.partial(operator.func._op_dk, Key.CompositeImplicitAutograd)
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        mode = top_mode()
+        if type(mode) is not TracingMode or C._dispatch_tls_is_dispatch_key_excluded(Key.Python):
+            return composite(*args, **kwargs)
+        recorder = mode.recorder
+        begun = None
+        try:
+            with C.DisableTorchFunction():
+                begun = recorder.is_working and recorder.begin(operator, args, kwargs, caller())
+        except Exception as error:
+            recorder.fail(error)
+        first = C._autograd._get_sequence_nr()
+        try:
+            C._pop_torch_dispatch_stack(None)
+            result = composite(*args, **kwargs)
+        finally:
+            if top_mode() is not mode:
+                push_mode(mode)
+        try:
+            with C.DisableTorchFunction(), plain_dispatch():
+                if begun:
+                    results = recorder.end(operator, args, kwargs, begun, result)
+                    recorder.pending = None
+                    last = C._autograd._get_sequence_nr()
+                    recorder.saves.adopt(
+                        results, begun[0], lambda node: first <= node._sequence_nr() < last
+                    )
+        except Exception as error:
+            recorder.fail(error)
+        return result
+
+    hide_from_compiler(kernel.__code__, callees_too=True)
+    return kernel

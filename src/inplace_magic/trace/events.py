@@ -1,0 +1,287 @@
+"""What the tracer saw. No event holds a tensor, a graph node or a frame."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from inplace_magic.report import Kind
+from inplace_magic.source.document import Document, Located, Loop
+
+# Who keeps a tensor for backward. PyTorch checks the version of the first two only.
+Keeper = Literal["node", "checkpoint-input", "ctx", "hooks", "checkpoint"]
+# How a write gets past the version counter, or "counted" if it does not.
+Route = Literal["counted", "alias", "assignment", "numpy", "fused", "statistics", "uncounted"]
+
+
+class Layout(NamedTuple):
+    """Where a tensor lies in its memory, in elements."""
+
+    offset: int
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+
+
+@dataclass(slots=True, eq=False)
+class TensorInfo:
+    memory: int
+    layout: Layout
+    identity: int
+    requires_grad: bool
+    is_parameter: bool
+    dtype: str
+    is_plain_leaf: bool  # a leaf that requires grad
+
+
+@dataclass(slots=True, eq=False)
+class ModuleInfo:
+    kind: str
+    in_place: bool
+    installed: bool
+    path: str | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Library:
+    """The installed code between the user's line and an operation."""
+
+    call: str
+    module: ModuleInfo | None = None
+    is_optimizer: bool = False
+    is_torch: bool = False  # all of it is PyTorch's own
+
+
+@dataclass(slots=True, eq=False)
+class Name:
+    """A way to reach an object from one frame of the stack, such as `critic.0.weight`."""
+
+    path: str
+    root: str
+    level: int
+    is_global: bool
+    namespace: int
+
+    @property
+    def code(self) -> str:
+        return re.sub(r"\.(\d+)", r"[\1]", self.path)
+
+    def visible_from(self, site: Site) -> bool:
+        return self.namespace == site.namespace if self.is_global else self.level == site.level
+
+
+@dataclass(slots=True, eq=False)
+class Scope:
+    """The user's variables at one moment."""
+
+    tensors: list[tuple[Name, TensorInfo]] = field(default_factory=list)
+    modules: list[tuple[Name, frozenset[int]]] = field(default_factory=list)
+    module_names: list[tuple[Name, ModuleInfo]] = field(default_factory=list)
+    tuples: set[str] = field(default_factory=set)
+    # What the expressions in the statements around each frame's line stand for.
+    nearby_tensors: dict[ast.expr, TensorInfo] = field(default_factory=dict)
+    nearby_parameters: dict[ast.expr, frozenset[int]] = field(default_factory=dict)
+    with_torch: set[int] = field(default_factory=set)  # namespaces that have imported it
+    complete: bool = True
+
+    def aliases(self, memory: int) -> list[tuple[Name, TensorInfo]]:
+        return [(name, tensor) for name, tensor in self.tensors if tensor.memory == memory]
+
+
+@dataclass(slots=True, eq=False)
+class Site:
+    """One instruction of the user's code, reached through one chain of callers."""
+
+    document: Document
+    line: int
+    node: Located | None
+    statement: ast.stmt | None
+    loops: tuple[Loop, ...]
+    function: str
+    caller: Site | None
+    level: int
+    namespace: int
+    count: int = 0
+    visits: list[Visit] = field(default_factory=list)  # those that have a Detail
+    write_outcomes: set[str] = field(default_factory=set)
+    protected: tuple[Site, Site] | None = None  # for a clone: the saver and writer it kept apart
+
+
+@dataclass(slots=True, eq=False)
+class Detail:
+    """Kept for the first few visits of a site only, so that long loops cost no memory."""
+
+    values: dict[ast.expr, TensorInfo]
+    containers: dict[ast.expr, int]  # the length of each list, tuple or dict
+    owner: ModuleInfo | None
+    operations: Counter[str] = field(default_factory=Counter)
+    views: list[View] = field(default_factory=list)
+    saves: list[Save] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)
+    read: set[int] = field(default_factory=set)
+    born: set[int] = field(default_factory=set)
+    result: TensorInfo | None = None
+    result_is_value: bool = False  # the expression surely evaluates to `result`
+    direct: bool = True  # no installed Python code ran in between
+
+
+@dataclass(slots=True, eq=False)
+class Visit:
+    """One execution of a site."""
+
+    site: Site
+    caller: Visit | None
+    time: int
+    passes: tuple[int, ...]  # for each of `site.loops`, counted from 1
+    detail: Detail | None = None
+    saved: int = 0
+
+    def chain(self) -> Iterator[Visit]:
+        """This visit, then its callers."""
+        visit: Visit | None = self
+        while visit is not None:
+            yield visit
+            visit = visit.caller
+
+
+@dataclass(slots=True, eq=False)
+class View:
+    visit: Visit
+    time: int
+    operation: str
+    source: TensorInfo
+    results: list[TensorInfo]
+    grad_enabled: bool
+    library: Library | None = None
+    by_function: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Save:
+    visit: Visit
+    time: int
+    ordinal: int  # among the saves of its visit
+    node: str
+    slot: str
+    keeper: Keeper
+    memory: int
+    layout: Layout
+    identity: int
+    version: int
+    library: Library | None
+
+
+@dataclass(slots=True, eq=False)
+class Write:
+    visit: Visit
+    time: int
+    operation: str
+    memory: int
+    layout: Layout
+    identity: int
+    version: int  # before the write
+    route: Route
+    hit: Site | None = None  # a line whose saved tensor lay in this memory
+    outcome: str = ""
+    library: Library | None = None
+    scope: Scope | None = None
+    keeps_type: bool = False  # the out-of-place form gives the same dtype and gradient flow
+
+
+@dataclass(slots=True, eq=False)
+class Backward:
+    visit: Visit
+    time: int
+    retains: bool
+    restricted: bool
+    accumulates: bool
+    number: int = 0
+    leaves: frozenset[int] = frozenset()
+    scope: Scope | None = None  # just after it, for the first few
+
+
+@dataclass(slots=True, eq=False)
+class Stale:
+    """A saved tensor that was written to afterwards."""
+
+    save: Save | None  # None if the forward pass was not observed
+    node: str
+    memory: int
+    layout: Layout
+    saved_version: int
+    version: int
+    silent: bool = False
+    changed: bool | None = None
+    changed_count: int | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Seam:
+    """Where a backward pass enters a graph that an earlier one has been through."""
+
+    made: Visit
+    memories: tuple[int, ...]
+    consumer: Visit | None
+    used_by: Backward
+
+
+@dataclass(slots=True, eq=False)
+class Incident:
+    """A backward pass that failed or used changed values; without `backward`, one that would."""
+
+    backward: Backward | None
+    raised: Literal["modified", "freed"] | None
+    scope: Scope
+    stale: list[Stale] = field(default_factory=list)
+    writes: dict[int, list[Write]] = field(default_factory=dict)
+    views: dict[int, list[View]] = field(default_factory=dict)
+    exported: dict[int, Visit] = field(default_factory=dict)  # where NumPy got each memory
+    freed: list[tuple[Visit, Backward]] = field(default_factory=list)  # as the engine meets them
+    seams: list[Seam] = field(default_factory=list)
+    leaves_below_fault: frozenset[int] = frozenset()
+    leaves_above_seams: frozenset[int] = frozenset()
+    written: frozenset[int] = frozenset()  # leaves that this run has updated
+    message: str = ""
+    count: int = 1
+
+    @property
+    def began(self) -> int:
+        return self.backward.time if self.backward else 0
+
+
+@dataclass(slots=True, eq=False)
+class Refusal:
+    """A write that PyTorch refused, at once or when the view was next used."""
+
+    kind: Kind
+    message: str
+    visit: Visit
+    scope: Scope
+    library: Library | None
+    target: TensorInfo | None = None
+    has_gradient: bool = False
+    is_saved: bool = False
+    is_leaf: bool = False  # the target, or its base
+    views: list[View] = field(default_factory=list)
+    born: Visit | None = None
+    made_leaf: tuple[Visit, str | None] | None = None  # with the hook's name, if one did it
+    earlier_write: Write | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Trace:
+    sites: list[Site] = field(default_factory=list)
+    backwards: list[Backward] = field(default_factory=list)  # the first few
+    incidents: list[Incident] = field(default_factory=list)
+    refusal: Refusal | None = None
+    scope: Scope = field(default_factory=Scope)  # at the end
+    operations: int = 0
+    backward_passes: int = 0
+    accumulated: set[int] = field(default_factory=set)
+    stepped: set[int] = field(default_factory=set)
+    unseen: set[str] = field(default_factory=set)
+    uses_earlier_graph: bool = False
+    fault: str | None = None  # our own

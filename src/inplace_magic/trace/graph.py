@@ -1,0 +1,78 @@
+"""The part of the autograd graph that one backward pass will run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from inplace_magic.trace.ledger import RECORD_KEY, NodeRecord
+from inplace_magic.trace.nodes import Node
+from inplace_magic.trace.torch_api import C
+
+
+class Graph:
+    """Holds nodes, so it must not outlive the backward call."""
+
+    def __init__(self, outputs: Sequence[Any], inputs: Sequence[Any], accumulates: bool) -> None:
+        self.roots = [node for output in outputs if (node := _node_of(output)) is not None]
+        self.edges: dict[Node, list[Node]] = {}
+        waiting = list(self.roots)
+        while waiting:
+            node = waiting.pop()
+            if node not in self.edges:
+                following = [child for child, _ in node.next_functions if child is not None]
+                self.edges[node] = following
+                waiting += following
+        self.running = self._leading_to(inputs, accumulates) if inputs else self.edges
+
+        self.leaves: list[Tensor] = []
+        self.records: dict[Node, NodeRecord] = {}
+        self.unknown: list[Node] = []
+        for node in self.running:
+            if type(node) is _Accumulator:
+                self.leaves.append(node.variable)
+            elif (record := node.metadata.get(RECORD_KEY)) is not None:
+                self.records[node] = record
+            else:
+                self.unknown.append(node)
+
+    def _leading_to(self, inputs: Sequence[Any], accumulates: bool) -> dict[Node, list[Node]]:
+        leaves = {id(value) for value in inputs}
+        wanted = {_node_of(value) for value in inputs}
+        targets = [
+            node
+            for node in self.edges
+            if node in wanted or (type(node) is _Accumulator and id(node.variable) in leaves)
+        ]
+        parents: dict[Node, list[Node]] = {}
+        for node, following in self.edges.items():
+            for child in following:
+                parents.setdefault(child, []).append(node)
+        # `grad` only captures what flows into a target's node; `backward` runs that node too.
+        starts = targets if accumulates else [p for t in targets for p in parents.get(t, ())]
+        reached = _reachable(starts, parents)
+        return {node: following for node, following in self.edges.items() if node in reached}
+
+    def leaves_below(self, starts: Iterable[Node], stop_at: Iterable[Node] = ()) -> list[Tensor]:
+        edges = {**self.edges, **{node: [] for node in stop_at}}
+        return [node.variable for node in _reachable(starts, edges) if type(node) is _Accumulator]
+
+
+_Accumulator = C._functions.AccumulateGrad
+
+
+def _node_of(value: Any) -> Node:
+    return value.grad_fn if isinstance(value, Tensor) else value.node
+
+
+def _reachable(starts: Iterable[Node], edges: dict[Node, list[Node]]) -> set[Node]:
+    reached: set[Node] = set()
+    waiting = list(starts)
+    while waiting:
+        node = waiting.pop()
+        if node not in reached:
+            reached.add(node)
+            waiting += edges.get(node, ())
+    return reached

@@ -1,0 +1,116 @@
+"""Copies the state around a fault out of the ledger and the graph, as plain events."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from torch import Tensor
+
+from inplace_magic.trace import nodes
+from inplace_magic.trace.events import Incident, Layout, Seam, Stale
+from inplace_magic.trace.graph import Graph
+from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory, Slot, layout_of
+from inplace_magic.trace.torch_api import C
+
+MODIFIED = "has been modified by an inplace operation"
+FREED = "Trying to backward through the graph a second time"
+_VERSIONS = re.compile(r"is at version (\d+); expected version (\d+)")
+
+
+def add_slot(incident: Incident, slot: Slot, silent_count: int | None = None) -> None:
+    silent = not slot.is_stale
+    changed, count = (True, silent_count) if silent else slot.compare()
+    save = slot.event()
+    version = slot.counter._version
+    incident.stale.append(
+        Stale(save, save.node, save.memory, save.layout, save.version, version, silent, changed, count)
+    )
+    _add_memory(incident, slot.first_memory)
+
+
+def add_stale_nodes(incident: Incident, graph: Graph, ledger: Ledger) -> list[nodes.Node]:
+    """Every stale slot that the failed pass would have met, and the nodes that hold them."""
+    holders = []
+    seen: set[Slot] = set()
+    for node in graph.running:
+        record = graph.records.get(node)
+        if record and record.freed:
+            continue
+        stale = [slot for slot in record.slots if slot.is_stale] if record else []
+        for slot in stale:
+            if slot not in seen:
+                seen.add(slot)
+                add_slot(incident, slot)
+        if stale or _add_unobserved_slots(incident, node, ledger):
+            holders.append(node)
+    return holders
+
+
+def _add_unobserved_slots(incident: Incident, node: nodes.Node, ledger: Ledger) -> bool:
+    """Ask PyTorch itself about slots that we have no record of."""
+    found = False
+    record = node.metadata.get(RECORD_KEY)
+    for name, value, raw in nodes.saved_values(node):
+        if raw.unpack_hook is not None or value.is_inference() or value._version == 0:
+            continue
+        try:
+            raw.unpack()
+        except RuntimeError as error:
+            versions = _VERSIONS.search(str(error))
+            while C._functorch.is_functorch_wrapped_tensor(value):
+                value = C._functorch.get_unwrapped(value)
+            if versions is None:
+                continue
+            memory = None if value.is_nested else ledger.memory(value)
+            slots = record.slots if record else ()
+            save = next((slot.event() for slot in slots if slot.name == name), None)
+            now, then = map(int, versions.groups())
+            serial = memory.serial if memory else 0
+            layout = layout_of(value) if memory else Layout(0, (), ())
+            incident.stale.append(Stale(save, type(node).__name__, serial, layout, then, now))
+            if memory:
+                _add_memory(incident, memory)
+            found = True
+    return found
+
+
+def add_freed_nodes(incident: Incident, graph: Graph, already_freed: Iterable[nodes.Node]) -> None:
+    # The engine runs the newest node first.
+    for node in sorted(already_freed, key=lambda node: -node._sequence_nr()):
+        record = graph.records[node]
+        if record.used_by:
+            incident.freed.append((record.visit, record.used_by))
+
+
+def add_shape(incident: Incident, graph: Graph, faulty: list[nodes.Node], ledger: Ledger) -> None:
+    """Where this graph joins earlier ones, and which leaves lie behind the fault."""
+    seams = []
+    seen = set()
+    waiting = [(root, None) for root in graph.roots]
+    while waiting:
+        node, consumer = waiting.pop()
+        if node in seen or node not in graph.running:
+            continue
+        seen.add(node)
+        record = graph.records.get(node)
+        if record and record.used_by:
+            seams.append(node)
+            incident.seams.append(Seam(record.visit, record.memories, consumer, record.used_by))
+        else:
+            waiting += [(child, record.visit if record else consumer) for child in graph.edges[node]]
+    incident.leaves_below_fault = serials(graph.leaves_below(faulty), ledger)
+    incident.leaves_above_seams = serials(graph.leaves_below(graph.roots, seams), ledger)
+
+
+def serials(tensors: Iterable[Tensor], ledger: Ledger) -> frozenset[int]:
+    return frozenset(memory.serial for tensor in tensors if (memory := ledger.memory(tensor)))
+
+
+def _add_memory(incident: Incident, memory: Memory) -> None:
+    if memory.serial not in incident.writes:
+        last = [memory.last_write] if memory.last_write else []
+        incident.writes[memory.serial] = list(memory.history or last)
+        incident.views[memory.serial] = list(memory.views or ())
+        if memory.exported:
+            incident.exported[memory.serial] = memory.exported

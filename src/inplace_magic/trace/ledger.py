@@ -1,0 +1,277 @@
+"""Which saved tensors are alive in which memory. Outlives a check, so that cells can be joined.
+
+Nothing here keeps a tensor's memory or a graph node alive: a node owns its record through its
+`metadata`, the record owns its slots, and the ledger refers to slots and storages weakly.
+"""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from bisect import bisect
+from collections import deque
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from inplace_magic.trace.events import (
+    Backward,
+    Keeper,
+    Layout,
+    Library,
+    Save,
+    Site,
+    TensorInfo,
+    View,
+    Visit,
+    Write,
+)
+from inplace_magic.trace.fingerprint import Fingerprint
+from inplace_magic.trace.torch_api import is_plain, set_data, set_version, storage_of
+
+RECORD_KEY = "inplace_magic"
+CHECKED: tuple[Keeper, ...] = ("node", "checkpoint-input")
+_COPY_ALLOWANCE = 1 << 22  # elements copied for the fingerprints of one memory
+_NOTHING = torch.empty(0, device="cpu")
+_SERIALS = itertools.count(1)
+_ORDINARY = (Tensor, nn.Parameter)
+
+
+class Memory:
+    """One storage."""
+
+    # Most memories never need these, so they start as class defaults.
+    last_write: Write | None = None
+    born: Visit | None = None
+    made_leaf: tuple[Visit, str | None] | None = None
+    exported: Visit | None = None  # to NumPy
+    views: deque[View] | None = None
+    clones: dict[Site, deque[weakref.ref[Memory]]] | None = None
+    history: list[Write] | None = None
+    compact_at = 64
+    was_used = False  # by a backward pass
+    is_leaf = False
+    is_shared_with_numpy = False
+
+    def __init__(self, storage: weakref.ref[Any]) -> None:
+        self.serial = next(_SERIALS)
+        self.storage = storage
+        self.slots: dict[weakref.ref[Slot], None] = {}  # an ordered set, oldest first
+
+    def live_slots(self) -> list[Slot]:
+        return [slot for reference in list(self.slots) if (slot := reference())]
+
+    def newest_slot(self) -> Slot | None:
+        return next(reversed(self.slots), lambda: None)()
+
+    def shares_counter(self, tensor: Tensor) -> bool:
+        """Whether a write to `tensor` bumps the version of a recently saved tensor."""
+        recent = (reference() for reference in itertools.islice(_newest_first(self.slots), 8))
+        return any(slot.shares_counter(tensor) for slot in recent if slot)
+
+    def fingerprint_slots(self) -> list[Slot]:
+        """Remember the values of slots saved since the last write, and return those slots."""
+        fresh = []
+        for reference in _newest_first(self.slots):
+            slot = reference()
+            if slot is None:
+                continue
+            if slot.threatened:
+                break
+            slot.threatened = True
+            slot.remember()
+            fresh.append(slot)
+        return fresh
+
+    def log(self, write: Write) -> None:
+        if self.history is None:
+            self.history = []
+        self.history.append(write)
+        if len(self.history) >= self.compact_at:
+            self._compact(self.history)
+
+    def _compact(self, history: list[Write]) -> None:
+        """Keep, after each live slot, the first write of each line to each region."""
+        times = sorted(slot.time for slot in self.live_slots())
+        kept: dict[tuple[object, ...], Write] = {}
+        for write in history:
+            if after := bisect(times, write.time):
+                kept.setdefault((after, write.visit.site, write.layout, write.route), write)
+        history[:] = kept.values()
+        self.compact_at = max(64, 2 * len(history))
+
+
+def _newest_first(slots: dict[weakref.ref[Slot], None]) -> Any:
+    # A collection can remove entries at any time, so iterate over copies of growing length.
+    done, size = 0, 8
+    while batch := list(itertools.islice(reversed(slots), done, done + size)):
+        yield from batch
+        done, size = done + size, size * 4
+
+
+class Slot:
+    """A tensor that a node needs for backward."""
+
+    before: Fingerprint | None = None
+    threatened = False
+    values_matter = True
+    library: Library | None = None
+    moved_to: Layout | None = None  # after `tensor.data = ...`
+
+    def __init__(
+        self,
+        tensor: Tensor,
+        memory: Memory,
+        visit: Visit,
+        time: int,
+        node: str,
+        name: str,
+        keeper: Keeper,
+    ) -> None:
+        self.memory = self.first_memory = memory
+        self.visit = visit
+        self.time = time
+        self.node = node
+        self.name = name
+        self.keeper = keeper
+        self.ordinal = visit.saved
+        visit.saved += 1
+        self.place = (tensor.storage_offset(), tensor.shape, tensor.stride())
+        self.identity = tensor._cdata
+        self.dtype = tensor.dtype
+        self.version = tensor._version
+        # Shares the tensor's version counter but none of its memory.
+        self.counter = tensor.detach()
+        set_data(self.counter, _NOTHING)
+        # A callback written in C: one in Python could swallow a KeyboardInterrupt.
+        memory.slots[weakref.ref(self, memory.slots.pop)] = None
+
+    @property
+    def is_stale(self) -> bool:
+        return self.keeper in CHECKED and self.counter._version != self.version
+
+    @property
+    def layout(self) -> Layout:
+        offset, shape, stride = self.place
+        return Layout(offset, tuple(shape), stride)
+
+    def shares_counter(self, tensor: Tensor) -> bool:
+        version = self.counter._version
+        if tensor.is_inference() or tensor._version != version:
+            return False
+        try:
+            set_version(self.counter, version + 1)
+            return tensor._version != version
+        finally:
+            set_version(self.counter, version)
+
+    def values(self) -> Tensor | None:
+        """The values that backward would read now."""
+        storage = self.memory.storage()
+        offset, shape, stride = self.moved_to or self.place
+        reach = offset + 1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True))
+        if storage is None or reach * self.dtype.itemsize > storage.nbytes():
+            return None  # `set_` would grow a storage that was freed by resizing
+        empty = torch.empty(0, dtype=self.dtype, device=storage.device)
+        return empty.set_(storage, offset, shape, stride)
+
+    def remember(self) -> None:
+        if self.before is None and self.values_matter and (values := self.values()) is not None:
+            may_copy = values.numel() * len(self.memory.slots) <= _COPY_ALLOWANCE
+            self.before = Fingerprint(values, may_copy=may_copy)
+
+    def compare(self) -> tuple[bool | None, int | None]:
+        values = self.values() if self.before else None
+        return self.before.compare(values) if self.before and values is not None else (None, None)
+
+    def move(self, memory: Memory, tensor: Tensor) -> None:
+        self.memory.slots.pop(weakref.ref(self), None)
+        self.memory, self.moved_to, self.dtype = memory, layout_of(tensor), tensor.dtype
+        memory.slots[weakref.ref(self, memory.slots.pop)] = None
+
+    def release(self) -> None:
+        self.memory.slots.pop(weakref.ref(self), None)
+        self.before = None
+
+    def event(self) -> Save:
+        return Save(
+            self.visit,
+            self.time,
+            self.ordinal,
+            self.node,
+            self.name,
+            self.keeper,
+            self.first_memory.serial,
+            self.layout,
+            self.identity,
+            self.version,
+            self.library,
+        )
+
+
+class NodeRecord:
+    """Lives in a graph node's `metadata`, and dies with the node."""
+
+    __slots__ = ("freed", "memories", "saves", "slots", "used_by", "visit")
+
+    def __init__(self, visit: Visit, slots: list[Slot], saves: bool) -> None:
+        self.visit = visit
+        self.slots = slots
+        self.saves = saves  # true also for what could not be read into a slot
+        self.memories: tuple[int, ...] = ()
+        self.used_by: Backward | None = None
+        self.freed = False
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.memories: dict[int, Memory] = {}
+        self.time = 0
+        self.last_backward_time = 0
+
+    def memory(self, tensor: Tensor) -> Memory | None:
+        storage = storage_of(tensor)
+        if storage is None:
+            return None
+        key = id(storage)
+        memory = self.memories.get(key)
+        if memory is None:
+            memory = self.memories[key] = Memory(weakref.ref(storage, partial(self.memories.pop, key)))
+        return memory
+
+    def known_memory(self, tensor: Tensor) -> Memory | None:
+        return self.memories.get(id(storage_of(tensor)))
+
+    def readable_memory(self, tensor: Tensor) -> Memory | None:
+        """The memory of a tensor that a slot can be made for."""
+        ordinary = type(tensor) in _ORDINARY and tensor.is_cpu and tensor.is_floating_point()
+        if (ordinary and not tensor.is_nested) or is_plain(tensor):
+            return None if tensor.is_inference() else self.memory(tensor)
+        return None
+
+    def info(self, tensor: Tensor) -> TensorInfo | None:
+        memory = None if tensor.is_nested else self.memory(tensor)
+        if memory is None:
+            return None
+        base = tensor._base
+        return TensorInfo(
+            memory.serial,
+            layout_of(tensor),
+            tensor._cdata,
+            tensor.requires_grad,
+            isinstance(tensor if base is None else base, nn.Parameter),
+            str(tensor.dtype),
+            base is None and tensor.requires_grad and tensor.is_leaf,
+        )
+
+    def infos(self, tensors: Any) -> list[TensorInfo]:
+        return [info for tensor in tensors if (info := self.info(tensor))]
+
+
+def layout_of(tensor: Tensor) -> Layout:
+    return Layout(int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride())
+
+
+SHARED_LEDGER = Ledger()

@@ -1,0 +1,63 @@
+"""The dispatch mode: runs each operator as if it were not there, and tells the recorder."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+from typing import Any
+
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from inplace_magic.trace.operators import OPERATORS, Arguments, Keywords, describe
+from inplace_magic.trace.recorder import Recorder
+from inplace_magic.trace.torch_api import C
+
+
+class TracingMode(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self.recorder = recorder
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # True would import torch._dynamo; the handler is hidden from it directly
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # or compiled functions would stay eager, even after the check
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        operator = OPERATORS.get(id(func)) or describe(func)
+        recorder = self.recorder
+        begun = None
+        if recorder.is_working:
+            try:
+                with C.DisableTorchFunction():
+                    begun = recorder.begin(operator, args, kwargs, caller())
+            except Exception as error:
+                recorder.fail(error)
+
+        if operator.keys is None:
+            result = operator.call(*args, **kwargs)
+        else:
+            excluded = C._dispatch_tls_local_exclude_set() - operator.keys
+            with C._ForceDispatchKeyGuard(C._dispatch_tls_local_include_set(), excluded):
+                result = operator.call(*args, **kwargs)
+
+        if begun is not None:
+            try:
+                with C.DisableTorchFunction():
+                    recorder.end(operator, args, kwargs, begun, result)
+            except Exception as error:
+                recorder.fail(error)
+        return result
+
+
+def caller() -> FrameType | None:
+    """The frame that called our caller; autograd's own threads have none."""
+    return sys._getframe(1).f_back

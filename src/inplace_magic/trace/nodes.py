@@ -1,0 +1,113 @@
+"""Reads what a graph node saved, without version checks or recomputation."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import BackwardCFunction
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+from inplace_magic.trace.operators import Arguments, Keywords, Operator, tensors_in
+from inplace_magic.trace.torch_api import autograd_dispatch, storage_of
+
+Node = Any
+RAW = "_raw_saved_"
+_PROBED: dict[tuple[object, ...], list[tuple[str, int | None]]] = {}
+
+
+@functools.lru_cache(maxsize=2048)
+def slot_names(kind: type) -> tuple[tuple[str, str], ...]:
+    """Each slot's attribute and its short name."""
+    return tuple((name, name.removeprefix(RAW)) for name in dir(kind) if name.startswith(RAW))
+
+
+def saved_values(node: Node) -> Iterator[tuple[str, Any, Any]]:
+    """Each filled slot's name, its content (a tensor, or what a hook packed) and the slot."""
+    for attribute, name in slot_names(type(node)):
+        try:
+            slots = getattr(node, attribute)
+        except RuntimeError:  # a list of slots that a backward pass has freed
+            continue
+        for slot in slots if type(slots) is tuple else (slots,):
+            if slot is not None and (value := slot.data) is not None:
+                yield name, value, slot
+
+
+def kept_on_context(node: Node) -> Iterator[tuple[str, Tensor]]:
+    """Tensors that a custom Function stored as attributes of `ctx`."""
+    for name, value in vars(node).items():
+        for tensor in tensors_in(value.values() if isinstance(value, dict) else (value,)):
+            yield name, tensor
+
+
+def is_custom(node: Node) -> bool:
+    return isinstance(node, BackwardCFunction)
+
+
+def ignores_values(node: Node, name: str) -> bool:
+    """Batch norm in training saves its running statistics, but computes nothing from them."""
+    return name.startswith("running_") and bool(getattr(node, "_saved_training", False))
+
+
+def hidden_slots(
+    operator: Operator, args: Arguments, kwargs: Keywords
+) -> list[tuple[str, int | None]]:
+    """What a write through a view saves: slot names, each with the index of its operand.
+
+    The index is None for a private copy. PyTorch hides the real node inside `CopySlices`, so
+    this builds the same node once on stand-in tensors and reads that.
+    """
+    operands = tensors_in((*args, *kwargs.values()))
+    signature = (
+        operator,
+        *((t.requires_grad, t.dtype, t.dim()) for t in operands),
+        *(value if isinstance(value, bool | str) else type(value) for value in args),
+    )
+    if signature not in _PROBED:
+        _PROBED[signature] = _probe(operator, args, kwargs)
+    return _PROBED[signature]
+
+
+class _SkipKernel(TorchDispatchMode):
+    """Lets autograd record an operator without running it, so shapes and the RNG do not matter."""
+
+    def __init__(self, skipped: Any) -> None:
+        super().__init__()
+        self._skipped = skipped
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None
+    ) -> Any:
+        return args[0] if func is self._skipped else func(*args, **(kwargs or {}))
+
+
+def _probe(operator: Operator, args: Arguments, kwargs: Keywords) -> list[tuple[str, int | None]]:
+    stand_ins: list[Tensor] = []
+
+    def stand_in(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [stand_in(item) for item in value]
+        if not isinstance(value, Tensor):
+            return value
+        tensor = torch.zeros([1] * value.dim(), dtype=value.dtype, device="cpu")
+        stand_ins.append(tensor.requires_grad_().clone() if value.requires_grad else tensor)
+        return stand_ins[-1]
+
+    with _disable_current_modes(), autograd_dispatch(), torch.enable_grad():
+        fake_args = [stand_in(value) for value in args]
+        fake_kwargs = {name: stand_in(value) for name, value in kwargs.items()}
+        with _SkipKernel(operator.func):
+            operator.call(*fake_args, **fake_kwargs)
+        storages = [storage_of(tensor) for tensor in stand_ins]
+        return [
+            (name, next((i for i, s in enumerate(storages) if s is storage_of(value)), None))
+            for name, value, _ in saved_values(stand_ins[0].grad_fn)
+        ]

@@ -1,0 +1,244 @@
+"""The wrappers that are in place while any check runs. Each passes straight through elsewhere."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import BackwardCFunction, _SingleLevelFunction
+
+from inplace_magic.source.shelf import SHELF
+from inplace_magic.trace import composites, side_doors
+from inplace_magic.trace.backward import BackwardPass
+from inplace_magic.trace.callbacks import observing_hooks
+from inplace_magic.trace.checkpoints import Region
+from inplace_magic.trace.ledger import RECORD_KEY
+from inplace_magic.trace.mode import TracingMode
+from inplace_magic.trace.torch_api import (
+    C,
+    has_mode,
+    hide_from_compiler,
+    push_mode,
+    remove_mode,
+    top_mode,
+    unobserved,
+)
+
+Function = Callable[..., Any]
+_ABSENT = object()
+
+
+class Running(threading.local):
+    mode: TracingMode | None = None
+
+
+RUNNING = Running()
+_passes: list[TracingMode] = []  # checks that are inside a backward pass, on any thread
+
+
+@contextmanager
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    own = vars(owner).get(name, _ABSENT)
+    try:
+        setattr(owner, name, value)
+        yield
+    finally:
+        if vars(owner).get(name) is value:  # else the user has replaced it in turn
+            delattr(owner, name) if own is _ABSENT else setattr(owner, name, own)
+
+
+def install(undo: ExitStack) -> None:
+    def wrap(owner: Any, name: str, make: Callable[[Function], Function], kind: Any = None) -> None:
+        original = getattr(owner, name, None)
+        if original is not None:
+            wrapper = functools.wraps(original)(make(original))
+            hide_from_compiler(wrapper.__code__, callees_too=False)  # type: ignore[attr-defined]
+            undo.enter_context(replaced(owner, name, kind(wrapper) if kind else wrapper))
+
+    for code in (TracingMode.__torch_dispatch__.__code__, _observe.__code__, _current_mode.__code__):
+        hide_from_compiler(code, callees_too=True)
+    wrap(torch.autograd, "_engine_run_backward", _around_backward)
+    wrap(_SingleLevelFunction, "apply", lambda _: _around_function(), classmethod)
+    wrap(BackwardCFunction, "apply", _around_custom_backward)
+    wrap(BackwardCFunction, "apply_boxed", _around_custom_backward)
+    wrap(torch.utils.checkpoint._CheckpointFrame, "__init__", _noting(_note_checkpoint))
+    wrap(torch.utils, "swap_tensors", _noting(lambda recorder, *_: recorder.settle()))
+    wrap(Tensor, "__new__", _around_constructor, staticmethod)
+    wrap(Tensor, "numpy", _noting(_note_export))
+    wrap(Tensor, "__dlpack__", _noting(_note_export))
+    wrap(Tensor, "requires_grad_", _noting(side_doors.note_new_leaf))
+    for name in ("apply_", "map_", "map2_"):
+        wrap(Tensor, name, _noting(functools.partial(_note_elementwise, name)))
+    wrap(threading.Thread, "start", _noting(_note_thread))
+    wrap(ThreadPoolExecutor, "submit", _noting(_note_task))
+    data = C.TensorBase.data
+    setter = _noting(side_doors.note_data_assignment)(data.__set__)
+    undo.enter_context(replaced(Tensor, "data", property(data.__get__, setter)))
+    undo.callback(composites.install())
+
+
+def _observe(mode: TracingMode | None, step: Function, *args: Any, **kwargs: Any) -> Any:
+    """Run a step of ours where the user's modes cannot see it, and no fault of it can escape."""
+    if mode is None or not mode.recorder.is_working:
+        return None
+    try:
+        with unobserved():
+            return step(*args, **kwargs)
+    except Exception as error:
+        mode.recorder.fail(error)
+        return None
+
+
+def _current_mode() -> TracingMode | None:
+    """Our mode, if it is on. Autograd's threads have it on their stack but not in RUNNING."""
+    mode = RUNNING.mode or top_mode()
+    return mode if type(mode) is TracingMode and has_mode(mode) else None
+
+
+def _noting(note: Function) -> Callable[[Function], Function]:
+    def make(original: Function) -> Function:
+        def noting(*args: Any, **kwargs: Any) -> Any:
+            if not torch.compiler.is_dynamo_compiling() and (mode := _current_mode()):
+                _observe(mode, note, mode.recorder, sys._getframe(1), *args[:2])
+            return original(*args, **kwargs)
+
+        return noting
+
+    return make
+
+
+def _note_checkpoint(recorder: Any, frame: Any, *_: Any) -> None:
+    side_doors.note_checkpoint(recorder, frame)
+
+
+def _note_export(recorder: Any, frame: Any, tensor: Tensor, *_: Any) -> None:
+    side_doors.note_numpy_export(recorder, frame, tensor)
+
+
+def _note_elementwise(name: str, recorder: Any, frame: Any, tensor: Tensor, *_: Any) -> None:
+    side_doors.note_write(recorder, frame, tensor, name, "uncounted")
+
+
+def _note_thread(recorder: Any, frame: Any, thread: threading.Thread, *_: Any) -> None:
+    _note_task(recorder, frame, None, getattr(thread, "_target", None) or thread.run)
+
+
+def _note_task(recorder: Any, frame: Any, executor: Any, task: Any = None) -> None:
+    code = getattr(getattr(task, "func", task), "__code__", None)
+    if SHELF.document((code or frame.f_code).co_filename):
+        recorder.trace.unseen.add("thread")
+
+
+def _around_constructor(original: Function) -> Function:
+    def construct(cls: type, *args: Any, **kwargs: Any) -> Any:
+        # A mode gives the new tensor a plain Python object, which a subclass then cannot claim.
+        mode = None if cls is Tensor or torch.compiler.is_dynamo_compiling() else _current_mode()
+        if mode is None:
+            return original(cls, *args, **kwargs)
+        with _mode_off(mode):
+            return original(cls, *args, **kwargs)
+
+    return construct
+
+
+@contextmanager
+def _mode_off(mode: TracingMode) -> Iterator[None]:
+    """Only when it is on top: under another mode, PyTorch behaves the same with or without ours."""
+    is_on_top = top_mode() is mode
+    try:
+        if is_on_top:
+            remove_mode(mode)
+        yield
+    finally:
+        if is_on_top and not has_mode(mode):
+            push_mode(mode)
+
+
+def _around_function() -> Function:
+    def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
+        run = super(_SingleLevelFunction, cls).apply  # type: ignore[misc]
+        mode = _current_mode()
+        if mode is None or cls.__name__ == "_NoopSaveInputs":  # how torch 2.11 checkpoints inputs
+            return run(*args, **kwargs)
+        recorder = mode.recorder
+        _observe(mode, recorder.settle)
+        outer, region = recorder.reentrant_region, None
+        if outer is None and "Checkpoint" in cls.__name__ and torch.is_grad_enabled():
+            region = recorder.reentrant_region = Region(recorder.ledger, [], is_reentrant=True)
+        try:
+            result = run(*args, **kwargs)
+        finally:
+            recorder.reentrant_region = outer
+        _observe(mode, side_doors.note_function, recorder, sys._getframe(2), cls, result, region)
+        return result
+
+    return apply
+
+
+def _around_custom_backward(original: Function) -> Function:
+    def backward(context: Any, *args: Any) -> Any:
+        # On CUDA this is one of autograd's threads, where RUNNING is empty.
+        mode = RUNNING.mode or (_passes[-1] if len(set(_passes)) == 1 else None)
+        if mode not in _passes or mode is None or has_mode(mode) or RECORD_KEY not in context.metadata:
+            return original(context, *args)
+        try:
+            push_mode(mode)
+            return original(context, *args)
+        finally:
+            remove_mode(mode)
+
+    return backward
+
+
+def _around_backward(original: Function) -> Function:
+    def run_backward(*args: Any, **kwargs: Any) -> Any:
+        mode = _current_mode()
+        if mode is None:
+            return original(*args, **kwargs)
+        observed = _observe(mode, _begin_pass, mode, sys._getframe(1), *args, **kwargs)
+        result = error = None
+        try:
+            _passes.append(mode)
+            with _mode_off(mode), observing_hooks(mode):
+                result = original(*args, **kwargs)
+            return result
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            _passes.remove(mode)
+            if observed:
+                _observe(mode, observed.finish, result, error)
+            observed = error = None  # a traceback holds this frame; these hold the graph
+
+    return run_backward
+
+
+def _begin_pass(
+    mode: TracingMode,
+    frame: Any,
+    outputs: Any,
+    gradients: Any,
+    retains: bool,
+    creates_graph: bool,
+    inputs: Any,
+    *_: Any,
+    accumulate_grad: bool,
+    **__: Any,
+) -> BackwardPass:
+    return BackwardPass(
+        mode.recorder,
+        frame,
+        outputs,
+        inputs,
+        retains=bool(retains),
+        creates_graph=bool(creates_graph),
+        accumulates=accumulate_grad,
+    )

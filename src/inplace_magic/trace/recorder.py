@@ -1,0 +1,274 @@
+"""Receives each operation and hands it to the parts that note saves, writes and views."""
+
+from __future__ import annotations
+
+import ast
+import traceback
+import weakref
+from collections import deque
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from inplace_magic.source.expressions import called_name
+from inplace_magic.trace.checkpoints import Region, is_checkpoint_hook
+from inplace_magic.trace.events import Detail, Trace, View, Write
+from inplace_magic.trace.fingerprint import Fingerprint
+from inplace_magic.trace.ledger import Ledger, Memory, Slot
+from inplace_magic.trace.numpy_watch import NumpyWatch
+from inplace_magic.trace.operators import Arguments, Keywords, Operator, tensors_in
+from inplace_magic.trace.saves import MAX_DETAIL, Call, SaveReader
+from inplace_magic.trace.scopes import Scopes, frames_below
+from inplace_magic.trace.stack import Stack, Step
+from inplace_magic.trace.torch_api import (
+    C,
+    base_of,
+    plain_dispatch,
+    saved_tensor_hooks,
+    storage_of,
+    unobserved,
+)
+from inplace_magic.trace.writes import WriteLog
+
+VIEWS_PER_MEMORY = 64
+MAX_WATCHED_WEIGHT_BYTES = 1 << 20
+_TUPLE_MODULES = ("RNN", "GRU", "LSTM", "Attention", "Adaptive")
+
+Prepared = list[tuple[Memory, Write]]
+Begun = tuple[Call, list[Tensor], Prepared, bool]
+
+
+class Recorder:
+    def __init__(self, ledger: Ledger, root: FrameType | None) -> None:
+        self.trace = Trace()
+        self.ledger = ledger
+        self.scopes = Scopes(ledger)
+        self.stack = Stack(self.trace, root, self.scopes.detail)
+        self.numpy_watch = NumpyWatch(ledger, self.stack, self.settle, self.fail)
+        self.saves = SaveReader(ledger, self.numpy_watch)
+        self.writes = WriteLog(ledger, self.scopes)
+        self.is_working = True
+        self.began = ledger.time
+        self.accumulated: weakref.WeakSet[Memory] = weakref.WeakSet()
+        self.pending: Call | None = None
+        self.reentrant_region: Region | None = None
+        self.checkpoint_inputs: list[Slot] = []
+        self.heard: set[int] | None = None  # memories read, while somebody listens
+        self.outer_steps: list[Step] = []  # for operations on autograd's own threads
+        self._regions: weakref.WeakKeyDictionary[Any, Region] = weakref.WeakKeyDictionary()
+
+    def fail(self, error: Exception) -> None:
+        """A fault of ours must not reach the user's program: stop recording, and say why."""
+        if self.is_working:
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            name = where.filename.rpartition("inplace_magic")[2].lstrip("/\\")
+            self.trace.fault = f"{type(error).__name__}: {error} ({name}:{where.lineno})"
+        self.is_working = False
+        self.pending = None
+        self.numpy_watch.stop()
+
+    def settle(self) -> None:
+        call, self.pending = self.pending, None
+        if call is not None:
+            with unobserved():
+                self.saves.settle(call)
+
+    def steps(self, frame: FrameType | None) -> list[Step]:
+        steps = self.stack.user_steps(frame)
+        outer = self.outer_steps
+        if outer and not (steps and steps[0][0] is outer[0][0]):
+            return outer + steps
+        return steps
+
+    def call_at(self, frame: FrameType | None, operation: object = None) -> tuple[Call, list[Step]]:
+        time = self.ledger.time = self.ledger.time + 3
+        steps = self.steps(frame)
+        call = Call(self.stack.visit(steps, time, operation), time)
+        if call.visit.detail:
+            self.name_library(call, frame, steps)
+        return call, steps
+
+    def name_library(self, call: Call, frame: FrameType | None, steps: list[Step]) -> None:
+        if steps and frame is not steps[-1][0]:
+            call.library = self.scopes.library(list(frames_below(frame, steps[-1][0])))
+
+    def begin(
+        self, operator: Operator, args: Arguments, kwargs: Keywords, frame: FrameType | None
+    ) -> Begun:
+        """Everything that has to be seen before the operator runs."""
+        # Autograd saves an operator's result with a `detach`, before that node is complete.
+        if self.pending is not None and not operator.is_detach:
+            earlier, self.pending = self.pending, None
+            with plain_dispatch():
+                self.saves.settle(earlier)
+        self.trace.operations += 1
+        call, steps = self.call_at(frame, operator)
+        operands = tensors_in((*args, *kwargs.values()) if kwargs else args)
+        if operator.is_view:
+            return call, operands, [], False
+
+        records = torch.is_grad_enabled() and any([tensor.requires_grad for tensor in operands])  # noqa: C419
+        hooks = saved_tensor_hooks()
+        if records or hooks or self.reentrant_region:
+            self._guard_foreign(operands, call, steps)
+        if hooks or self.reentrant_region:
+            self._follow_region(operator, args, kwargs, call, hooks)
+        if self.heard is not None and operator.reads_values:
+            self.heard.update(info.memory for info in self.ledger.infos(operands))
+        prepared = []
+        for target in operator.targets(args, kwargs) if operator.written else ():
+            memory = self.ledger.known_memory(target)
+            if memory and memory.slots and call.visit.detail is None and call.library is None:
+                self.name_library(call, frame, steps)
+            if found := self.writes.prepare(target, operator.name, operator.route, call, steps):
+                prepared.append(found)
+                found[1].keeps_type = bool(found[1].scope) and _keeps_type(target, operands)
+        return call, operands, prepared, records
+
+    def end(
+        self, operator: Operator, args: Arguments, kwargs: Keywords, begun: Begun, result: Any
+    ) -> list[Tensor]:
+        call, operands, prepared, records = begun
+        results = [result] if isinstance(result, Tensor) else tensors_in((result,))
+        for memory, write in prepared:
+            self.writes.commit(memory, write)
+        if operator.is_view:
+            self._note_view(operator, operands, results, call)
+        elif operator.name == "clone" and called_name(call.visit.site.node) == "clone":
+            self.writes.note_clone(call.visit.site, operands[0], result)
+        if call.region and call.reads is not None:
+            call.region.spread(operator, call.reads, results)
+        if records:
+            if operator.written and operator.route == "counted":
+                call.writes = True
+                results = results or operator.targets(args, kwargs)
+                if len(results) == 1 and results[0]._is_view():
+                    with plain_dispatch():
+                        is_hooked = saved_tensor_hooks() is not None
+                        self.saves.read_hidden(operator, args, kwargs, call, is_hooked)
+            call.results = [weakref.ref(tensor) for tensor in results]
+            call.has_scalar_tensors = 0 in [tensor.dim() for tensor in operands]
+            self.pending = call
+        if call.visit.detail:
+            self._note_detail(operator, operands, results, call, call.visit.detail)
+        return results
+
+    def note_view(self, view: View, memory: Memory) -> None:
+        if memory.views is None:
+            memory.views = deque(maxlen=VIEWS_PER_MEMORY)
+        memory.views.append(view)
+        detail = view.visit.detail
+        if detail and len(detail.views) < MAX_DETAIL:
+            detail.views.append(view)
+
+    def _note_view(
+        self, operator: Operator, operands: list[Tensor], results: list[Tensor], call: Call
+    ) -> None:
+        if operator.name == "lift_fresh":  # how `torch.from_numpy` announces its result
+            storage = storage_of(results[0])
+            if storage is not None and not storage.resizable():
+                if memory := self.ledger.memory(results[0]):
+                    memory.is_shared_with_numpy = True
+                    memory.exported = call.visit
+        elif (call.visit.detail or len(results) > 1) and not self._is_saving(operator, operands):
+            source, memory = self.ledger.info(operands[0]), self.ledger.memory(operands[0])
+            if source and memory:
+                made = self.ledger.infos(results)
+                enabled = torch.is_grad_enabled()
+                view = View(call.visit, call.time, operator.name, source, made, enabled, call.library)
+                self.note_view(view, memory)
+
+    def _is_saving(self, operator: Operator, operands: list[Tensor]) -> bool:
+        """Whether this is the `detach` with which autograd saves the last result."""
+        pending = self.pending
+        return (
+            operator.is_detach
+            and pending is not None
+            and pending.visit is self.stack.current
+            and any(reference() is operands[0] for reference in pending.results)
+        )
+
+    def _note_detail(
+        self,
+        operator: Operator,
+        operands: list[Tensor],
+        results: list[Tensor],
+        call: Call,
+        detail: Detail,
+    ) -> None:
+        if self._is_saving(operator, operands) or detail.operations.total() >= MAX_DETAIL:
+            return
+        library = call.library
+        detail.operations[operator.name] += 1
+        detail.direct &= library is None
+        read = {memory.serial for t in operands if (memory := self.ledger.memory(t))}
+        born = set()
+        for tensor in results:
+            if (memory := self.ledger.memory(tensor)) and memory.serial not in read:
+                memory.born = call.visit
+                born.add(memory.serial)
+        for visit in call.visit.chain():
+            if visit.detail and len(visit.detail.read) < MAX_DETAIL:
+                visit.detail.read |= read
+                visit.detail.born |= born
+                visit.detail.result, visit.detail.result_is_value = None, False
+        if results:
+            detail.result = self.ledger.info(results[0])
+            detail.result_is_value = len(results) == 1 and _returns_last_result(call)
+
+    def _guard_foreign(self, operands: list[Tensor], call: Call, steps: list[Step]) -> None:
+        """NumPy may write to an operand before the next operator lets us read this node."""
+        for tensor in operands:
+            storage = storage_of(tensor)
+            if storage is None or storage.resizable() or not tensor.is_cpu:
+                continue
+            memory = self.ledger.readable_memory(tensor)
+            if memory is None:
+                continue
+            # Loaded weights and worker batches cannot be resized either, but NumPy has not got them.
+            is_weight = isinstance(base_of(tensor), nn.Parameter)
+            is_large_weight = is_weight and storage.nbytes() > MAX_WATCHED_WEIGHT_BYTES
+            if memory.is_shared_with_numpy or not (is_large_weight or storage.is_shared()):
+                memory.is_shared_with_numpy = True
+                key = (memory, tensor.storage_offset(), tensor.shape, tensor.stride())
+                with plain_dispatch():
+                    call.early = {**(call.early or {}), key: Fingerprint(tensor)}
+                self.numpy_watch.start(steps)
+
+    def _follow_region(
+        self, operator: Operator, args: Arguments, kwargs: Keywords, call: Call, hooks: Any
+    ) -> None:
+        region = self.reentrant_region
+        if region is None and is_checkpoint_hook(hooks):
+            region = self._regions.get(hooks[0])
+            if region is None:
+                inputs, self.checkpoint_inputs = self.checkpoint_inputs, []
+                region = self._regions[hooks[0]] = Region(self.ledger, inputs, is_reentrant=False)
+        if region is None:
+            return
+
+        def new_slot(tensor: Tensor, memory: Memory) -> Slot:
+            return self.saves.new_slot(tensor, memory, call, operator.name, "operand", "checkpoint")
+
+        with plain_dispatch():
+            call.region, call.reads = region, region.follow(operator, args, kwargs, new_slot)
+
+
+def _keeps_type(target: Tensor, operands: list[Tensor]) -> bool:
+    if target.requires_grad and not torch.is_grad_enabled():
+        return False
+    return all(t.dtype in (target.dtype, torch.bool, torch.int64) for t in operands) and not (
+        C._is_any_autocast_enabled()
+    )
+
+
+def _returns_last_result(call: Call) -> bool:
+    """Whether the user's expression evaluates to the tensor that its last operator made."""
+    library = call.library
+    if library is None:
+        return not isinstance(call.visit.site.node, ast.stmt)
+    if library.module:
+        return library.is_torch and not any(word in library.call for word in _TUPLE_MODULES)
+    return library.is_torch and "." not in library.call.removeprefix("Tensor.")

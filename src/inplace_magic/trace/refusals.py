@@ -1,0 +1,123 @@
+"""Writes that PyTorch refuses before or inside the operator, read from the exception."""
+
+from __future__ import annotations
+
+import ast
+from types import FrameType
+
+from torch import Tensor
+
+from inplace_magic.report import Kind
+from inplace_magic.source import expressions
+from inplace_magic.source.shelf import PACKAGE_FOLDER
+from inplace_magic.source.variables import is_a, local_variables, look_up
+from inplace_magic.trace.events import Refusal, Site
+from inplace_magic.trace.operators import tensors_in
+from inplace_magic.trace.recorder import Recorder
+from inplace_magic.trace.stack import Step
+from inplace_magic.trace.torch_api import base_of
+
+LATE = "its base or another view of its base has been modified inplace"
+_KINDS: tuple[tuple[str, Kind], ...] = (
+    ("leaf Variable that requires grad is being used in an in-place", "leaf-write"),
+    ("is being modified inplace", "view-write"),
+    (LATE, "view-write"),
+    ("refers to a single memory location", "overlap-write"),
+    ("refer to a single memory location", "overlap-write"),
+    ("functions with out=... arguments don't support automatic differentiation", "out-argument"),
+    ("Inplace update to inference tensor outside InferenceMode", "inference-write"),
+)
+
+
+def kind_of(error: BaseException) -> Kind | None:
+    message = str(error) if isinstance(error, RuntimeError) else ""
+    return next((kind for phrase, kind in _KINDS if phrase in message), None)
+
+
+def read_refusal(recorder: Recorder, error: BaseException) -> Refusal | None:
+    kind = kind_of(error)
+    if kind is None:
+        return read_refusal(recorder, error.__cause__) if error.__cause__ else None
+    steps, below = _split_traceback(recorder, error)
+    visit = recorder.stack.revisit(steps, recorder.ledger.time)
+    scope = recorder.scopes.around(steps, visit)
+    refusal = Refusal(kind, str(error), visit, scope, recorder.scopes.library(below))
+    if not steps:
+        return refusal
+
+    is_late = LATE in refusal.message
+    frame = steps[-1][0]
+    operands = _operands(visit.site.statement, frame)
+    in_library = [t for f in below for t in tensors_in(list(local_variables(f).values()))]
+    if is_late:
+        target = next(filter(_is_out_of_date, [*operands, *in_library]), None)
+    else:
+        candidates = [*_written(visit.site, frame), *in_library, *operands]
+        target = next((t for t in candidates if _fits(kind, t, refusal.message)), None)
+        target = target if target is not None else next(iter(_written(visit.site, frame)), None)
+    memory = None if target is None else recorder.ledger.memory(target)
+    if target is None or memory is None:
+        return refusal
+
+    base = base_of(target)
+    refusal.target = recorder.ledger.info(target)
+    refusal.has_gradient = memory.is_leaf or (base.is_leaf and base.grad is not None)
+    refusal.is_saved, refusal.is_leaf = bool(memory.slots), base.is_leaf and base.requires_grad
+    refusal.views = list(memory.views or ())
+    refusal.born, refusal.made_leaf = memory.born, memory.made_leaf
+    refusal.earlier_write = memory.last_write if is_late else None
+    scope.complete &= not recorder.scopes.is_held_by_library(steps, memory)
+    return refusal
+
+
+def _split_traceback(recorder: Recorder, error: BaseException) -> tuple[list[Step], list[FrameType]]:
+    """The user's frames, outermost first, and the installed ones below them, innermost first."""
+    steps: list[Step] = []
+    below: list[FrameType] = []
+    entry = error.__traceback__
+    while entry is not None:
+        frame = entry.tb_frame
+        if recorder.stack.document(frame.f_code):
+            if frame.f_code.co_name == "<module>":
+                steps = []
+            steps.append((frame, entry.tb_lasti))
+            below = []
+        elif not frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
+            below.insert(0, frame)
+        entry = entry.tb_next
+    return steps, below
+
+
+def _tensors(nodes: list[ast.AST], frame: FrameType) -> list[Tensor]:
+    local = local_variables(frame)
+    values = (look_up(node, local, frame.f_globals) for node in nodes if isinstance(node, ast.expr))
+    return [value for value in values if is_a(value, Tensor)]
+
+
+def _written(site: Site, frame: FrameType) -> list[Tensor]:
+    return _tensors(list(expressions.chain(expressions.write_target(site.node))), frame)[:1]
+
+
+def _operands(statement: ast.stmt | None, frame: FrameType) -> list[Tensor]:
+    return _tensors(list(ast.walk(statement)), frame) if statement else []
+
+
+def _fits(kind: Kind, tensor: Tensor, message: str) -> bool:
+    match kind:
+        case "leaf-write":
+            return base_of(tensor).is_leaf and base_of(tensor).requires_grad
+        case "inference-write":
+            return tensor.is_inference()
+        case "view-write":
+            return tensor._is_view()
+        case "overlap-write" if "more than one element" in message:
+            return any(n > 1 and step == 0 for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return True
+
+
+def _is_out_of_date(view: Tensor) -> bool:
+    try:
+        view.grad_fn  # noqa: B018  (reading it is what raises)
+    except RuntimeError:
+        return True
+    return False

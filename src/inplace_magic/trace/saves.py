@@ -1,0 +1,141 @@
+"""Turns new graph nodes into slots in the ledger."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from inplace_magic.trace import nodes
+from inplace_magic.trace.checkpoints import Reads, Region
+from inplace_magic.trace.events import Keeper, Library, Visit
+from inplace_magic.trace.fingerprint import Fingerprint
+from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory, NodeRecord, Slot
+from inplace_magic.trace.numpy_watch import NumpyWatch
+from inplace_magic.trace.operators import Arguments, Keywords, Operator, tensors_in
+from inplace_magic.trace.torch_api import base_of
+
+MAX_DETAIL = 5000  # events of one kind in one visit: `trainer.fit()` is a single visit
+
+
+@dataclass(slots=True)
+class Call:
+    """One operator call. Autograd attaches its node only after the handler has returned."""
+
+    visit: Visit
+    time: int
+    library: Library | None = None
+    results: list[weakref.ref[Tensor]] = field(default_factory=list)
+    writes: bool = False
+    has_scalar_tensors: bool = True  # else a saved scalar is a Python number that autograd wrapped
+    region: Region | None = None
+    reads: dict[str, Reads] | None = None
+    hidden: list[Slot] | None = None
+    hides_saves: bool = False
+    early: dict[tuple[object, ...], Fingerprint] | None = None
+
+
+class SaveReader:
+    def __init__(self, ledger: Ledger, numpy_watch: NumpyWatch) -> None:
+        self._ledger = ledger
+        self._numpy_watch = numpy_watch
+
+    def settle(self, call: Call) -> None:
+        for reference in call.results:
+            tensor = reference()
+            if tensor is None or not tensor.requires_grad:
+                continue
+            node = base_of(tensor).grad_fn
+            if node is not None:
+                self.label(self.read(node, call), tensor)
+
+    def label(self, record: NodeRecord, result: Tensor) -> None:
+        if record.visit.detail and (memory := self._ledger.memory(result)):
+            record.memories += (memory.serial,)
+
+    def adopt(self, results: list[Tensor], call: Call, is_new: Any) -> None:
+        """Read every new node behind `results`: they were made while the mode was off."""
+        waiting = [tensor.grad_fn for tensor in results if tensor.requires_grad]
+        while waiting:
+            node = waiting.pop()
+            if node is not None and is_new(node) and RECORD_KEY not in node.metadata:
+                self.read(node, call)
+                waiting += [following for following, _ in node.next_functions]
+        for tensor in results if call.visit.detail else ():
+            node = base_of(tensor).grad_fn
+            if node is not None and (record := node.metadata.get(RECORD_KEY)):
+                self.label(record, tensor)
+
+    def read(self, node: nodes.Node, call: Call) -> NodeRecord:
+        metadata = node.metadata
+        record: NodeRecord | None = metadata.get(RECORD_KEY)
+        if record is not None:
+            return record
+        slots, saves = call.hidden or [], call.hides_saves
+        packed: list[str] = []
+        kind = type(node).__name__
+        for name, value, raw in nodes.saved_values(node):
+            saves = True
+            if raw.unpack_hook is None:
+                if not (call.has_scalar_tensors or value.dim() or name.startswith("result")):
+                    continue
+                found = [self._slot(value, call, kind, name, "node")]
+            else:
+                packed.append(name)
+                found = [self._slot(t, call, kind, name, "hooks") for t in tensors_in((value,))]
+            for slot in filter(None, found):
+                if nodes.ignores_values(node, name):
+                    slot.values_matter = False
+                slots.append(slot)
+        if call.region and call.reads is not None and (packed or call.hides_saves):
+            slots += call.region.slots_for(packed or ["*"], call.reads)
+        if nodes.is_custom(node):
+            kept = nodes.kept_on_context(node)
+            slots += filter(None, [self._slot(t, call, kind, name, "ctx") for name, t in kept])
+        record = metadata[RECORD_KEY] = NodeRecord(call.visit, slots, saves)
+        return record
+
+    def read_hidden(
+        self, operator: Operator, args: Arguments, kwargs: Keywords, call: Call, is_hooked: bool
+    ) -> None:
+        """Make the slots of a write through a view, before its version is bumped."""
+        operands = tensors_in((*args, *kwargs.values()))
+        hidden = nodes.hidden_slots(operator, args, kwargs)
+        call.hides_saves = bool(hidden)
+        call.hidden = []
+        for name, index in () if is_hooked else hidden:
+            if index is None:
+                continue
+            if slot := self._slot(operands[index], call, operator.name, name, "node"):
+                if name.startswith("result"):
+                    slot.version += 1  # autograd bumps it, and only then saves it
+                call.hidden.append(slot)
+
+    def new_slot(
+        self, tensor: Tensor, memory: Memory, call: Call, node: str, name: str, keeper: Keeper
+    ) -> Slot:
+        # An operator's inputs are saved just before its own write, and its result just after.
+        is_result = name.startswith("result")
+        slot = Slot(tensor, memory, call.visit, call.time + 2 * is_result, node, name, keeper)
+        write = memory.last_write
+        if call.writes and write and slot.time < write.time and keeper == "node":
+            if slot.version == write.version + 1:
+                slot.version = write.version
+            slot.threatened = True  # too late for a fingerprint
+            if not memory.history or memory.history[-1] is not write:
+                memory.log(write)
+        if call.early or memory.is_shared_with_numpy:
+            slot.before = (call.early or {}).get((memory, *slot.place))
+            if memory.is_shared_with_numpy:
+                self._numpy_watch.add(slot)
+        slot.library = call.library
+        detail = call.visit.detail
+        if detail and len(detail.saves) < MAX_DETAIL:
+            detail.saves.append(slot.event())
+        return slot
+
+    def _slot(self, tensor: Tensor, call: Call, node: str, name: str, keeper: Keeper) -> Slot | None:
+        memory = self._ledger.readable_memory(tensor)
+        return self.new_slot(tensor, memory, call, node, name, keeper) if memory else None

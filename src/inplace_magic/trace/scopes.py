@@ -1,0 +1,171 @@
+"""Turns what live frames hold into plain descriptions: operands, aliases, modules, optimizers."""
+
+from __future__ import annotations
+
+import ast
+import os
+import weakref
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from inplace_magic.source.shelf import PACKAGE_FOLDER
+from inplace_magic.source.variables import (
+    Survey,
+    is_a,
+    is_user_class,
+    local_variables,
+    look_up,
+    own_attributes,
+)
+from inplace_magic.trace.events import Detail, Library, ModuleInfo, Name, Scope, Site, Visit
+from inplace_magic.trace.ledger import Ledger, Memory
+from inplace_magic.trace.operators import tensors_in
+from inplace_magic.trace.stack import Step
+
+TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+_PLUMBING = ("wrapper", "inner", "decorate_context", "fn", "_fn", "wrapped")
+
+
+def frames_below(frame: FrameType | None, user_frame: FrameType | None) -> Iterator[FrameType]:
+    """The installed frames from `frame` up to the user's, innermost first."""
+    while frame is not None and frame is not user_frame:
+        if not frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
+            yield frame
+        frame = frame.f_back
+
+
+class Scopes:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._modules: dict[int, tuple[weakref.ref[nn.Module], ModuleInfo]] = {}
+
+    def detail(self, site: Site, frame: FrameType) -> Detail:
+        local = local_variables(frame)
+        owner = local.get("self")
+        detail = Detail({}, {}, self._module(owner) if is_a(owner, nn.Module) else None)
+        subject = site.node
+        if isinstance(subject, ast.For):
+            subject = subject.iter
+        elif isinstance(getattr(subject, "ctx", None), ast.Store):
+            subject = site.statement
+        for node in ast.walk(subject) if subject and not hasattr(subject, "orelse") else ():
+            if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+                value = look_up(node, local, frame.f_globals)
+                if is_a(value, Tensor) and (info := self._ledger.info(value)):
+                    detail.values[node] = info
+                elif type(value) in (list, tuple, dict):
+                    detail.containers[node] = len(value)
+        return detail
+
+    def library(self, frames: list[FrameType]) -> Library | None:
+        """What to call the installed code in `frames`, which are listed innermost first."""
+        is_torch = all(frame.f_code.co_filename.startswith(TORCH_FOLDER) for frame in frames)
+        for frame in frames:
+            name = frame.f_code.co_name
+            if name in ("forward", "step", "_call_impl"):
+                owner: Any = local_variables(frame).get("self")
+                if is_a(owner, nn.Module):
+                    module = self._module(owner)
+                    return Library(module.kind, module, is_torch=is_torch)
+                if is_a(owner, Optimizer):
+                    return Library(f"{type(owner).__name__}.step", is_optimizer=True)
+        named = [frame.f_code for frame in frames if frame.f_code.co_name not in _PLUMBING]
+        if not named:
+            return None
+        return Library(named[-1].co_qualname.rpartition("<locals>.")[2], is_torch=is_torch)
+
+    def everything(self, steps: list[Step]) -> Scope:
+        scope = Scope()
+        for name, value in self._survey(steps, scope):
+            if is_a(value, Tensor):
+                scope.tensors += [(name, info) for info in self._ledger.infos([value])]
+            elif is_a(value, nn.Module) and name.path.count(".") <= 1:
+                scope.modules.append((name, self._parameters(value)))
+        return scope
+
+    def around(self, steps: list[Step], visit: Visit) -> Scope:
+        """Everything, and what the statements next to each running one refer to."""
+        scope = self.everything(steps)
+        for (frame, _), running in zip(reversed(steps), visit.chain(), strict=False):
+            site, local = running.site, local_variables(frame)
+            block = site.document.block_of(site.statement) if site.statement else []
+            for node in (node for statement in block for node in ast.walk(statement)):
+                if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+                    value = look_up(node, local, frame.f_globals)
+                    if is_a(value, Tensor) and (info := self._ledger.info(value)):
+                        scope.nearby_tensors[node] = info
+                    elif is_a(value, (nn.Module, Optimizer)):
+                        scope.nearby_parameters[node] = self._parameters(value)
+        return scope
+
+    def aliases(self, steps: list[Step], memory: Memory) -> Scope:
+        """Only the names that lead to `memory`."""
+        scope = Scope()
+        for name, value in self._survey(steps, scope):
+            if is_a(value, Tensor) and self._ledger.known_memory(value) is memory:
+                scope.tensors += [(name, info) for info in self._ledger.infos([value])]
+        scope.complete &= not self.is_held_by_library(steps, memory)
+        return scope
+
+    def is_held_by_library(self, steps: list[Step], memory: Memory) -> bool:
+        """Whether installed code that called the user's holds `memory`, and may read it again."""
+        for (outer, _), (inner, _) in zip(steps, steps[1:], strict=False):
+            for frame in frames_below(inner.f_back, outer):
+                # PyTorch's own containers hand a tensor to `forward` and never look at it again.
+                is_torch = frame.f_code.co_filename.startswith(TORCH_FOLDER)
+                if is_torch and inner.f_code.co_name == "forward":
+                    continue
+                held = tensors_in(list(local_variables(frame).values()))
+                if any(self._ledger.known_memory(tensor) is memory for tensor in held):
+                    return True
+        return False
+
+    def _survey(self, steps: list[Step], scope: Scope) -> Iterator[tuple[Name, Any]]:
+        namespaces: set[int] = set()
+        for level, (frame, _) in enumerate(steps):
+            sources = []
+            namespace = id(frame.f_globals)
+            if namespace not in namespaces:
+                namespaces.add(namespace)
+                if frame.f_globals.get("torch") is torch:
+                    scope.with_torch.add(namespace)
+                sources.append((frame.f_globals, True))
+            local: Any = local_variables(frame)
+            if local is not frame.f_globals:
+                sources.append((local, False))
+            for variables, is_global in sources:
+                survey = Survey(variables)
+                scope.complete &= survey.complete
+                scope.tuples |= survey.tuples
+                for path, root, value in survey.found:
+                    name = Name(path, root, level, is_global, namespace)
+                    if is_a(value, nn.Module):
+                        module = self._module(value)
+                        module.path = module.path or path
+                        scope.module_names.append((name, module))
+                    yield name, value
+
+    def _parameters(self, owner: Any) -> frozenset[int]:
+        if is_a(owner, nn.Module):
+            parameters = list(nn.Module.parameters(owner))
+        else:
+            groups = own_attributes(owner).get("param_groups", ())
+            parameters = [parameter for group in groups for parameter in group["params"]]
+        return frozenset(m.serial for m in map(self._ledger.memory, parameters) if m)
+
+    def _module(self, module: Any) -> ModuleInfo:
+        known = self._modules.get(id(module))
+        if known is None or known[0]() is not module:
+            kind = type(module)
+            info = ModuleInfo(
+                f"nn.{kind.__name__}" if kind.__module__.startswith("torch.nn") else kind.__name__,
+                own_attributes(module).get("inplace") is True,
+                not is_user_class(kind),
+            )
+            known = self._modules[id(module)] = (weakref.ref(module), info)
+        return known[1]

@@ -1,0 +1,220 @@
+"""Follows the user's frames: which site is running, for whom, in which pass of which loop."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+import itertools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CodeType, FrameType
+
+from inplace_magic.source.document import Document, Loop
+from inplace_magic.source.expressions import names_bound
+from inplace_magic.source.shelf import SHELF
+from inplace_magic.source.variables import local_variables
+from inplace_magic.trace.events import Detail, Site, Trace, Visit
+
+DETAILED_VISITS = 6
+_COMPILER_ENTRY = os.path.join("torch", "_dynamo", "eval_frame.py")
+
+Step = tuple[FrameType, int]  # a frame, and the instruction it is at
+
+
+@dataclass(slots=True)
+class _Level:
+    frame: int
+    instruction: int
+    visit: Visit
+    loop_values: tuple[int, ...]
+
+
+class Stack:
+    def __init__(
+        self, trace: Trace, root: FrameType | None, describe: Callable[[Site, FrameType], Detail]
+    ) -> None:
+        self._trace = trace
+        self._root = id(root)
+        self._describe = describe
+        # Keyed by id, because code objects hash slowly and equal code may lie in two cells.
+        self._documents: dict[int, Document | None] = {}
+        self._codes: list[CodeType] = []
+        self._sites: dict[tuple[int, int, int], Site] = {}
+        self._levels: list[_Level] = []
+        self._first_operation: object = None
+        self._detailed_until: dict[Site, int] = {}
+        nowhere = Site(Document("<unknown>", ""), 0, None, None, (), "", None, 0, 0)
+        self.nowhere = Visit(nowhere, None, 0, ())
+
+    @property
+    def current(self) -> Visit:
+        return self._levels[-1].visit if self._levels else self.nowhere
+
+    def document(self, code: CodeType) -> Document | None:
+        if id(code) not in self._documents:
+            self._codes.append(code)
+            self._documents[id(code)] = SHELF.document(code.co_filename)
+            if code.co_filename.endswith(_COMPILER_ENTRY) and "compile" in code.co_name:
+                self._trace.unseen.add("compiled")
+        return self._documents[id(code)]
+
+    def user_steps(self, frame: FrameType | None) -> list[Step]:
+        """The user's frames at and above `frame`, outermost first."""
+        steps = []
+        documents, root = self._documents, self._root
+        while frame is not None:
+            code = frame.f_code
+            document = documents.get(id(code), self)
+            if document is self:
+                document = self.document(code)
+            if document is not None:
+                steps.append((frame, frame.f_lasti))
+                if id(frame) == root or code.co_name == "<module>":
+                    break
+            frame = frame.f_back
+        steps.reverse()
+        return steps
+
+    def refill_details(self) -> None:
+        """Faults that span iterations show after the first backward passes: look closely again."""
+        for site in self._trace.sites:
+            self._detailed_until[site] = site.count + DETAILED_VISITS
+
+    def visit(self, steps: list[Step], time: int, operation: object = None) -> Visit:
+        """The visit that is under way at `steps`, begun now if it is a new one."""
+        if not steps:
+            return self.nowhere
+        levels = self._levels
+        same = 0
+        for (frame, instruction), level in zip(steps, levels, strict=False):
+            if level.instruction != instruction or level.frame != id(frame):
+                break
+            caller = level.visit.site.caller
+            if self._sites.get((id(caller), id(frame.f_code), instruction)) is not level.visit.site:
+                break
+            same += 1
+
+        went_back = same < min(len(steps), len(levels)) and steps[same][1] < levels[same].instruction
+        if went_back or (same == len(steps) and operation is self._first_operation):
+            # A loop with one call in its body comes round without any frame seeming to move.
+            for depth in range(same):
+                level = levels[depth]
+                loops = level.visit.site.loops
+                if loops and _loop_values(loops, steps[depth][0]) != level.loop_values:
+                    same = depth
+                    break
+        if same < len(steps):
+            previous = levels[same] if same < len(levels) else None
+            del levels[same:]
+            for frame, instruction in steps[same:]:
+                levels.append(self._enter(frame, instruction, previous, time))
+                previous = None
+            self._first_operation = operation
+        else:
+            del levels[same:]
+        return levels[-1].visit
+
+    def revisit(self, steps: list[Step], time: int) -> Visit:
+        """As `visit`, but with the variables read afresh: for the line that raised."""
+        visit = self.visit(steps, time)
+        for level, (frame, _) in zip(self._levels, steps, strict=False):
+            if level.visit.detail is None:
+                level.visit.detail = self._describe(level.visit.site, frame)
+        return visit
+
+    def _enter(
+        self, frame: FrameType, instruction: int, previous: _Level | None, time: int
+    ) -> _Level:
+        caller = self._levels[-1].visit if self._levels else None
+        caller_site = caller.site if caller else None
+        key = (id(caller_site), id(frame.f_code), instruction)
+        site = self._sites.get(key)
+        if site is None:
+            site = self._sites[key] = self._new_site(frame, instruction, caller_site)
+        site.count += 1
+
+        passes: tuple[int, ...] = ()
+        values: tuple[int, ...] = ()
+        if site.loops:
+            passes, values = _count_passes(site, frame, instruction, previous)
+        visit = Visit(site, caller, time, passes)
+        if site.count <= self._detailed_until.get(site, DETAILED_VISITS):
+            visit.detail = self._describe(site, frame)
+            site.visits.append(visit)
+        return _Level(id(frame), instruction, visit, values)
+
+    def _new_site(self, frame: FrameType, instruction: int, caller: Site | None) -> Site:
+        code = frame.f_code
+        document = self.document(code)
+        assert document is not None
+        position = next(itertools.islice(code.co_positions(), instruction // 2, None))
+        line = position[0] or code.co_firstlineno
+        node = document.node_at(*position)
+        statement = document.statement_of(node) if node else document.statement_on(line)
+        in_own_frame = not code.co_name.startswith("<") or code.co_name == "<module>"
+        site = Site(
+            document,
+            document.typed_line(statement.lineno if statement else line),
+            node,
+            statement,
+            document.loops_around(statement) if statement and in_own_frame else (),
+            "" if code.co_name == "<module>" else code.co_qualname,
+            caller,
+            caller.level + 1 if caller else 0,
+            id(frame.f_globals),
+        )
+        self._trace.sites.append(site)
+        return site
+
+
+def _count_passes(
+    site: Site, frame: FrameType, instruction: int, previous: _Level | None
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    loops = site.loops
+    if previous is None or previous.frame != id(frame):
+        return (1,) * len(loops), _loop_values(loops, frame)
+    earlier = previous.visit
+    went_back = instruction <= previous.instruction
+    is_cheap = not frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    if earlier.site.loops == loops and not went_back and not is_cheap:
+        return earlier.passes, previous.loop_values
+
+    values = _loop_values(loops, frame)
+    shared = 0
+    for ours, theirs in zip(loops, earlier.site.loops, strict=False):
+        if ours is not theirs:
+            break
+        shared += 1
+    advanced = next((i for i in range(shared) if values[i] != previous.loop_values[i]), None)
+    if advanced is None and went_back and shared and not _repeats_in_place(site, earlier.site):
+        advanced = shared - 1
+    kept = earlier.passes[:shared]
+    if advanced is not None:
+        kept = (*kept[:advanced], kept[advanced] + 1)
+    return kept + (1,) * (len(loops) - len(kept)), values
+
+
+def _repeats_in_place(site: Site, earlier: Site) -> bool:
+    """From Python 3.12 a comprehension jumps back within its statement, in the same frame."""
+    if site.statement is not earlier.statement or site.node is None:
+        return False
+    kinds = (ast.ListComp, ast.SetComp, ast.DictComp)
+    return any(isinstance(node, kinds) for node in site.document.ancestors(site.node))
+
+
+def _loop_values(loops: tuple[Loop, ...], frame: FrameType) -> tuple[int, ...]:
+    """The identity of each loop's variable; it changes when the loop comes round."""
+    variables = local_variables(frame)
+    return tuple([id(variables.get(_loop_variable(loop))) for loop in loops])
+
+
+@functools.lru_cache(maxsize=1024)
+def _loop_variable(loop: Loop) -> str:
+    """A name that the loop assigns and its body does not, or the empty string."""
+    if isinstance(loop, ast.While):
+        return ""
+    rebound = set().union(*map(names_bound, loop.body))
+    names = (node.id for node in ast.walk(loop.target) if isinstance(node, ast.Name))
+    return next((name for name in names if name not in rebound), "")

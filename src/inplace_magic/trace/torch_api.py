@@ -1,0 +1,155 @@
+"""The private parts of PyTorch that the tracer stands on, checked once and named plainly."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import CodeType
+from typing import Any
+
+import torch
+import torch.utils._python_dispatch
+import torch.utils.checkpoint
+
+C: Any = torch._C
+Key: Any = C.DispatchKey
+
+REQUIRED = (
+    "_C.DisableTorchFunction",
+    "_C.TensorBase",
+    "_C._ForceDispatchKeyGuard",
+    "_C._SetExcludeDispatchKeyGuard",
+    "_C._autograd.SavedTensor.data",
+    "_C._autograd._get_sequence_nr",
+    "_C._autograd._top_saved_tensors_default_hooks",
+    "_C._autograd._unsafe_set_version_counter",
+    "_C._dynamo.eval_frame.set_code_exec_strategy",
+    "_C._get_dispatch_stack_at",
+    "_C._pop_torch_dispatch_stack",
+    "autograd._engine_run_backward",
+    "autograd.function._SingleLevelFunction",
+    "utils._python_dispatch.TorchDispatchMode.ignore_compile_internals",
+    "utils.checkpoint._CheckpointFrame",
+)
+
+
+class UnsupportedTorchError(RuntimeError):
+    """The installed PyTorch lacks something that tracing needs."""
+
+
+def require_support() -> None:
+    for path in REQUIRED:
+        try:
+            operator.attrgetter(path)(torch)
+        except AttributeError:
+            raise UnsupportedTorchError(
+                f"inplace_magic cannot trace with torch {torch.__version__}: torch.{path} is "
+                "missing. It is tested with torch 2.11, 2.13 and 2.16."
+            ) from None
+
+
+def key_set(*keys: Any) -> Any:
+    return functools.reduce(operator.or_, map(C.DispatchKeySet, keys))
+
+
+_USUAL_KEYS = key_set(Key.BackendSelect, Key.ADInplaceOrView)
+_AUTOCAST_KEYS = key_set(Key.AutocastCPU, Key.AutocastCUDA)
+_HIDDEN_KEYS = _AUTOCAST_KEYS | key_set(
+    Key.Python, Key.PythonTLSSnapshot, Key.AutogradFunctionality, Key.AutogradOther
+)
+
+
+def plain_dispatch() -> Any:
+    """Under this guard our own operations reach no mode, transform, autocast or graph."""
+    return C._ForceDispatchKeyGuard(_USUAL_KEYS, _HIDDEN_KEYS)
+
+
+def autograd_dispatch() -> Any:
+    """The dispatcher as user code meets it, even from inside a dispatch handler."""
+    return C._ForceDispatchKeyGuard(_USUAL_KEYS, _AUTOCAST_KEYS)
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    with C.DisableTorchFunction(), plain_dispatch():
+        yield
+
+
+def set_data(tensor: torch.Tensor, value: torch.Tensor) -> None:
+    C.TensorBase.data.__set__(tensor, value)
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """-1 for inference tensors, which have no counter."""
+    return -1 if tensor.is_inference() else tensor._version
+
+
+def set_version(tensor: torch.Tensor, version: int) -> None:
+    C._autograd._unsafe_set_version_counter((tensor,), (version,))
+
+
+def storage_of(tensor: torch.Tensor) -> Any:
+    """None for sparse and other tensors that own no plain memory."""
+    try:
+        return C.TensorBase.untyped_storage(tensor)
+    except (RuntimeError, NotImplementedError):
+        return None
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether the values lie in the tensor's own storage, at its strides."""
+    keys = C._dispatch_keys(tensor)
+    return bool(
+        tensor.layout is torch.strided
+        and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta)
+        and not keys.has(Key.Python)
+    )
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def hook_tables(tensor: torch.Tensor) -> dict[str, Any]:
+    return {
+        name: getattr(tensor, name) for name in ("_backward_hooks", "_post_accumulate_grad_hooks")
+    }
+
+
+def saved_tensor_hooks() -> Any:
+    return C._autograd._top_saved_tensors_default_hooks(True)
+
+
+def top_mode() -> Any:
+    depth = C._len_torch_dispatch_stack()
+    return C._get_dispatch_stack_at(depth - 1) if depth else None
+
+
+def has_mode(mode: object) -> bool:
+    return any(C._get_dispatch_stack_at(i) is mode for i in range(C._len_torch_dispatch_stack()))
+
+
+def push_mode(mode: object) -> None:
+    C._push_on_torch_dispatch_stack(mode)
+
+
+def remove_mode(mode: object) -> bool:
+    """Take `mode` off this thread's stack, leaving any that the user entered after it."""
+    if not has_mode(mode):
+        return False
+    above = []
+    while (top := C._pop_torch_dispatch_stack(None)) is not mode:
+        above.append(top)
+    for other in reversed(above):
+        push_mode(other)
+    return True
+
+
+def hide_from_compiler(code: CodeType, *, callees_too: bool) -> None:
+    """Without this, torch.compile would compile our own frames when they run beneath it."""
+    frames = C._dynamo.eval_frame
+    action = frames._FrameAction
+    strategy = frames._FrameExecStrategy(action.SKIP, action.SKIP if callees_too else action.DEFAULT)
+    frames.set_code_exec_strategy(code, strategy)

@@ -1,0 +1,153 @@
+"""Starts and stops tracing on one thread, and leaves nothing switched on."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+import threading
+from contextlib import ExitStack
+from types import FrameType
+from typing import Any
+
+from inplace_magic.trace import incidents, patches, refusals
+from inplace_magic.trace.events import Incident, Trace
+from inplace_magic.trace.ledger import SHARED_LEDGER, Ledger, Slot
+from inplace_magic.trace.mode import TracingMode
+from inplace_magic.trace.patches import RUNNING
+from inplace_magic.trace.recorder import Recorder
+from inplace_magic.trace.stack import Step
+from inplace_magic.trace.torch_api import push_mode, remove_mode, require_support, unobserved
+
+_lock = threading.Lock()
+_tracers: set[Tracer] = set()
+_undo_patches = ExitStack()
+
+
+class Tracer:
+    def __init__(self, root: FrameType | None = None, ledger: Ledger = SHARED_LEDGER) -> None:
+        """Frames above `root` are not looked at."""
+        require_support()
+        self._recorder = Recorder(ledger, root)
+        self._mode = TracingMode(self._recorder)
+        self._outer: TracingMode | None = None
+
+    def start(self) -> None:
+        self._outer = RUNNING.mode
+        try:
+            with _lock:
+                _tracers.add(self)
+                if len(_tracers) == 1:
+                    patches.install(_undo_patches)
+            if self._outer:  # one mode records for both checks
+                self._outer.recorder.settle()
+                self._outer.recorder.numpy_watch.stop()
+                remove_mode(self._outer)
+            RUNNING.mode = self._mode
+            push_mode(self._mode)
+        except BaseException:
+            self._switch_off()
+            raise
+
+    def note_error(self, error: BaseException) -> None:
+        recorder = self._recorder
+        try:
+            with unobserved():
+                recorder.trace.refusal = refusals.read_refusal(recorder, error) or recorder.trace.refusal
+        except Exception as fault:
+            recorder.fail(fault)
+
+    def stop(self, error: BaseException | None, where: FrameType | dict[str, Any]) -> Trace:
+        """`where` is the frame or namespace whose variables name what is left."""
+        try:
+            self._switch_off()
+        except KeyboardInterrupt:
+            self._switch_off()
+            raise
+        recorder = self._recorder
+        try:
+            with unobserved():
+                self._conclude(error, [(where if isinstance(where, FrameType) else _frame_in(where), 0)])
+        except Exception as fault:
+            recorder.fail(fault)
+        recorder.is_working = False
+        if self._outer:
+            _share(recorder.trace, self._outer.recorder.trace)
+        return recorder.trace
+
+    def _switch_off(self) -> None:
+        """Safe to call again after an interrupt."""
+        remove_mode(self._mode)
+        self._recorder.numpy_watch.stop()
+        if RUNNING.mode is self._mode:
+            RUNNING.mode = self._outer
+            if self._outer:
+                push_mode(self._outer)
+        with _lock:
+            _tracers.discard(self)
+            if not _tracers:
+                _undo_patches.close()
+
+    def _conclude(self, error: BaseException | None, steps: list[Step]) -> None:
+        recorder = self._recorder
+        trace = recorder.trace
+        if not recorder.is_working:
+            return
+        recorder.settle()
+        recorder.checkpoint_inputs = []
+        if error is not None:
+            self.note_error(error)
+        if trace.operations:
+            trace.scope = recorder.scopes.everything(steps)
+        trace.accumulated = {memory.serial for memory in recorder.accumulated}
+        trace.stepped = {memory.serial for memory in recorder.writes.stepped}
+        if error is not None and not trace.incidents:
+            message = str(error) if isinstance(error, RuntimeError) else ""
+            if incidents.MODIFIED in message:  # by a backward pass that we did not see
+                trace.incidents.append(Incident(None, "modified", trace.scope, message=message))
+        if not any(incident.raised for incident in trace.incidents) and self._doomed_slots():
+            gc.collect()  # a graph that only a reference cycle holds is not one to warn about
+            if doomed := self._doomed_slots():
+                incident = Incident(None, None, trace.scope)
+                for slot in doomed:
+                    incidents.add_slot(incident, slot)
+                trace.incidents.append(incident)
+
+    def _doomed_slots(self) -> list[Slot]:
+        """Slots that this check made stale, in live graphs that no backward has run after."""
+        ledger, began = self._recorder.ledger, self._recorder.began
+        return [
+            slot
+            for memory in list(ledger.memories.values())
+            if memory.slots and memory.last_write and memory.last_write.time > began
+            for slot in memory.live_slots()
+            if slot.is_stale and slot.time > ledger.last_backward_time
+        ]
+
+
+def _frame_in(namespace: dict[str, Any]) -> FrameType:
+    frame: FrameType = eval("here()", namespace, {"here": sys._getframe})
+    return frame
+
+
+def _share(inner: Trace, outer: Trace) -> None:
+    outer.sites += inner.sites
+    outer.incidents += [incident for incident in inner.incidents if incident.backward]
+    outer.operations += inner.operations
+    outer.backward_passes += inner.backward_passes
+    outer.unseen |= inner.unseen
+    outer.fault = outer.fault or inner.fault
+
+
+def _forget_in_child() -> None:
+    """A forked DataLoader worker would keep the mode for as long as it lives."""
+    global _lock
+    _lock = threading.Lock()
+    if RUNNING.mode:
+        RUNNING.mode.recorder.numpy_watch.stop()
+        remove_mode(RUNNING.mode)
+        RUNNING.mode = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_in_child)

@@ -1,0 +1,78 @@
+"""The private PyTorch machinery that trial runs need: a reference gradient and a view of backward."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import _SingleLevelFunction
+from torch.utils import checkpoint
+
+from inplace_magic.trace import nodes
+from inplace_magic.trace.graph import Graph
+from inplace_magic.trace.ledger import RECORD_KEY
+from inplace_magic.trace.operators import tensors_in
+from inplace_magic.trace.patches import replaced
+from inplace_magic.trace.torch_api import C, unobserved
+
+# Receives the roots, the leaves behind them, and the result of `autograd.grad`.
+AfterBackward = Callable[[list[Tensor], list[Tensor], list[Tensor]], None]
+
+
+@contextmanager
+def after_each_backward(callback: AfterBackward) -> Iterator[None]:
+    original = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
+
+    def run_backward(outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        is_nested = C._current_graph_task_id() != -1
+        result = original(outputs, *args, **kwargs)
+        if not is_nested:
+            with unobserved():
+                callback(tensors_in(outputs), Graph(outputs, (), True).leaves, tensors_in((result,)))
+        return result
+
+    with replaced(torch.autograd, "_engine_run_backward", run_backward):
+        yield
+
+
+@contextmanager
+def copying_saved_tensors(*, without_checkpoints: bool) -> Iterator[None]:
+    """Gives the gradient of the computation as written, whatever it overwrites later."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.autograd.graph.saved_tensors_hooks(_copy, lambda tensor: tensor))
+        inner = vars(_SingleLevelFunction).get("apply")
+
+        def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
+            if without_checkpoints and cls is checkpoint.CheckpointFunction:
+                return args[0](*args[2:])
+            run = inner.__get__(None, cls) if inner else super(_SingleLevelFunction, cls).apply  # type: ignore[misc]
+            result = run(*args, **kwargs)
+            for node in {tensor.grad_fn for tensor in tensors_in((result,))}:
+                if nodes.is_custom(node):
+                    _copy_context(node)
+            return result
+
+        stack.enter_context(replaced(_SingleLevelFunction, "apply", classmethod(apply)))
+        for name in dir(checkpoint) if without_checkpoints else ():
+            if name.startswith("_checkpoint_without_reentrant_generator"):
+                stack.enter_context(replaced(checkpoint, name, lambda *_, **__: iter([None])))
+        yield
+
+
+def _copy(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_copy, value))
+    if not isinstance(value, Tensor):
+        return value
+    with C._DisableTorchDispatch():
+        return value.detach().clone()
+
+
+def _copy_context(node: nodes.Node) -> None:
+    for name, value in list(vars(node).items()):
+        setattr(node, name, _copy(value))
+    if record := node.metadata.get(RECORD_KEY):
+        record.slots = [slot for slot in record.slots if slot.keeper != "ctx"]
