@@ -42,6 +42,7 @@ class Mark:
     end: int
     role: Role
     label: str
+    opening: tuple[int, str] | None = None  # the statement's first line, if that is another
 
 
 @dataclass(frozen=True)

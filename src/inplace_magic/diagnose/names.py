@@ -118,14 +118,7 @@ class Names:
 
     def of_memory(self, memory: int, scope: Scope) -> str | None:
         if scope not in self._by_memory:
-            # `critic.0.weight` says more than the loop variable `p`, or than `self.weight`.
-            ranked = sorted(
-                scope.tensors,
-                key=lambda item: (
-                    item[1].is_parameter and "." not in item[0].path,
-                    item[0].root == "self",
-                ),
-            )
+            ranked = sorted(scope.tensors, key=lambda it: it[0].rank if it[1].is_parameter else ())
             self._by_memory[scope] = {t.memory: name.path for name, t in reversed(ranked)}
         name = self._by_memory[scope].get(memory)
         is_last = scope is self.trace.scope

@@ -30,7 +30,9 @@ def mark_in(document: Document, node: Located | None, line: int, role: Role, lab
     if corners:
         start = corners[0][1]
         end = corners[1][1] if corners[1][0] == line else end
-    return Mark(document.name, line, text, start, end, role, label)
+    whole = document.typed_line(document.statement_of(node).lineno) if node else line
+    opening = (whole, document.line_text(whole)) if whole < line else None
+    return Mark(document.name, line, text, start, end, role, label, opening)
 
 
 def caller_marks(visit: Visit) -> list[Mark]:
@@ -72,8 +74,11 @@ def iteration_words(visit: Visit, other: Visit | None) -> str:
     """Names the pass of the loop that tells `visit` from `other`, else of the outermost loop."""
     if other and (between := loop_between(visit, other)):
         return f" in iteration {between[1]}"
-    passes = loop_passes(visit)
-    return f" in iteration {passes[0][1]}" if passes else ""
+    for loop, number, level in loop_passes(visit)[:1]:
+        # The first pass of a helper's own loop, over parameters say, tells the reader nothing.
+        if number > 1 or level.caller is None or not other or loop in other.site.loops:
+            return f" in iteration {number}"
+    return ""
 
 
 def quoted(name: str | None, otherwise: str = "a tensor") -> str:

@@ -13,7 +13,7 @@ from inplace_magic.report import MemoryMap
 from inplace_magic.trace.events import Layout
 
 MAX_ELEMENTS = 1 << 26
-MAP_ROWS, MAP_COLUMNS = 8, 24
+MAP_ROWS, MAP_COLUMNS = 6, 24
 
 
 def end_of(layout: Layout) -> int:
@@ -56,11 +56,15 @@ def draw(
     grid = layers.reshape(3, -1, base.shape[shown[-1]])
     height, width = grid.shape[1:]
     tall, wide = math.ceil(height / MAP_ROWS), math.ceil(width / MAP_COLUMNS)
+    is_uniform = height > 2 and torch.equal(grid, grid[:, :1].expand_as(grid))
+    if is_uniform:
+        grid, tall = grid[:, :1], 1
     rows = tuple(
         "".join(_symbol(block) for block in band.split(wide, dim=2))
         for band in grid.split(tall, dim=1)
     )
-    return MemoryMap(name, base.shape, rows, _scale(base, shown, tall, wide), *counts)
+    scale = [*_scale(base, shown, tall, wide), *[f"all {height:,} rows alike"] * is_uniform]
+    return MemoryMap(name, base.shape, rows, "; ".join(scale), *counts)
 
 
 def _mask(parts: Sequence[Layout], start: int, end: int) -> Tensor:
@@ -81,7 +85,7 @@ def _symbol(block: Tensor) -> str:
     return "/" if saved and written else "s" if saved else "w" if written else "."
 
 
-def _scale(base: Layout, shown: list[int], tall: int, wide: int) -> str:
+def _scale(base: Layout, shown: list[int], tall: int, wide: int) -> list[str]:
     parts = []
     if len(base.shape) > 2:
         down = " and ".join(map(str, shown[:-1]))
@@ -90,4 +94,4 @@ def _scale(base: Layout, shown: list[int], tall: int, wide: int) -> str:
             parts.append("the same along the rest")
     if tall * wide > 1:
         parts.append(f"each cell is {tall}×{wide} elements")
-    return "; ".join(parts)
+    return parts

@@ -10,10 +10,10 @@ from inplace_magic.diagnose.faults import Fault, Pair, first_of_each, line_of
 from inplace_magic.diagnose.names import Names, library_phrase, operation_name
 from inplace_magic.diagnose.places import (
     caller_marks,
-    counted,
     iteration_words,
     line_words,
     listed,
+    loop_between,
     mark,
     places,
     quoted,
@@ -65,8 +65,9 @@ def stale_finding(fault: Fault, names: Names, home: str) -> Finding:
         *_write_marks(fault, names),
         *_backward_marks(fault),
     ]
-    for event in filter(None, [lead.stale.save, *lead.writes[:1]]):
-        finding.marks += caller_marks(event.visit)
+    events: list[Save | Write] = [*lead.writes[:1], *filter(None, [lead.stale.save])]
+    calls = (call for event in events for call in caller_marks(event.visit))
+    finding.marks += first_of_each(((call.line, call.start), call) for call in calls)
     finding.notes = _notes(fault, lead, names)
     finding.memory = _memory_map(fault, lead, chain)
     return finding
@@ -112,6 +113,8 @@ def _headline(fault: Fault, lead: Pair, names: Names, home: str) -> str:
     if _is_elsewhere(lead):
         whole = quoted(names.of_write(write, incident.scope))
         return f"{writer} writes to {whole}, and {saver} saved another part of it for backward"
+    if "(" in saved and (written := names.of_write(write, incident.scope)):
+        saved = quoted(written)  # a variable says more than the call that made or viewed it
     verb = "reshapes" if write.operation in SHAPE_ONLY else "overwrites"
     if fault.is_silent:
         use = "needs" if save and save.keeper == "checkpoint" else "saved"
@@ -210,6 +213,8 @@ def _backward_marks(fault: Fault) -> list[Mark]:
     label = "used the new values" if fault.is_silent else "needs the old values"
     if not fault.is_silent and not any(pair.stale.changed is not False for pair in fault.pairs):
         label = "finds the version changed, and raises"
+    if fault.writes and loop_between(fault.writes[0].visit, backward.visit):
+        label += iteration_words(backward.visit, fault.writes[0].visit)
     return [mark(backward.visit.site, "backward", label)]
 
 
@@ -242,8 +247,8 @@ def _notes(fault: Fault, lead: Pair, names: Names) -> list[str]:
     if len(fault.pairs) > 1:
         found = (_saved_name(p.stale, names, incident) for p in fault.pairs[:_PAIRS_EXAMINED])
         known = [f"`{name}`" for name in dict.fromkeys(found) if name]
-        which = f": {listed(known)}" if known else ""
-        notes.append(f"{counted(len(fault.pairs), 'saved tensor')} are affected{which}.")
+        which = f", in {listed(known)}" if known else ""
+        notes.append(f"{len(fault.pairs):,} saves are affected{which}.")
     if incident.count > 1:
         notes.append(f"This happened in {incident.count:,} backward passes.")
     return notes

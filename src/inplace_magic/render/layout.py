@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len
 
-from inplace_magic.report import Change, Finding, Fix, MemoryMap, Report, Role, Row
+from inplace_magic.report import Change, Finding, Fix, Mark, MemoryMap, Report, Role, Row
 from inplace_magic.source.document import split_lines
 
 SHOWN_FINDINGS = 5
@@ -50,6 +50,7 @@ class ExcerptLine:
 
 def excerpt(finding: Finding, home: str) -> list[ExcerptLine]:
     marks = list(dict.fromkeys(finding.marks))
+    marks += [Mark(m.file, *m.opening, 0, 0, "call", "") for m in marks if m.opening]
     files = sorted(dict.fromkeys(mark.file for mark in marks), key=lambda file: file == home)
     lines = []
     for file in files:
@@ -59,7 +60,7 @@ def excerpt(finding: Finding, home: str) -> list[ExcerptLine]:
         for number, group in itertools.groupby(here, lambda mark: mark.line):
             on_line = list(group)
             alike: dict[str, Underline] = {}
-            for mark in on_line:
+            for mark in (mark for mark in on_line if mark.label):
                 start, end = (len(visible(mark.text[:at])) - indent for at in (mark.start, mark.end))
                 underline = alike.setdefault(mark.label, Underline(mark.role, mark.label, []))
                 underline.spans.append((start, end))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import textwrap
 from collections.abc import Iterator
 from typing import TextIO
 
@@ -93,13 +94,13 @@ def _excerpt_line(line: layout.ExcerptLine, room: int) -> Iterator[RenderableTyp
                 continue
             style = _MARK_STYLES.get(mark.role, "")
             label = visible(mark.label) if max(stop for _, stop in mark.spans) <= end else ""
-            if room - len(signs) - 1 >= min(cell_len(label), 44):
-                prefix = Text.assemble(gutter, (signs + " ", style))
-                yield _hanging(prefix, Text(label, style))
-            else:
+            indent = len(signs) + 1
+            if room - indent < min(cell_len(label), 44):  # the label goes beneath the marks
                 yield Text.assemble(gutter, (signs, style))
-                indent = " " * max(0, min(len(signs) - len(signs.lstrip()), room - cell_len(label)))
-                yield _hanging(Text.assemble(gutter, indent), Text(label, style))
+                indent, signs = max(0, min(indent - len(signs.lstrip()) - 1, room - len(label))), ""
+            for words in textwrap.wrap(label, max(room - indent, 1)) or [""] * bool(signs):
+                yield Text.assemble(gutter, (signs.ljust(indent) + words, style))
+                signs = ""
         begin = end
 
 

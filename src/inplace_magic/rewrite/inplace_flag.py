@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 
 from inplace_magic.rewrite import edits
@@ -32,12 +33,12 @@ def switch_off(
     built = [_constructors(kind, documents) for kind in kinds]
     if all(built):
         found = [edit for group in built for edit in group]
-        effect = "Values stay the same. Build the model again for it to take effect."
-        yield Candidate(tuple(found), summary, effect, is_sure=is_sure)
+        yield Candidate(tuple(found), f"{summary} where the model is built", is_sure=is_sure)
 
     outermost = list(writers[0][0].chain())[-1].site
-    everywhere = [m for _, m in scope.module_names if m.in_place and m.kind in kinds]
-    paths = {m: n.code for n, m in reversed(scope.module_names) if n.visible_from(outermost)}
+    ranked = sorted(scope.module_names, key=lambda named: named[0].rank, reverse=True)
+    paths = {module: name.code for name, module in ranked if name.visible_from(outermost)}
+    everywhere = [module for module in paths if module.in_place and module.kind in kinds]
     if outermost.statement is None or not all(module in paths for module in modules):
         return
     statement = outermost.loops[0] if outermost.loops else outermost.statement
@@ -59,7 +60,7 @@ def _loop_over_modules(
 ) -> list[str]:
     assert module is not None
     path = paths[module]
-    root = min((other for other in paths.values() if path.startswith(other)), key=len)
+    root = min((other for other in paths.values() if re.match(rf"{re.escape(other)}([.[]|$)", path)), key=len)
     step = edits.indent_step(document)
     return [
         f"for module in {root}.modules():",

@@ -46,7 +46,7 @@ def for_fault(fault: Fault, trace: Trace) -> Iterator[Candidate]:
             continue  # `x[i] += y` stores its result back; the statement stands for both
         writes = observed_writes(trace, site) + [w for w in fault.writes if w.visit.site is site]
         surveyed = [write for write in writes if write.scope]
-        if not surveyed or not all(write.keeps_type for write in surveyed):
+        if not surveyed or not all(write.is_replaceable for write in surveyed):
             return
         changes, rebound = plain_form(site)
         if rebound and not can_rebind(site, rebound, surveyed[0].scope):

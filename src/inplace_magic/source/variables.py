@@ -13,6 +13,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torch import Tensor, nn
+from torch.distributions import Distribution
+from torch.utils.data import Dataset
 
 from inplace_magic.source.shelf import is_installed
 
@@ -23,6 +25,7 @@ _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _SEQUENCE_MODULES = (nn.Sequential, nn.ModuleList)
 _SHELL_NAMES = re.compile(r"_+|_i+|_i?\d+|_[iod]h|In|Out|exit|quit|get_ipython|__\w+__|@.*|\..*")
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
+_HOLDERS = (types.SimpleNamespace, Distribution, Dataset)
 _SCALARS = (int, float, complex, str, bytes, bool, type(None), type, types.ModuleType)
 
 
@@ -122,15 +125,18 @@ class Survey:
         self.complete = True
         self.found: list[tuple[str, str, Any]] = []  # path, the variable it starts from, value
         self.tuples: set[str] = set()
-        seen: set[int] = set()
+        seen: set[tuple[int, bool]] = set()
         queue = deque((name, name, value, 0) for name, value in user_variables(variables).items())
         budget = MAX_OBJECTS
         while queue:
             path, root, value, depth = queue.popleft()
             if is_a(value, Tensor):
                 self.found.append((path, root, value))
-            elif id(value) not in seen and not is_a(value, _SCALARS):
-                seen.add(id(value))
+            # A layer in a loop variable or a list is entered again from the model that owns it.
+            elif (key := (id(value), path != root and "[" not in path)) not in seen:
+                if is_a(value, _SCALARS):
+                    continue
+                seen.add(key)
                 if type(value) is tuple:
                     self.tuples.add(path)
                 is_module = is_a(value, nn.Module)
@@ -161,5 +167,5 @@ def _members(value: Any) -> Iterator[tuple[str, Any]]:
         for name, item in attributes.items():
             if not is_a(item, _SCALARS) and (name[0] != "_" or is_a(item, Tensor)):
                 yield f".{name}", item
-    elif is_a(value, types.SimpleNamespace) or is_user_class(type(value)):
+    elif is_a(value, _HOLDERS) or is_user_class(type(value)):
         yield from ((f".{name}", item) for name, item in list(own_attributes(value).items()))

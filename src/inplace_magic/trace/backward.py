@@ -82,7 +82,7 @@ class BackwardPass:
         if any(map(_saves, self._graph.unknown)):
             trace.unseen.add("graph")
         began = self._recorder.began
-        if "graph" in trace.unseen or any(0 < r.visit.time <= began for r in self._graph.records.values()):
+        if "graph" in trace.unseen or any(r.time <= began for r in self._graph.records.values()):
             trace.uses_earlier_graph = True
 
     def _note_leaves(self) -> None:

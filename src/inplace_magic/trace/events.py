@@ -42,7 +42,11 @@ class ModuleInfo:
     kind: str
     in_place: bool
     installed: bool
-    path: str | None = None
+    name: Name | None = None
+
+    @property
+    def path(self) -> str | None:
+        return self.name.path if self.name else None
 
 
 @dataclass(slots=True, eq=False)
@@ -68,6 +72,11 @@ class Name:
     @property
     def code(self) -> str:
         return re.sub(r"\.(\d+)", r"[\1]", self.path)
+
+    @property
+    def rank(self) -> tuple[object, ...]:
+        """For a part of a model, `critic.0.weight` says more than `p` or `self.weight`."""
+        return not self.is_global, self.root == "self", -self.path.count("."), "[" in self.path
 
     def visible_from(self, site: Site) -> bool:
         return self.namespace == site.namespace if self.is_global else self.level == site.level
@@ -188,7 +197,7 @@ class Write:
     outcome: str = ""
     library: Library | None = None
     scope: Scope | None = None
-    keeps_type: bool = False  # the out-of-place form gives the same dtype and gradient flow
+    is_replaceable: bool = False  # out of place would give the same dtype and gradient flow
 
 
 @dataclass(slots=True, eq=False)
@@ -224,7 +233,6 @@ class Seam:
 
     made: Visit
     memories: tuple[int, ...]
-    consumer: Visit | None
     used_by: Backward
 
 

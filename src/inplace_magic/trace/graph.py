@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor
@@ -46,14 +47,23 @@ class Graph:
             for node in self.edges
             if node in wanted or (type(node) is _Accumulator and id(node.variable) in leaves)
         ]
+        parents = self._parents
+        # `grad` only captures what flows into a target's node; `backward` runs that node too.
+        starts = targets if accumulates else [p for t in targets for p in parents.get(t, ())]
+        reached = self.above(starts)
+        return {node: following for node, following in self.edges.items() if node in reached}
+
+    @cached_property
+    def _parents(self) -> dict[Node, list[Node]]:
         parents: dict[Node, list[Node]] = {}
         for node, following in self.edges.items():
             for child in following:
                 parents.setdefault(child, []).append(node)
-        # `grad` only captures what flows into a target's node; `backward` runs that node too.
-        starts = targets if accumulates else [p for t in targets for p in parents.get(t, ())]
-        reached = _reachable(starts, parents)
-        return {node: following for node, following in self.edges.items() if node in reached}
+        return parents
+
+    def above(self, starts: Iterable[Node]) -> set[Node]:
+        """`starts` and every node that leads to one of them."""
+        return _reachable(starts, self._parents)
 
     def leaves_below(self, starts: Iterable[Node], stop_at: Iterable[Node] = ()) -> list[Tensor]:
         edges = {**self.edges, **{node: [] for node in stop_at}}

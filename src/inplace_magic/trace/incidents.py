@@ -85,20 +85,24 @@ def add_freed_nodes(incident: Incident, graph: Graph, already_freed: Iterable[no
 
 def add_shape(incident: Incident, graph: Graph, faulty: list[nodes.Node], ledger: Ledger) -> None:
     """Where this graph joins earlier ones, and which leaves lie behind the fault."""
+    used = {node: record.used_by for node, record in graph.records.items() if record.used_by}
+    latest = max(used.values(), key=lambda backward: backward.time, default=None)
+    # A carried state may be older than the last backward without having been part of it.
+    leading_there = graph.above(used)
     seams = []
     seen = set()
-    waiting = [(root, None) for root in graph.roots]
+    waiting = list(graph.roots)
     while waiting:
-        node, consumer = waiting.pop()
+        node = waiting.pop()
         if node in seen or node not in graph.running:
             continue
         seen.add(node)
         record = graph.records.get(node)
-        if record and record.used_by:
+        if record and latest and record.time < latest.time and node in leading_there:
             seams.append(node)
-            incident.seams.append(Seam(record.visit, record.memories, consumer, record.used_by))
+            incident.seams.append(Seam(record.visit, record.memories, record.used_by or latest))
         else:
-            waiting += [(child, record.visit if record else consumer) for child in graph.edges[node]]
+            waiting += graph.edges[node]
     incident.leaves_below_fault = serials(graph.leaves_below(faulty), ledger)
     incident.leaves_above_seams = serials(graph.leaves_below(graph.roots, seams), ledger)
 

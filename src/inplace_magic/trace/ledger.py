@@ -214,9 +214,10 @@ class Slot:
 class NodeRecord:
     """Lives in a graph node's `metadata`, and dies with the node."""
 
-    __slots__ = ("freed", "memories", "saves", "slots", "used_by", "visit")
+    __slots__ = ("freed", "memories", "saves", "slots", "time", "used_by", "visit")
 
-    def __init__(self, visit: Visit, slots: list[Slot], saves: bool) -> None:
+    def __init__(self, visit: Visit, time: int, slots: list[Slot], saves: bool) -> None:
+        self.time = time
         self.visit = visit
         self.slots = slots
         self.saves = saves  # true also for what could not be read into a slot

@@ -124,7 +124,10 @@ class Recorder:
                 self.name_library(call, frame, steps)
             if found := self.writes.prepare(target, operator.name, operator.route, call, steps):
                 prepared.append(found)
-                found[1].keeps_type = bool(found[1].scope) and _keeps_type(target, operands)
+                memory, write = found
+                # An older tensor may have holders that no variable leads to.
+                is_new = memory.born is not None and memory.born.time > self.began
+                write.is_replaceable = bool(write.scope) and is_new and _keeps_type(target, operands)
         return call, operands, prepared, records
 
     def end(

@@ -94,7 +94,7 @@ class SaveReader:
         if nodes.is_custom(node):
             kept = nodes.kept_on_context(node)
             slots += filter(None, [self._slot(t, call, kind, name, "ctx") for name, t in kept])
-        record = metadata[RECORD_KEY] = NodeRecord(call.visit, slots, saves)
+        record = metadata[RECORD_KEY] = NodeRecord(call.visit, call.time, slots, saves)
         return record
 
     def read_hidden(

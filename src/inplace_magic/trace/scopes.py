@@ -146,7 +146,7 @@ class Scopes:
                     name = Name(path, root, level, is_global, namespace)
                     if is_a(value, nn.Module):
                         module = self._module(value)
-                        module.path = module.path or path
+                        module.name = min(module.name or name, name, key=lambda each: each.rank)
                         scope.module_names.append((name, module))
                     yield name, value
 
