@@ -33,7 +33,9 @@ def last_report() -> Report | None:
 class Check:
     """One run under the tracer, from start to report."""
 
-    def __init__(self, home: str, root: FrameType | None = None, by: Grouping | None = None) -> None:
+    def __init__(
+        self, home: str, root: FrameType | None = None, by: Grouping | None = None
+    ) -> None:
         if by is not None and by not in GROUPINGS:
             raise ValueError(f"by must be one of {', '.join(map(repr, GROUPINGS))}, not {by!r}")
         self.report = Report(file=home, rank=_rank())

@@ -37,7 +37,9 @@ class Names:
             return save
         key = (save.ordinal, save.node, save.slot)
         details = (visit.detail for visit in reversed(save.visit.site.visits) if visit.detail)
-        return next((s for d in details for s in d.saves if (s.ordinal, s.node, s.slot) == key), None)
+        return next(
+            (s for d in details for s in d.saves if (s.ordinal, s.node, s.slot) == key), None
+        )
 
     def value(self, visit: Visit, node: ast.expr) -> TensorInfo | None:
         """The tensor that a part of `visit`'s expression evaluated to."""
@@ -51,7 +53,9 @@ class Names:
             other
             for site in sites
             for other in site.visits
-            if other.time <= visit.time and other.caller is visit.caller and other.passes == visit.passes
+            if other.time <= visit.time
+            and other.caller is visit.caller
+            and other.passes == visit.passes
         ]
         detail = max(earlier, key=lambda other: other.time).detail if earlier else None
         return detail.result if detail else None
@@ -98,7 +102,9 @@ class Names:
     def of_write(self, write: Write, scope: Scope) -> str | None:
         site = write.visit.site
         if node := self.written_node(write):
-            while isinstance(node, ast.Subscript) and not self._is_container_item(write.visit, node):
+            while isinstance(node, ast.Subscript) and not self._is_container_item(
+                write.visit, node
+            ):
                 node = node.value
             return site.document.brief(node)
         return self.of_memory(write.memory, scope)
@@ -107,14 +113,18 @@ class Names:
         site = write.visit.site
         if write.route == "numpy":
             statement = site.statement
-            if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Subscript):
+            if isinstance(statement, ast.Assign) and isinstance(
+                statement.targets[0], ast.Subscript
+            ):
                 return statement.targets[0]
             call = statement.value if isinstance(statement, ast.Expr) else statement
             return expressions.write_target(call)
         if target := expressions.write_target(site.node):
             return target
         values = ((n, self.value(write.visit, n)) for n in expressions.operands(site.node))
-        return next((node for node, value in values if value and value.memory == write.memory), None)
+        return next(
+            (node for node, value in values if value and value.memory == write.memory), None
+        )
 
     def of_memory(self, memory: int, scope: Scope) -> str | None:
         if scope not in self._by_memory:

@@ -60,7 +60,9 @@ def refusal_finding(
     finding = Finding(refusal.kind, "error", "", places([site]))
     writer = line_words(site, home) if site.line else "installed code"
 
-    label = f"{library_phrase(library)} writes in place" if library and not node else "written in place"
+    label = (
+        f"{library_phrase(library)} writes in place" if library and not node else "written in place"
+    )
     finding.marks = [mark(site, "write", label + iteration_words(visit, None), node)]
     finding.marks += caller_marks(visit)
     match refusal.kind:
@@ -77,7 +79,9 @@ def refusal_finding(
             finding.message = f"{writer} writes to {name}, which was made under `inference_mode`"
             finding.notes = ["Such a tensor has no version counter, so outside it is read-only."]
             if refusal.born and refusal.born.site.line:
-                finding.marks.append(mark(refusal.born.site, "cause", "made under `inference_mode`"))
+                finding.marks.append(
+                    mark(refusal.born.site, "cause", "made under `inference_mode`")
+                )
     finding.marks = [each for each in finding.marks if each.line]
     return finding
 
@@ -141,7 +145,9 @@ def _explain_view(finding: Finding, refusal: Refusal, writer: str, name: str, ho
         finding.message = f"{writer} writes to the memory of {name}, which {origin}"
         if refusal.earlier_write is None:
             finding.writes, finding.marks = [], finding.marks[-1:]
-            finding.message = f"{line_words(user, home)} uses {name} after a write that was not seen"
+            finding.message = (
+                f"{line_words(user, home)} uses {name} after a write that was not seen"
+            )
     if view:
         site = view.visit.site
         maker = library_phrase(view.library) if view.library and view.library.module else None
@@ -158,8 +164,12 @@ def _explain_overlap(
         finding.notes = ["Source and target overlap, so values would be overwritten before use."]
         return
     finding.message = f"{writer} writes to {name}, whose elements share memory with each other"
-    finding.notes = ["`expand` repeats elements without copying, so they cannot get different values."]
+    finding.notes = [
+        "`expand` repeats elements without copying, so they cannot get different values."
+    ]
     if found := expansion(refusal, documents):
         document, node = found
         label = "the repeats made here are all the same memory"
-        finding.marks.append(mark_in(document, node, document.typed_line(node.lineno), "cause", label))
+        finding.marks.append(
+            mark_in(document, node, document.typed_line(node.lineno), "cause", label)
+        )

@@ -58,7 +58,10 @@ def reuse_finding(incident: Incident, home: str) -> Finding:
     if line_of(earlier.visit.site) == line_of(now.site):
         finding.marks.append(mark(now.site, "write", f"{first}, and {again}"))
     else:
-        finding.marks += [mark(earlier.visit.site, "backward", first), mark(now.site, "write", again)]
+        finding.marks += [
+            mark(earlier.visit.site, "backward", first),
+            mark(now.site, "write", again),
+        ]
     finding.notes = carried_note(incident)
     if incident.leaves_below_fault & incident.written:
         finding.notes.append(
@@ -66,5 +69,7 @@ def reuse_finding(incident: Incident, home: str) -> Finding:
             "so it would only turn this error into the in-place one."
         )
     elif loop_between(earlier.visit, now):
-        finding.notes.append("Each backward frees what it goes through, so each pass needs its own.")
+        finding.notes.append(
+            "Each backward frees what it goes through, so each pass needs its own."
+        )
     return finding

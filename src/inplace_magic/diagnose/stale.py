@@ -163,7 +163,9 @@ def _save_label(save: Save, names: Names, incident: Incident, *, is_operand: boo
         return f"reads {what} inside a checkpoint"
     if save.keeper == "checkpoint-input":
         return f"the checkpoint saves {what if what != 'a tensor' else 'its input'}"
-    return f"{saver} saves {'its result' if names.is_result(save) else what} at version {save.version}"
+    return (
+        f"{saver} saves {'its result' if names.is_result(save) else what} at version {save.version}"
+    )
 
 
 def _gradient_of(save: Save, names: Names) -> str | None:
@@ -196,7 +198,9 @@ def _write_marks(fault: Fault, names: Names) -> list[Mark]:
             label = "changes only the shape, in place" if write.operation in SHAPE_ONLY else ""
         label = label or "written in place"
         label += iteration_words(write.visit, pair.stale.save.visit if pair.stale.save else None)
-        facts = [] if fault.is_silent else [f"version {write.version} → {write.version + 1}"]
+        facts = (
+            [] if fault.is_silent else [f"version {write.version} → {write.version + write.bumps}"]
+        )
         if len(pair.writes) == 1 and (count := pair.stale.changed_count):
             total = math.prod(pair.stale.layout.shape)
             share = f"{count:,} of {total:,}" if count < total else f"all {total:,}"
@@ -274,7 +278,9 @@ def _memory_map(fault: Fault, pair: Pair, chain: list[View]) -> MemoryMap | None
     writes = [w for w in incident.writes.get(stale.memory, []) if w.time > saved_at]
     # With these, the target tensor is not the set of elements that were written.
     if not pair.writes or any(
-        w.operation in SHAPE_ONLY or w.route in ("numpy", "assignment") or _SCATTERED.match(w.operation)
+        w.operation in SHAPE_ONLY
+        or w.route in ("numpy", "assignment")
+        or _SCATTERED.match(w.operation)
         for w in writes
     ):
         return None

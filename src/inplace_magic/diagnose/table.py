@@ -34,9 +34,7 @@ class Table:
         for site in self._names.trace.sites:
             lines.setdefault(line_of(site), []).append(site)
         documents = list(dict.fromkeys(sites[0].document for sites in lines.values()))
-        ordered = sorted(
-            lines.values(), key=lambda s: (documents.index(s[0].document), s[0].line)
-        )
+        ordered = sorted(lines.values(), key=lambda s: (documents.index(s[0].document), s[0].line))
         rows = [self._row(sites) for sites in ordered]
         folded = []
         if self._by is None and len(rows) > SCREEN_ROWS:
@@ -58,7 +56,9 @@ class Table:
             if not site.function.endswith(("comp>", "<genexpr>")) or len(sites) == 1:
                 runs[site.caller] = max(runs[site.caller], _runs(site, sites))
         text = first.document.line_text(first.line)
-        row = Row(place(first), first.function, len(text) - len(text.lstrip()), max(1, runs.total()))
+        row = Row(
+            place(first), first.function, len(text) - len(text.lstrip()), max(1, runs.total())
+        )
         row.blamed = row.place in self._blamed
         # One visit of each expression stands for all: the one that did the most.
         by_node: dict[object, list[Visit]] = {}
@@ -133,8 +133,17 @@ class Table:
             name = self._names.of_write(write, write.scope or self._names.trace.scope)
             if name is None:
                 continue
-            is_counted = write.route == "counted" and not name.endswith(".data") and write.version >= 0
-            change = f"{write.version}→{group[-1].version + 1}" if is_counted else "no bump"
+            is_counted = (
+                write.route == "counted"
+                and write.bumps
+                and not name.endswith(".data")
+                and write.version >= 0
+            )
+            change = (
+                f"{write.version}→{group[-1].version + group[-1].bumps}"
+                if is_counted
+                else "no bump"
+            )
             aliases = write.scope.aliases(write.memory) if write.scope else []
             others = _unique(n.path for n, _ in aliases if n.path != name.removesuffix(".data"))
             entries.append(f"{name} {change}" + (f" (also {listed(others)})" if others else ""))

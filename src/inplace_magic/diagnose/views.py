@@ -59,5 +59,7 @@ def view_marks(chain: Sequence[View]) -> list[Mark]:
         if isinstance(site.node, ast.expr) and expressions.mentions_attribute(site.node, "data"):
             counter = "but its own version counter"
         node = site.node.iter if isinstance(site.node, ast.For) else site.node
-        marks.append(mark(site, "view", f"`{ours}` {verb} of `{theirs}`: same memory, {counter}", node))
+        marks.append(
+            mark(site, "view", f"`{ours}` {verb} of `{theirs}`: same memory, {counter}", node)
+        )
     return marks

@@ -64,7 +64,9 @@ class AutogradMagics(Magics):
         elif word == "on":
             options = self._options(flags)
             if options.verify or options.rollback:
-                raise UsageError("--verify and --rollback go on one cell: %%autograd_check --verify")
+                raise UsageError(
+                    "--verify and --rollback go on one cell: %%autograd_check --verify"
+                )
             self.execution.watching = options
         elif (word, flags) == ("off", ""):
             self.execution.watching = None
@@ -86,7 +88,9 @@ class AutogradMagics(Magics):
         if report is None:
             raise UsageError("There is no report yet: run a cell with %%autograd_check first.")
         if report.fix is None:
-            reason = "has advice but no certain rewrite" if report.findings else "found nothing to fix"
+            reason = (
+                "has advice but no certain rewrite" if report.findings else "found nothing to fix"
+            )
             raise UsageError(f"The last check {reason}.")
         for change in report.fix.sources:
             if not change.is_cell:
@@ -94,7 +98,10 @@ class AutogradMagics(Magics):
         changes = [change for change in report.fix.sources if change.is_cell]
         changes.sort(key=lambda change: (change.file == report.file, len(change.file), change.file))
         for change in changes:
-            lines = (visible(text.replace("\t", "\0")).replace("␀", "\t") for text in change.after.splitlines())
+            lines = (
+                visible(text.replace("\t", "\0")).replace("␀", "\t")
+                for text in change.after.splitlines()
+            )
             print(f"# {change.file}, rewritten", *lines, "", sep="\n")
         self._insert([change.after.rstrip("\r\n") for change in changes])
 

@@ -19,7 +19,9 @@ def as_html(report: Report) -> str:
     parts = [] if report.rank is None else [f"<p><b>rank {report.rank}</b></p>"]
     if verdict := layout.verdict(report):
         parts.append(_card("ok" if verdict[0] == "ok" else "", _labelled(*verdict)))
-    parts += [_finding(finding, report.file) for finding in report.findings[: layout.SHOWN_FINDINGS]]
+    parts += [
+        _finding(finding, report.file) for finding in report.findings[: layout.SHOWN_FINDINGS]
+    ]
     parts += [_fix(label, fix, report.file) for label, fix in layout.fixes(report)]
     parts += [_labelled(label, words) for label, words in layout.remarks(report)]
     if report.rows:
@@ -68,7 +70,9 @@ def _excerpt_line(line: layout.ExcerptLine) -> Iterator[str]:
         yield _line("     ┌ ", _plain(line.file), "faint")
     code = escape(line.text)
     for start, end in [mark.spans[0] for mark in line.underlines if mark.role == "write"][:1]:
-        before, marked, after = map(escape, (line.text[:start], line.text[start:end], line.text[end:]))
+        before, marked, after = map(
+            escape, (line.text[:start], line.text[start:end], line.text[end:])
+        )
         code = f"{before}<mark>{marked}</mark>{after}"
     yield _line(f"{line.number:>4} │ ", code)
     for mark in line.underlines:
@@ -76,7 +80,10 @@ def _excerpt_line(line: layout.ExcerptLine) -> Iterator[str]:
         indent = len(signs) - len(signs.lstrip())
         if len(signs) > MAX_ALIGNED:  # name the code instead of pointing at it
             named = ", ".join(line.text[start:end] for start, end in sorted(mark.spans))
-            indent, signs = 0, f"{signs[-1] * 3} {escape(named)}:" if len(named) < 40 else signs[-1] * 3
+            indent, signs = (
+                0,
+                f"{signs[-1] * 3} {escape(named)}:" if len(named) < 40 else signs[-1] * 3,
+            )
         yield (
             f'<span class="label {mark.role}" style="--hang: {min(indent + 2, 24)}ch">'
             f'<span class="number">     │ </span>{signs} {_plain(mark.label)}\n</span>'
@@ -110,7 +117,9 @@ def _table(report: Report) -> str:
     rows = ["<tr>" + "".join(f"<th>{title}</th>" for title in titles) + "</tr>"]
     for heading, section in layout.sections(report):
         if heading:
-            rows.append(f'<tr><td></td><td class="faint" colspan="{len(titles) - 1}">{_plain(heading)}</td></tr>')
+            rows.append(
+                f'<tr><td></td><td class="faint" colspan="{len(titles) - 1}">{_plain(heading)}</td></tr>'
+            )
         rows += [_row(row, layout.row_code(row, section), columns) for row in section]
     folded = "".join(f'<p class="faint">… {_plain(words)}</p>' for words in report.folded)
     state = " open" if len(report.rows) <= OPEN_ROWS else ""

@@ -61,7 +61,9 @@ def excerpt(finding: Finding, home: str) -> list[ExcerptLine]:
             on_line = list(group)
             alike: dict[str, Underline] = {}
             for mark in (mark for mark in on_line if mark.label):
-                start, end = (len(visible(mark.text[:at])) - indent for at in (mark.start, mark.end))
+                start, end = (
+                    len(visible(mark.text[:at])) - indent for at in (mark.start, mark.end)
+                )
                 underline = alike.setdefault(mark.label, Underline(mark.role, mark.label, []))
                 underline.spans.append((start, end))
             placed = list(alike.values())
@@ -72,9 +74,13 @@ def excerpt(finding: Finding, home: str) -> list[ExcerptLine]:
 
 def diff_lines(change: Change) -> Iterator[tuple[int, str, str]]:
     """The number, sign and text of each changed line."""
-    before, after = ([line.rstrip("\r\n") for line in split_lines(t)] for t in (change.before, change.after))
+    before, after = (
+        [line.rstrip("\r\n") for line in split_lines(t)] for t in (change.before, change.after)
+    )
     found = []
-    for tag, start, end, new_start, new_end in difflib.SequenceMatcher(None, before, after, False).get_opcodes():
+    for tag, start, end, new_start, new_end in difflib.SequenceMatcher(
+        None, before, after, False
+    ).get_opcodes():
         if tag != "equal":
             found += [(i + 1, "-", visible(before[i])) for i in range(start, end)]
             found += [(i + 1, "+", visible(after[i])) for i in range(new_start, new_end)]
@@ -108,9 +114,14 @@ def verdict(report: Report) -> tuple[str, str] | None:
         return None
     passes = report.backward_passes
     seen = f"{report.operations:,} tensor operation{'s' * (report.operations != 1)}"
-    seen += f" and {passes:,} backward pass{'es' * (passes != 1)}" if passes else ", with no backward"
+    seen += (
+        f" and {passes:,} backward pass{'es' * (passes != 1)}" if passes else ", with no backward"
+    )
     if report.stopped_by:
-        return "stopped", f"{report.stopped_by} ended the run. No in-place fault in the {seen}, up to there."
+        return (
+            "stopped",
+            f"{report.stopped_by} ended the run. No in-place fault in the {seen}, up to there.",
+        )
     if report.blind_spots:
         return "partly checked", f"no in-place fault in the {seen} that could be observed."
     if not report.operations:
@@ -127,7 +138,8 @@ def sections(report: Report) -> Iterator[tuple[str | None, list[Row]]]:
     groups = [
         (key, list(rows))
         for key, rows in itertools.groupby(
-            report.rows, lambda row: (row.place.file, row.function.partition(".<")[0].partition("<")[0])
+            report.rows,
+            lambda row: (row.place.file, row.function.partition(".<")[0].partition("<")[0]),
         )
     ]
     for (file, function), rows in groups:

@@ -133,7 +133,11 @@ def _table(report: Report, width: int) -> Iterator[RenderableType]:
         wanted.append(max(len(title), *map(cell_len, entries)))
     widths = _share(wanted, width - 5 - 2 * len(wanted))
     if widths:
-        yield _cells(Text("line", "bold"), [Text(t, "bold") for t in ("code", *dict(columns).values())], widths)
+        yield _cells(
+            Text("line", "bold"),
+            [Text(t, "bold") for t in ("code", *dict(columns).values())],
+            widths,
+        )
     for heading, rows in sections:
         if heading:
             yield Text(f"     ┌ {visible(heading)}", "dim")

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
+from inplace_magic.diagnose.faults import Fault
+from inplace_magic.diagnose.places import loop_between
 from inplace_magic.rewrite.edits import CannotEdit
 from inplace_magic.source import expressions
-from inplace_magic.trace.events import Scope, Site, Visit
+from inplace_magic.source.document import Document
+from inplace_magic.trace.events import Scope, Site, Trace, Visit
 
 
 def statement_in(block: list[ast.stmt], visit: Visit) -> ast.stmt | None:
@@ -26,6 +30,33 @@ def own_block(site: Site) -> tuple[list[ast.stmt], int]:
         raise CannotEdit
     block = site.document.block_of(site.statement)
     return block, block.index(site.statement)
+
+
+@dataclass
+class Order:
+    """A write and the backward that it spoils, as statements of one block."""
+
+    document: Document
+    block: list[ast.stmt]
+    first: int
+    last: int
+    backward: int
+
+
+def order_of(fault: Fault) -> Order:
+    backward = fault.incident.backward
+    for level in backward.visit.chain() if backward else ():
+        block, index = own_block(level.site)
+        found = [statement_in(block, write.visit) for write in fault.writes]
+        if all(found) and not any(loop_between(write.visit, level) for write in fault.writes):
+            indices = [block.index(statement) for statement in found if statement]
+            if max(indices) < index:
+                return Order(level.site.document, block, min(indices), max(indices), index)
+    raise CannotEdit
+
+
+def visits_during(statements: list[ast.stmt], trace: Trace) -> list[Visit]:
+    return [v for site in trace.sites for v in site.visits if statement_in(statements, v)]
 
 
 def calls_of(statements: Iterable[ast.stmt], *names: str) -> Iterator[ast.Call]:
@@ -65,4 +96,8 @@ def name_parameters(wanted: frozenset[int], scope: Scope, site: Site) -> str | N
             left.remove(tensor.memory)
     if left or not 0 < len(parts) <= 4:
         return None
-    return f"list({parts[0][1:]})" if len(parts) == 1 and parts[0][0] == "*" else f"[{', '.join(parts)}]"
+    return (
+        f"list({parts[0][1:]})"
+        if len(parts) == 1 and parts[0][0] == "*"
+        else f"[{', '.join(parts)}]"
+    )

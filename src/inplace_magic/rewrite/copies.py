@@ -23,9 +23,9 @@ def copy_saved(fault: Fault, names: Names) -> Iterator[Candidate]:
     found: list[Edit] = []
     for save in fault.saves:
         site = save.visit.site
-        if save.keeper == "checkpoint":
-            return  # the copy would be made again, from the new values
-        for node in _result(save, fault, names) if names.is_result(save) else _operands(save, names):
+        for node in (
+            _result(save, fault, names) if names.is_result(save) else _operands(save, names)
+        ):
             # A write from inside the same call comes too early for a copy made around that call.
             if save.visit in writing and not (save.visit.detail and save.visit.detail.direct):
                 return
@@ -34,7 +34,9 @@ def copy_saved(fault: Fault, names: Names) -> Iterator[Candidate]:
     if all(names.is_result(save) for save in fault.saves):
         yield Candidate(tuple(found), f"let {savers} keep its result, and go on with a copy")
     else:
-        yield Candidate(tuple(found), f"give {savers} {'their' if ' and ' in savers else 'its'} own copy")
+        yield Candidate(
+            tuple(found), f"give {savers} {'their' if ' and ' in savers else 'its'} own copy"
+        )
 
 
 def _operands(save: Save, names: Names) -> list[ast.expr]:
@@ -101,11 +103,15 @@ def copy_alias(fault: Fault, names: Names) -> Iterator[Candidate]:
             return
         if original is None or original.is_plain_leaf or viewed_node(site.node) is None:
             return
-        found += edits.append(site.document, site.node, ".copy()" if write.route == "numpy" else ".clone()")
+        found += edits.append(
+            site.document, site.node, ".copy()" if write.route == "numpy" else ".clone()"
+        )
         others = [n for n, t in fault.incident.scope.aliases(write.memory) if t.requires_grad]
         spared |= {name.path for name in others} | {ast.unparse(parts[-1])}
         sites = [level.site for level in write.visit.chain()]
-        is_read_again |= any(is_read_after(s, path.partition(".")[0]) for s in sites for path in spared)
+        is_read_again |= any(
+            is_read_after(s, path.partition(".")[0]) for s in sites for path in spared
+        )
     if found:
         kept = listed([f"`{path}`" for path in sorted(spared)])
         yield Candidate(

@@ -82,7 +82,9 @@ def remove_argument(document: Document, call: ast.Call, argument: ast.keyword) -
     return Edit(document, start, end + (len(after[0]) if after else 0), "")
 
 
-def line_range(document: Document, first: ast.stmt, last: ast.stmt | None = None) -> tuple[int, int]:
+def line_range(
+    document: Document, first: ast.stmt, last: ast.stmt | None = None
+) -> tuple[int, int]:
     """The whole lines of some statements, which must share them with no other."""
     opening, closing = document.corners(first), document.corners(last or first)
     if opening is None or closing is None:

@@ -24,7 +24,10 @@ def switch_off(
     if not modules or not all(module and module.in_place for module in modules):
         return
     kinds = {module.kind for module in modules if module}
-    if any(isinstance(visit.site.statement, ast.Expr) and visit.site.statement.value is visit.site.node for visit, _ in writers):
+    if any(
+        isinstance(visit.site.statement, ast.Expr) and visit.site.statement.value is visit.site.node
+        for visit, _ in writers
+    ):
         return  # called for its effect alone
     is_sure = not _is_relied_on(trace, kinds)
     summary = f"switch `inplace` off on `{'`, `'.join(sorted(kinds))}`"
@@ -46,10 +49,14 @@ def switch_off(
         lines = [f"{paths[module]}.inplace = False" for module in dict.fromkeys(everywhere)]
     else:  # the others of its kind would fail next
         lines = _loop_over_modules(modules[0], paths, outermost.document)
-    roots = {line.removeprefix("for module in ").partition(".")[0].partition("[")[0] for line in lines}
+    roots = {
+        line.removeprefix("for module in ").partition(".")[0].partition("[")[0] for line in lines
+    }
     if roots & expressions.names_bound(statement):
         return
-    code = (outermost.document.newline + edits.indentation(outermost.document, statement)).join(lines)
+    code = (outermost.document.newline + edits.indentation(outermost.document, statement)).join(
+        lines
+    )
     edits.line_range(outermost.document, statement)
     edit = edits.insert_before(outermost.document, statement, code)
     yield Candidate((edit,), summary, is_sure=is_sure)
@@ -60,7 +67,10 @@ def _loop_over_modules(
 ) -> list[str]:
     assert module is not None
     path = paths[module]
-    root = min((other for other in paths.values() if re.match(rf"{re.escape(other)}([.[]|$)", path)), key=len)
+    root = min(
+        (other for other in paths.values() if re.match(rf"{re.escape(other)}([.[]|$)", path)),
+        key=len,
+    )
     step = edits.indent_step(document)
     return [
         f"for module in {root}.modules():",
@@ -86,7 +96,10 @@ def _constructors(kind: str, documents: list[Document]) -> list[Edit]:
     found = []
     for document in documents:
         for call in ast.walk(document.tree):
-            if not isinstance(call, ast.Call) or expressions.called_name(call) != kind.rpartition(".")[2]:
+            if (
+                not isinstance(call, ast.Call)
+                or expressions.called_name(call) != kind.rpartition(".")[2]
+            ):
                 continue
             flag = expressions.keyword(call, "inplace")
             if flag and expressions.is_true(flag):

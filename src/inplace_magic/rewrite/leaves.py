@@ -43,7 +43,11 @@ def has_graph_operand(refusal: Refusal) -> bool:
         # Copying one parameter into another ties or averages weights; it trains neither.
         if is_other and tensor and not is_cut and not (tensor.is_parameter and target.is_parameter):
             return True
-        if isinstance(parent, ast.Call) and parent.func is node and scope.nearby_parameters.get(node):
+        if (
+            isinstance(parent, ast.Call)
+            and parent.func is node
+            and scope.nearby_parameters.get(node)
+        ):
             return True
     return False
 
@@ -51,7 +55,13 @@ def has_graph_operand(refusal: Refusal) -> bool:
 def _is_filling(statement: ast.stmt, refusal: Refusal) -> bool:
     """Sets values without reading the old ones, in a tensor that the user made as a leaf."""
     called = expressions.called_name(refusal.visit.site.node)
-    sets = isinstance(statement, ast.Assign) or called in ("zero_", "fill_", "normal_", "uniform_", "copy_")
+    sets = isinstance(statement, ast.Assign) or called in (
+        "zero_",
+        "fill_",
+        "normal_",
+        "uniform_",
+        "copy_",
+    )
     return sets and not (refusal.made_leaf and refusal.made_leaf[1])
 
 
@@ -61,7 +71,9 @@ def no_grad(refusal: Refusal) -> Iterator[Candidate]:
     block, index = own_block(site)
     groups = []
     try:
-        for writes, run in itertools.groupby(block[index:], lambda s: s is block[index] or _updates(s, scope)):
+        for writes, run in itertools.groupby(
+            block[index:], lambda s: s is block[index] or _updates(s, scope)
+        ):
             if writes:
                 groups.append(list(run))
         for group in groups:
@@ -73,7 +85,15 @@ def no_grad(refusal: Refusal) -> Iterator[Candidate]:
         groups = [[parent]]
     found = [_wrap(document, group) for group in groups]
     if site.namespace not in scope.with_torch:
-        found.insert(0, Edit(document, found[0].start, found[0].start, edits.indentation(document, groups[0][0]) + "import torch" + document.newline))
+        found.insert(
+            0,
+            Edit(
+                document,
+                found[0].start,
+                found[0].start,
+                edits.indentation(document, groups[0][0]) + "import torch" + document.newline,
+            ),
+        )
     yield Candidate(
         tuple(found),
         "make the change under `torch.no_grad()`",
@@ -88,7 +108,11 @@ def _updates(statement: ast.stmt, scope: Scope) -> bool:
     elif isinstance(statement, ast.Assign):
         node = statement.targets[0]
     target = expressions.write_target(node)
-    if target is None or isinstance(node, ast.Attribute) or expressions.called_name(node) == "requires_grad_":
+    if (
+        target is None
+        or isinstance(node, ast.Attribute)
+        or expressions.called_name(node) == "requires_grad_"
+    ):
         return False
     tensors = [scope.nearby_tensors.get(part) for part in expressions.chain(target)]
     is_leaf = any(tensor and tensor.is_plain_leaf for tensor in tensors)

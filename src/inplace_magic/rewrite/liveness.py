@@ -57,28 +57,38 @@ def is_read_after(site: Site, name: str) -> bool:
     repeated = set(ast.walk(site.loops[0])) if site.loops else set()
     own = set(ast.walk(statement))
     function = site.document.scope_of(statement)
-    is_rebound = not isinstance(statement, ast.AugAssign) and name in expressions.names_bound(statement)
+    is_rebound = not isinstance(statement, ast.AugAssign) and name in expressions.names_bound(
+        statement
+    )
     for node in ast.walk(function):
         if not isinstance(node, ast.Name) or node.id != name or node in inside:
             continue
-        is_read = isinstance(node.ctx, ast.Load) or isinstance(site.document.parent(node), ast.AugAssign)
+        is_read = isinstance(node.ctx, ast.Load) or isinstance(
+            site.document.parent(node), ast.AugAssign
+        )
         is_closure = site.document.scope_of(node) is not function
         is_later = (node.lineno, node.col_offset) >= end or node in repeated
         if is_read and (node in own or (not is_rebound and (is_later or is_closure))):
             return True
     # In a loop, the next pass reads it in this very expression.
-    return not is_rebound and bool(site.loops) and name not in expressions.names_bound(site.loops[-1])
+    return (
+        not is_rebound and bool(site.loops) and name not in expressions.names_bound(site.loops[-1])
+    )
 
 
 def _may_be_read(name: Name, visit: Visit) -> bool:
     sites = [v.site for v in visit.chain() if name.visible_from(v.site)]
-    return any(is_read_after(site, name.root) for site in sites if not (name.is_global and site.function))
+    return any(
+        is_read_after(site, name.root) for site in sites if not (name.is_global and site.function)
+    )
 
 
 def _rebinds(site: Site, name: Name) -> bool:
     statement = site.statement
     is_assignment = isinstance(statement, ast.Assign) and not site.function
-    return is_assignment and statement is not None and name.root in expressions.names_bound(statement)
+    return (
+        is_assignment and statement is not None and name.root in expressions.names_bound(statement)
+    )
 
 
 def _is_same_holder(name: Name, mine: Name) -> bool:

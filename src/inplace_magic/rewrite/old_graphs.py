@@ -74,6 +74,53 @@ def detach_carried(incident: Incident, trace: Trace) -> Iterator[Candidate]:
     )
 
 
+def clear_results(incident: Incident, trace: Trace) -> Iterator[Candidate]:
+    """For a list of results that grows across updates, such as saved log-probabilities."""
+    found = repeating_loop(incident)
+    if (
+        found is None
+        or incident.backward is None
+        or len({b.visit.site for b in trace.backwards}) > 1
+    ):
+        return
+    site = incident.backward.visit.site
+    assert site.statement is not None
+    nearby = ast.unparse(found[0] if not site.function else site.document.scope_of(site.statement))
+    lists: set[str] = set()
+    for seam in incident.seams:
+        items = [
+            name for name in carriers(seam) if name.visible_from(site) and name.code[-1] == "]"
+        ]
+        held = {name.code.rpartition("[")[0] for name in items}
+        if not _is_inside(seam, found[0]) or not (
+            used := {name for name in held if name in nearby}
+        ):
+            return
+        lists |= used
+    # A list that runs in step with these, of rewards say, would have to be cleared too.
+    appended = {
+        ast.unparse(c.func).removesuffix(".append")
+        for c in calls_of(site.document.tree.body, "append")
+    }
+    for other in appended - lists:
+        is_reset = re.search(
+            rf"del {re.escape(other)}|{re.escape(other)}(\.clear|\b.* = .*\[\])", nearby
+        )
+        if re.search(rf"{re.escape(other)}\b(?!\.append)", nearby) and not is_reset:
+            return
+    block, _ = own_block(site)
+    if lists <= appended and not isinstance(block[-1], ast.Return | ast.Break | ast.Continue):
+        yield Candidate(
+            tuple(
+                edits.insert_after(site.document, block[-1], f"{name}.clear()")
+                for name in sorted(lists)
+            ),
+            f"clear {listed([f'`{name}`' for name in sorted(lists)])} after each update",
+            "This changes the computation: each update uses only the results since the last one.",
+            keeps_values=False,
+        )
+
+
 def _grows(container: str, trace: Trace) -> bool:
     ending = container.rpartition(".")[2]
     documents = {site.document for site in trace.sites}
@@ -109,7 +156,9 @@ def cached_before_loop(incident: Incident, trace: Trace) -> Iterator[Candidate]:
 
 def _detach_cached(incident: Incident, loop: Loop, level: Visit) -> Iterator[Candidate]:
     document = level.site.document
-    names = {n.code for seam in incident.seams for n in carriers(seam) if n.visible_from(level.site)}
+    names = {
+        n.code for seam in incident.seams for n in carriers(seam) if n.visible_from(level.site)
+    }
     used = {name for name in names if name.isidentifier() and name in expressions.names_read(loop)}
     if not all({name.code for name in carriers(seam)} & used for seam in incident.seams):
         return
@@ -130,19 +179,28 @@ def _detach_cached(incident: Incident, loop: Loop, level: Visit) -> Iterator[Can
     )
 
 
-def _move_into_loop(incident: Incident, trace: Trace, loop: Loop, level: Visit) -> Iterator[Candidate]:
+def _move_into_loop(
+    incident: Incident, trace: Trace, loop: Loop, level: Visit
+) -> Iterator[Candidate]:
     document = level.site.document
     block = document.block_of(loop)
     before = block[: block.index(loop)]
     ends = {statement_in(before, seam.made) for seam in incident.seams}
     if None in ends:
         return
-    tensors = {n.root: t for n, t in incident.scope.tensors if n.path == n.root and n.visible_from(level.site)}
+    tensors = {
+        n.root: t
+        for n, t in incident.scope.tensors
+        if n.path == n.root and n.visible_from(level.site)
+    }
     moved: list[ast.stmt] = []
     needed: set[str] = set()
     for statement in reversed(before):
         bound = expressions.names_bound(statement)
-        has_graph = any(n in tensors and tensors[n].requires_grad and not tensors[n].is_plain_leaf for n in bound & needed)
+        has_graph = any(
+            n in tensors and tensors[n].requires_grad and not tensors[n].is_plain_leaf
+            for n in bound & needed
+        )
         if statement in ends or has_graph:
             if not isinstance(statement, ast.Assign):
                 return
@@ -197,7 +255,10 @@ def keep_graph(incident: Incident) -> Iterator[Candidate]:
     found = []
     for site in {used_by.visit.site for _, used_by in incident.freed}:
         call = site.node
-        if not isinstance(call, ast.Call) or expressions.called_name(call) not in ("backward", "grad"):
+        if not isinstance(call, ast.Call) or expressions.called_name(call) not in (
+            "backward",
+            "grad",
+        ):
             return
         if expressions.keyword(call, "retain_graph"):
             return

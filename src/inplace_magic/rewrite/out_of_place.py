@@ -40,9 +40,12 @@ def for_fault(fault: Fault, trace: Trace) -> Iterator[Candidate]:
     found: list[Edit] = []
     is_sure = True
     for site in nodes.values():
-        if site.statement is not None and site.node is not site.statement and isinstance(
-            site.statement, ast.AugAssign
-        ) and site.statement in nodes:
+        if (
+            site.statement is not None
+            and site.node is not site.statement
+            and isinstance(site.statement, ast.AugAssign)
+            and site.statement in nodes
+        ):
             continue  # `x[i] += y` stores its result back; the statement stands for both
         writes = observed_writes(trace, site) + [w for w in fault.writes if w.visit.site is site]
         surveyed = [write for write in writes if write.scope]
@@ -53,8 +56,13 @@ def for_fault(fault: Fault, trace: Trace) -> Iterator[Candidate]:
             return
         found += changes
         for write in surveyed:
-            is_sure &= need_for_write(write.visit, write.scope, write.memory, write.layout, rebound) == "no"
-    yield Candidate(tuple(found), "compute a new tensor instead of writing in place", is_sure=is_sure)
+            is_sure &= (
+                need_for_write(write.visit, write.scope, write.memory, write.layout, rebound)
+                == "no"
+            )
+    yield Candidate(
+        tuple(found), "compute a new tensor instead of writing in place", is_sure=is_sure
+    )
 
 
 def copy_before_writing(fault: Fault) -> Iterator[Candidate]:
@@ -70,13 +78,18 @@ def copy_before_writing(fault: Fault) -> Iterator[Candidate]:
         return
     name = ast.unparse(target[0])
     same_frame = all(w.visit.caller is write.visit.caller for w in fault.writes)
-    roots = (list(expressions.chain(expressions.write_target(w.visit.site.node)))[-1:] for w in fault.writes)
+    roots = (
+        list(expressions.chain(expressions.write_target(w.visit.site.node)))[-1:]
+        for w in fault.writes
+    )
     if not same_frame or any([ast.unparse(node) for node in root] != [name] for root in roots):
         return
     need = need_for_write(write.visit, write.scope, write.memory, whole.layout, target[0])
     saves_later = any(save.time > write.time for save in fault.saves)
     edit = edits.insert_before(site.document, _statement(site), f"{name} = {name}.clone()")
-    yield Candidate((edit,), f"write to a copy of `{name}`", is_sure=need == "no" and not saves_later)
+    yield Candidate(
+        (edit,), f"write to a copy of `{name}`", is_sure=need == "no" and not saves_later
+    )
 
 
 def observed_writes(trace: Trace, site: Site) -> list[Write]:
@@ -149,7 +162,10 @@ def _plain_assignment(document: Document, node: ast.AugAssign) -> list[Edit]:
     changes = [Edit(document, sign, after_sign, f"= {document.segment(node.target)} {symbol}")]
     is_wrapped = "(" in document.text[after_sign:value_start]
     if _strength(node.value) <= strength and not is_wrapped:
-        changes += [Edit(document, value_start, value_start, "("), Edit(document, value_end, value_end, ")")]
+        changes += [
+            Edit(document, value_start, value_start, "("),
+            Edit(document, value_end, value_end, ")"),
+        ]
     return changes
 
 

@@ -9,7 +9,16 @@ from dataclasses import dataclass, field
 from inplace_magic.diagnose.faults import Fault
 from inplace_magic.diagnose.summary import Cause, Diagnosis
 from inplace_magic.report import Fix
-from inplace_magic.rewrite import copies, edits, inplace_flag, old_graphs, out_of_place, refused, steps
+from inplace_magic.rewrite import (
+    copies,
+    edits,
+    inplace_flag,
+    old_graphs,
+    out_of_place,
+    refused,
+    reorder,
+    steps,
+)
 from inplace_magic.rewrite.advice import advise
 from inplace_magic.rewrite.edits import Candidate, CannotEdit
 from inplace_magic.rewrite.refused import Family
@@ -20,7 +29,9 @@ MAX_COMBINATIONS = 6
 
 @dataclass
 class Plan:
-    candidates: list[Candidate] = field(default_factory=list)  # each covers all findings; best first
+    candidates: list[Candidate] = field(
+        default_factory=list
+    )  # each covers all findings; best first
     other_choices: list[Candidate] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
 
@@ -34,7 +45,9 @@ def make_plan(diagnosis: Diagnosis) -> Plan:
     ranked, others = [], []
     for finding, cause in diagnosis.findings:
         found = [candidate for family in _families(cause, diagnosis) for candidate in _try(family)]
-        ranked.append(sorted((c for c in found if not c.is_other_choice), key=lambda c: not c.is_sure))
+        ranked.append(
+            sorted((c for c in found if not c.is_other_choice), key=lambda c: not c.is_sure)
+        )
         others.append([candidate for candidate in found if candidate.is_other_choice])
         if (words := advise(finding, cause)) and words not in plan.advice:
             plan.advice.append(words)
@@ -85,7 +98,9 @@ def _families(cause: Cause, diagnosis: Diagnosis) -> list[Family]:
         return []
     if old_graphs.repeating_loop(cause):
         return _for_loop(cause, diagnosis)
-    if cause.backward and not any(b is cause.freed[0][1] for b in diagnosis.names.trace.backwards if cause.freed):
+    if cause.backward and not any(
+        b is cause.freed[0][1] for b in diagnosis.names.trace.backwards if cause.freed
+    ):
         return []  # the cell with the backward call was run twice
     return [
         lambda: old_graphs.spare_shared_part(cause),
@@ -99,6 +114,7 @@ def _for_loop(incident: Incident, diagnosis: Diagnosis) -> list[Family]:
     return [
         lambda: steps.restrict(incident),
         lambda: old_graphs.detach_carried(incident, trace),
+        lambda: old_graphs.clear_results(incident, trace),
         lambda: old_graphs.cached_before_loop(incident, trace),
     ]
 
@@ -116,6 +132,12 @@ def _for_fault(fault: Fault, diagnosis: Diagnosis) -> list[Family]:
             lambda: steps.delay(fault, trace),
             lambda: steps.recompute(fault, is_other_choice=can_delay or can_restrict),
         ]
+    reordering: list[Family] = [
+        lambda: reorder.write_last(fault, trace),
+        lambda: reorder.backward_first(fault),
+    ]
+    if any(save.keeper == "checkpoint" for save in fault.saves):
+        return reordering  # recomputation reads the variable, whichever tensor it then holds
     writers = [(write.visit, write.library) for write in fault.writes]
     return [
         lambda: copies.copy_alias(fault, names),
@@ -123,5 +145,5 @@ def _for_fault(fault: Fault, diagnosis: Diagnosis) -> list[Family]:
         lambda: copies.copy_saved(fault, names),
         lambda: inplace_flag.switch_off(writers, incident.scope, trace, diagnosis.documents()),
         lambda: out_of_place.copy_before_writing(fault),
-        lambda: steps.backward_first(fault),
+        *reordering,
     ]

@@ -44,7 +44,10 @@ def families(refusal: Refusal, diagnosis: Diagnosis) -> list[Family]:
     if view is None or view.by_function:
         return [flag, new_tensor] if refusal.earlier_write is None else []
     if not is_splitting(view):
-        return [lambda: views.leave_no_grad(view)]
+        return [
+            lambda: views.leave_no_grad(view),
+            lambda: views.drop_decorator(view, diagnosis.names.trace),
+        ]
     found: list[Family] = [lambda: views.index_instead(view, diagnosis.names)]
     target = expressions.write_target(refusal.visit.site.node)
     need = _need(refusal, _holder(refusal, target)) if refusal.earlier_write is None else "yes"
@@ -79,13 +82,19 @@ def _new_tensor(refusal: Refusal) -> Iterator[Candidate]:
         # The leaf itself must stay as it is, so its other names cannot be meant to see the write.
         is_asked_for = bool(name) and f"{name}.grad" in site.document.text
         is_constraint = tensor.is_parameter and not leaves.has_graph_operand(refusal)
-        if is_asked_for or is_constraint or (tensor.is_parameter and isinstance(holder, ast.Attribute)):
+        if (
+            is_asked_for
+            or is_constraint
+            or (tensor.is_parameter and isinstance(holder, ast.Attribute))
+        ):
             return
     elif "custom Function" not in refusal.message and _need(refusal, holder) == "yes":
         return
     if holder is None or holder is target:
         try:
-            yield Candidate(tuple(plain_form(site)[0]), "compute a new tensor instead of writing in place")
+            yield Candidate(
+                tuple(plain_form(site)[0]), "compute a new tensor instead of writing in place"
+            )
             return
         except CannotEdit:
             pass
@@ -108,11 +117,17 @@ def _assign_result(refusal: Refusal) -> Iterator[Candidate]:
     start, end = edits.span(document, call)
     found = [edits.remove_argument(document, call, out)]
     holder = _holder(refusal, target)
-    is_own = holder is target and can_rebind(site, target, refusal.scope) and _need(refusal, target) == "no"
+    is_own = (
+        holder is target
+        and can_rebind(site, target, refusal.scope)
+        and _need(refusal, target) == "no"
+    )
     is_slice = isinstance(target, ast.Subscript) and holder is not target
     text = edits.as_atom(document, target)
     if isinstance(statement, ast.Expr) and statement.value is call:
-        found.append(Edit(document, start, start, f"{text} = " if is_own or is_slice else f"{text}[...] = "))
+        found.append(
+            Edit(document, start, start, f"{text} = " if is_own or is_slice else f"{text}[...] = ")
+        )
     else:
         found += [Edit(document, start, start, f"{text}.copy_("), Edit(document, end, end, ")")]
     yield Candidate(tuple(found), "assign the result instead of using `out=`")
@@ -125,7 +140,9 @@ def _copy_source(refusal: Refusal, diagnosis: Diagnosis) -> Iterator[Candidate]:
     if isinstance(site.statement, ast.Assign) and site.node in site.statement.targets:
         sources = [site.statement.value]
     values = {n: diagnosis.names.value(refusal.visit, n) for n in sources if n not in written}
-    shared = [node for node, value in values.items() if value and target and value.memory == target.memory]
+    shared = [
+        node for node, value in values.items() if value and target and value.memory == target.memory
+    ]
     if shared:
         found = [edit for node in shared for edit in edits.append(site.document, node, ".clone()")]
         yield Candidate(tuple(found), "read from a copy")

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from inplace_magic.diagnose.faults import Fault
-from inplace_magic.diagnose.places import loop_between
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import (
     backward_call,
     calls_of,
     name_parameters,
+    order_of,
     own_block,
     parameters_of,
     statement_in,
+    visits_during,
 )
-from inplace_magic.rewrite.edits import Candidate, CannotEdit, Edit
+from inplace_magic.rewrite.edits import Candidate, Edit
 from inplace_magic.source import expressions
-from inplace_magic.source.document import Document
 from inplace_magic.trace.events import Backward, Incident, Scope, Site, Trace
 
 _SAME_UPDATES = "Each update uses the same gradients as written."
@@ -77,39 +76,20 @@ def _steps_after(site: Site, scope: Scope) -> dict[ast.Call, frozenset[int]]:
 def _inputs(step: ast.Call, wanted: frozenset[int], backward: Backward, scope: Scope) -> str:
     site = backward.visit.site
     optimizer = next(n for n in expressions.operands(step) if n in scope.nearby_parameters)
-    varies = any(expressions.names_read(optimizer) & expressions.names_bound(loop) for loop in site.loops)
+    varies = any(
+        expressions.names_read(optimizer) & expressions.names_bound(loop) for loop in site.loops
+    )
     is_fixed = not varies and (not site.function or ast.unparse(optimizer).startswith("self."))
     if is_fixed and wanted <= backward.leaves and (named := name_parameters(wanted, scope, site)):
         return named
     trained = "" if wanted <= backward.leaves else " if p.requires_grad"
-    return f'[p for g in {site.document.brief(optimizer)}.param_groups for p in g["params"]{trained}]'
-
-
-@dataclass
-class _Order:
-    """An update and the backward that it spoils, as statements of one block."""
-
-    document: Document
-    block: list[ast.stmt]
-    first: int
-    last: int
-    backward: int
-
-
-def _order(fault: Fault) -> _Order:
-    backward = fault.incident.backward
-    for level in backward.visit.chain() if backward else ():
-        block, index = own_block(level.site)
-        found = [statement_in(block, write.visit) for write in fault.writes]
-        if all(found) and not any(loop_between(write.visit, level) for write in fault.writes):
-            indices = [block.index(statement) for statement in found if statement]
-            if max(indices) < index:
-                return _Order(level.site.document, block, min(indices), max(indices), index)
-    raise CannotEdit
+    return (
+        f'[p for g in {site.document.brief(optimizer)}.param_groups for p in g["params"]{trained}]'
+    )
 
 
 def delay(fault: Fault, trace: Trace) -> Iterator[Candidate]:
-    incident, order = fault.incident, _order(fault)
+    incident, order = fault.incident, order_of(fault)
     backward, scope, block = incident.backward, incident.scope, order.block
     assert backward is not None
     moved = block[order.first : order.last + 1]
@@ -119,7 +99,12 @@ def delay(fault: Fault, trace: Trace) -> Iterator[Candidate]:
     stepped = _written_during(trace, moved) | fault.memories
     for statement in block[order.last + 1 : order.backward]:
         zeroing = [parameters_of(call, scope) for call in calls_of([statement], "zero_grad")]
-        if zeroing and zeroing[0] and zeroing[0] & stepped and statement is block[order.first + len(moved)]:
+        if (
+            zeroing
+            and zeroing[0]
+            and zeroing[0] & stepped
+            and statement is block[order.first + len(moved)]
+        ):
             moved.append(statement)  # `step(); zero_grad()` belong together
         elif _depends_on_step(statement, stepped, scope, trace):
             return
@@ -134,20 +119,26 @@ def delay(fault: Fault, trace: Trace) -> Iterator[Candidate]:
     if has_own_gradients and backward.leaves & stepped:
         others = backward.leaves - stepped
         if len(steps) == 1 and next(iter(steps.values())) >= others:
-            inputs: str | None = _inputs(next(iter(steps)), next(iter(steps.values())), backward, scope)
+            inputs: str | None = _inputs(
+                next(iter(steps)), next(iter(steps.values())), backward, scope
+            )
         else:
             inputs = name_parameters(others, scope, site)
         if inputs is None or site.statement is not block[order.backward]:
             return
         found.append(edits.add_argument(site.document, backward_call(site), f"inputs={inputs}"))
     for freeing in {used_by.visit.site for _, used_by in incident.freed}:
-        found.append(edits.add_argument(freeing.document, backward_call(freeing), "retain_graph=True"))
+        found.append(
+            edits.add_argument(freeing.document, backward_call(freeing), "retain_graph=True")
+        )
     found.append(edits.delete(document, moved[0], moved[-1]))
     text = edits.lines_of(document, moved[0], moved[-1])
     found.append(edits.insert_lines_after(document, block[order.backward], text))
     if has_own_gradients:
         effect = f"{_SAME_UPDATES} Both losses see the weights from before the step."
-        summary = "take the step after both backward passes, and keep each loss to its own parameters"
+        summary = (
+            "take the step after both backward passes, and keep each loss to its own parameters"
+        )
         yield Candidate(tuple(found), summary, effect, drops_gradients=True)
     else:
         effect = "This changes the computation: the step now uses the gradient of this loss."
@@ -155,25 +146,27 @@ def delay(fault: Fault, trace: Trace) -> Iterator[Candidate]:
 
 
 def _written_during(trace: Trace, statements: list[ast.stmt]) -> set[int]:
-    visits = (v for site in trace.sites for v in site.visits if statement_in(statements, v))
+    visits = visits_during(statements, trace)
     written = {w.memory for visit in visits if visit.detail for w in visit.detail.writes}
     return written & trace.stepped
 
 
 def _depends_on_step(statement: ast.stmt, stepped: set[int], scope: Scope, trace: Trace) -> bool:
-    if any(calls_of([statement], "step", "backward")) or expressions.mentions_attribute(statement, "grad"):
+    if any(calls_of([statement], "step", "backward")) or expressions.mentions_attribute(
+        statement, "grad"
+    ):
         return True
     for call in calls_of([statement], "zero_grad"):
         parameters = parameters_of(call, scope)
         if parameters is None or parameters & stepped:
             return True
-    visits = (v for site in trace.sites for v in site.visits if statement_in([statement], v))
+    visits = visits_during([statement], trace)
     return any(visit.detail and visit.detail.read & stepped for visit in visits)
 
 
 def recompute(fault: Fault, *, is_other_choice: bool) -> Iterator[Candidate]:
     """Run the spoiled part of the forward pass after the step."""
-    order = _order(fault)
+    order = order_of(fault)
     before, document = order.block[: order.first], order.document
     spoiled = {statement_in(before, save.visit) for save in fault.saves}
     if None in spoiled or not spoiled:
@@ -184,7 +177,9 @@ def recompute(fault: Fault, *, is_other_choice: bool) -> Iterator[Candidate]:
         if statement in spoiled or expressions.names_read(statement) & tainted:
             tainted |= expressions.names_bound(statement)
             affected.append(statement)
-    needed = set().union(*map(expressions.names_read, order.block[order.last + 1 : order.backward + 1]))
+    needed = set().union(
+        *map(expressions.names_read, order.block[order.last + 1 : order.backward + 1])
+    )
     again: list[ast.stmt] = []
     for statement in reversed(affected):
         if expressions.names_bound(statement) & needed:
@@ -221,48 +216,3 @@ def _can_repeat(statement: ast.stmt, before: list[ast.stmt], again: list[ast.stm
     remade = set().union(*(expressions.names_bound(s) for s in again[: again.index(statement)]))
     rebound = set().union(*map(expressions.names_bound, before[position:]))
     return not (expressions.names_read(statement) - remade) & rebound
-
-
-def backward_first(fault: Fault) -> Iterator[Candidate]:
-    """For `total = a + b; total.backward()`, where computing `b` spoils the graph of `a`."""
-    order = _order(fault)
-    block, document = order.block, order.document
-    match block[order.backward]:
-        case ast.Expr(ast.Call(ast.Attribute(total, "backward"), [], [])):
-            pass
-        case _:
-            return
-    for statement in block[order.last + 1 : order.backward]:
-        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == ast.unparse(total):
-            total = statement.value
-    between = block[order.first : order.backward]
-    if any(calls_of(between, "zero_grad", "step", "backward")):
-        return
-    bound_later = set().union(*map(expressions.names_bound, between))
-    tensors = fault.incident.scope.nearby_tensors
-    terms = _terms(total)
-    early = [t for t in terms if not expressions.names_read(t) & bound_later]
-    early = [t for t in early if any(n in tensors and tensors[n].requires_grad for n in ast.walk(t) if isinstance(n, ast.expr))]
-    if not early or len(early) == len(terms):
-        return
-    parts = " + ".join(document.segment(term) for term in early)
-    root = parts if len(early) == 1 and isinstance(early[0], ast.Name) else f"({parts})"
-    # The later loss may share a part of this graph, and must not reach the spoiled part.
-    spoiling = [statement_in(block[: order.first], save.visit) for save in fault.saves]
-    spoiled = set().union(*(expressions.names_bound(s) for s in spoiling if s))
-    rest = [s for s in between if total not in ast.walk(s)]
-    is_apart = all(spoiling) and not any(expressions.names_read(s) & spoiled for s in rest)
-    found = [edits.insert_before(document, block[order.first], f"{root}.backward(retain_graph=True)")]
-    found += [edit for term in early for edit in edits.append(document, term, ".detach()")]
-    yield Candidate(
-        tuple(found),
-        f"run the backward of `{parts}` before the write",
-        "Values stay the same: the gradients of a sum add up.",
-        is_sure=is_apart,
-    )
-
-
-def _terms(node: ast.expr) -> list[ast.expr]:
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
-        return [*_terms(node.left), *_terms(node.right)]
-    return [node]

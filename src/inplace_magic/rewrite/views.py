@@ -8,10 +8,11 @@ from collections.abc import Iterator
 
 from inplace_magic.diagnose.names import Names
 from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.blocks import statement_in
 from inplace_magic.rewrite.edits import Candidate, CannotEdit, Edit
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
-from inplace_magic.trace.events import View
+from inplace_magic.trace.events import Trace, View
 
 _SUMMARY = "take the parts by indexing, which gives views that may be written to"
 _SPLITTING = ("chunk", "split", "unbind")
@@ -26,7 +27,9 @@ def index_instead(view: View, names: Names) -> Iterator[Candidate]:
     iterated: list[ast.expr] = []
     if isinstance(node, ast.Call):  # zip(...) or enumerate(...)
         values = {argument: names.value(view.visit, argument) for argument in node.args}
-        iterated = [a for a, value in values.items() if value and value.memory == view.source.memory]
+        iterated = [
+            a for a, value in values.items() if value and value.memory == view.source.memory
+        ]
     elif isinstance(statement, ast.For):
         iterated = [statement.iter]
     elif isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Tuple):
@@ -41,7 +44,9 @@ def index_instead(view: View, names: Names) -> Iterator[Candidate]:
                 edits.replace(document, statement.target, index),
                 edits.replace(document, tensor, f"range(len({whole}))"),
                 edits.insert_before(
-                    document, statement.body[0], f"{document.segment(statement.target)} = {whole}[{index}]"
+                    document,
+                    statement.body[0],
+                    f"{document.segment(statement.target)} = {whole}[{index}]",
                 ),
             ]
         else:
@@ -56,7 +61,10 @@ def copy_parts(view: View) -> Iterator[Candidate]:
     if not isinstance(site.node, ast.Call) or expressions.called_name(site.node) not in _SPLITTING:
         return
     start, end = edits.span(site.document, site.node)
-    found = (Edit(site.document, start, start, "[part.clone() for part in "), Edit(site.document, end, end, "]"))
+    found = (
+        Edit(site.document, start, start, "[part.clone() for part in "),
+        Edit(site.document, end, end, "]"),
+    )
     yield Candidate(found, "work on copies of the parts")
 
 
@@ -92,7 +100,9 @@ def _replace_splitting(document: Document, call: ast.Call, view: View) -> Edit:
     i = _unused_name(document)
     if kind == "unbind":
         text = f"[{part(i)} for {i} in range({whole}.size({dim}))]"
-        return edits.replace(document, call, ", ".join(map(part, map(str, range(count)))) if is_unpacked else text)
+        return edits.replace(
+            document, call, ", ".join(map(part, map(str, range(count)))) if is_unpacked else text
+        )
     if not arguments:
         raise CannotEdit
     sizes = arguments[0]
@@ -100,8 +110,14 @@ def _replace_splitting(document: Document, call: ast.Call, view: View) -> Edit:
         ends = _running_sums(document, sizes.elts)
     elif is_unpacked and isinstance(sizes, ast.Constant):
         ends = _running_sums(document, [sizes] * count)
-    elif len({p.layout.shape for p in view.results[:-1]}) <= 1 and sizes not in (view.visit.detail.containers if view.visit.detail else [sizes]):
-        size = edits.as_atom(document, sizes) if not isinstance(sizes, ast.Constant) else document.segment(sizes)
+    elif len({p.layout.shape for p in view.results[:-1]}) <= 1 and sizes not in (
+        view.visit.detail.containers if view.visit.detail else [sizes]
+    ):
+        size = (
+            edits.as_atom(document, sizes)
+            if not isinstance(sizes, ast.Constant)
+            else document.segment(sizes)
+        )
         text = f"[{part(f'{i}:{i} + {size}')} for {i} in range(0, {whole}.size({dim}), {size})]"
         return edits.replace(document, call, text)
     else:
@@ -111,10 +127,17 @@ def _replace_splitting(document: Document, call: ast.Call, view: View) -> Edit:
 
 
 def _running_sums(document: Document, sizes: list[ast.expr]) -> list[str]:
-    numbers = [size.value for size in sizes if isinstance(size, ast.Constant) and isinstance(size.value, int)]
+    numbers = [
+        size.value
+        for size in sizes
+        if isinstance(size, ast.Constant) and isinstance(size.value, int)
+    ]
     if len(numbers) == len(sizes):
         return [str(total) for total in itertools.accumulate(numbers)]
-    texts = [edits.as_atom(document, s) if isinstance(s, ast.BinOp | ast.IfExp) else document.segment(s) for s in sizes]
+    texts = [
+        edits.as_atom(document, s) if isinstance(s, ast.BinOp | ast.IfExp) else document.segment(s)
+        for s in sizes
+    ]
     return list(itertools.accumulate(texts, lambda total, text: f"{total} + {text}"))
 
 
@@ -128,6 +151,31 @@ def _unused_name(document: Document) -> str:
     used = {node.id for node in ast.walk(document.tree) if isinstance(node, ast.Name)}
     names = itertools.chain(["index"], (f"index{number}" for number in itertools.count(2)))
     return next(name for name in names if name not in used)
+
+
+def drop_decorator(view: View, trace: Trace) -> Iterator[Candidate]:
+    """For a helper under `@torch.no_grad()` that does nothing but take views."""
+    site = view.visit.site
+    function = site.document.scope_of(site.statement) if site.statement else None
+    match function:
+        case ast.FunctionDef(decorator_list=[ast.Call(args=[]) as decorator]):
+            pass
+        case _:
+            return
+    inside = [
+        v.detail
+        for s in trace.sites
+        for v in s.visits
+        if v.detail and statement_in(function.body, v)
+    ]
+    if expressions.called_name(decorator) == "no_grad" and not any(
+        d.born or d.writes for d in inside
+    ):
+        line = site.document.typed_line(decorator.lineno)
+        edit = Edit(
+            site.document, site.document.line_start(line), site.document.line_start(line + 1), ""
+        )
+        yield Candidate((edit,), "make the view with grad mode on, so that the write is recorded")
 
 
 def leave_no_grad(view: View) -> Iterator[Candidate]:

@@ -102,7 +102,9 @@ class Document:
         column = len(compiled.encode()[:byte_column].decode(errors="ignore"))
         return line, column + len(typed) - len(compiled.rstrip())
 
-    def corners(self, node: Located | ast.keyword) -> tuple[tuple[int, int], tuple[int, int]] | None:
+    def corners(
+        self, node: Located | ast.keyword
+    ) -> tuple[tuple[int, int], tuple[int, int]] | None:
         start = self.position(node.lineno, node.col_offset)
         end = self.position(node.end_lineno or node.lineno, node.end_col_offset or 0)
         return (start, end) if start and end else None

@@ -101,7 +101,9 @@ def names_read(node: ast.AST) -> set[str]:
 
 
 def names_bound(node: ast.AST) -> set[str]:
-    return {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    return {
+        n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+    }
 
 
 def mentions_attribute(node: ast.AST, *names: str) -> bool:
@@ -113,8 +115,9 @@ def assigned_name(statement: ast.stmt | None, value: ast.AST | None) -> ast.expr
     match statement:
         case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
             target = next((t for t, v in zip(targets, values, strict=False) if v is value), None)
-        case ast.Assign(targets=[target, *_], value=whole) | ast.AnnAssign(
-            target=target, value=whole
+        case (
+            ast.Assign(targets=[target, *_], value=whole)
+            | ast.AnnAssign(target=target, value=whole)
         ) if whole is value:
             pass
         case _:

@@ -25,6 +25,7 @@ _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _SEQUENCE_MODULES = (nn.Sequential, nn.ModuleList)
 _SHELL_NAMES = re.compile(r"_+|_i+|_i?\d+|_[iod]h|In|Out|exit|quit|get_ipython|__\w+__|@.*|\..*")
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
+_USING_LOCALS = frozenset({"locals", "vars", "exec", "eval", "f_locals"})
 _HOLDERS = (types.SimpleNamespace, Distribution, Dataset)
 _SCALARS = (int, float, complex, str, bytes, bool, type(None), type, types.ModuleType)
 
@@ -36,9 +37,10 @@ def local_variables(frame: types.FrameType) -> Mapping[str, Any]:
     held = frame.f_locals
     variables = dict(held)
     # Before 3.13, f_locals is a cached copy that would keep deleted tensors alive.
-    shared = frame.f_trace or not {"locals", "vars", "exec", "eval"}.isdisjoint(code.co_names)
-    if sys.version_info < (3, 13) and (not shared or getattr(frame.f_trace, "ours", False)):
-        held.clear()
+    # But when a trace function returns, Python writes that copy back into the frame.
+    if sys.version_info < (3, 13) and _USING_LOCALS.isdisjoint(code.co_names):
+        if frame.f_trace is None or getattr(frame.f_trace, "is_idle", False):
+            held.clear()
     return variables
 
 

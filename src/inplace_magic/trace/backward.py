@@ -18,7 +18,6 @@ from inplace_magic.trace.saves import Call
 from inplace_magic.trace.silent import SilentWatch
 from inplace_magic.trace.torch_api import version_of
 
-CLOSELY_WATCHED = 4
 LISTED = 64
 
 
@@ -40,7 +39,9 @@ class BackwardPass:
         recorder.numpy_watch.stop()
         self._call, self.steps = recorder.call_at(frame)
         self._graph = Graph(outputs, inputs, accumulates)
-        self._event = Backward(self._call.visit, self._call.time, retains, bool(inputs), accumulates)
+        self._event = Backward(
+            self._call.visit, self._call.time, retains, bool(inputs), accumulates
+        )
         self._gradients = [_gradient_state(leaf) for leaf in self._graph.leaves]
         records = self._graph.records.values()
         self._stale_before = {s for r in records for s in r.slots if s.is_stale}
@@ -72,14 +73,17 @@ class BackwardPass:
             made = [leaf.grad for leaf in graph.leaves] if event.accumulates else result
             call = Call(event.visit, event.time + 2)
             recorder.saves.adopt(tensors_in(made), call, lambda node: node not in graph.edges)
-        if trace.backward_passes <= CLOSELY_WATCHED and not self._is_nested:
+        # Faults that span iterations start in the first, so look at the variables only then.
+        is_early = sum(b.visit.site is event.visit.site for b in trace.backwards) <= 1
+        is_early &= trace.backward_passes <= LISTED
+        if is_early and not self._is_nested:
             event.scope = recorder.scopes.everything(self.steps)
-            recorder.stack.refill_details()
+        recorder.saves.labels_nodes = is_early
         recorder.numpy_watch.resume(self.steps)
 
     def _note_blind_spots(self) -> None:
         trace = self._recorder.trace
-        if any(map(_saves, self._graph.unknown)):
+        if any(map(nodes.saved_values, self._graph.unknown)):
             trace.unseen.add("graph")
         began = self._recorder.began
         if "graph" in trace.unseen or any(r.time <= began for r in self._graph.records.values()):
@@ -94,14 +98,24 @@ class BackwardPass:
                 if _gradient_state(leaf) != before:
                     self._recorder.accumulated.add(memory)
                     if before and leaf.grad is not None and leaf.grad._cdata == before[0]:
-                        self._blame_pass(self._recorder.ledger.known_memory(leaf.grad), "accumulate")
+                        self._blame_pass(
+                            self._recorder.ledger.known_memory(leaf.grad), "accumulate"
+                        )
         self._event.leaves = frozenset(reached)
 
     def _blame_pass(self, memory: Memory | None, operation: str) -> None:
         """A bump that happened while the mode was off belongs to the line of the backward call."""
         slot = memory.newest_slot() if memory else None
-        if memory and slot and not (memory.last_write and memory.last_write.time > self._event.time):
-            visit, time, version = self._event.visit, self._event.time + 1, slot.counter._version - 1
+        if (
+            memory
+            and slot
+            and not (memory.last_write and memory.last_write.time > self._event.time)
+        ):
+            visit, time, version = (
+                self._event.visit,
+                self._event.time + 1,
+                slot.counter._version - 1,
+            )
             write = Write(visit, time, operation, memory.serial, slot.layout, 0, version, "counted")
             write.outcome, write.hit = "hit", slot.visit.site
             self._recorder.writes.commit(memory, write)
@@ -123,7 +137,9 @@ class BackwardPass:
             for slot in (slot for record in graph.records.values() for slot in record.slots):
                 if slot.is_stale and slot not in self._stale_before:
                     self._blame_pass(slot.memory, "hook")
-            faulty = incidents.add_stale_nodes(incident, graph, ledger)
+            faulty = incidents.add_stale_nodes(
+                incident, graph, ledger, self._watch.ran_before_write
+            )
         incidents.add_shape(incident, graph, faulty, ledger)
         self._keep(incident)
 
@@ -155,7 +171,7 @@ class BackwardPass:
     def _mark_used(self, *, failed: bool) -> None:
         event = self._event
         for node, record in self._graph.records.items():
-            if failed and (not record.saves or _saves(node) or type(node).__name__ == "CopySlices"):
+            if failed and not incidents.has_run(node, record):
                 continue  # the pass stopped before it came here
             if not record.freed:
                 record.used_by = event
@@ -166,10 +182,6 @@ class BackwardPass:
             if not event.retains:
                 record.freed = True
                 record.slots = [slot for slot in record.slots if slot.keeper == "ctx"]
-
-
-def _saves(node: nodes.Node) -> bool:
-    return next(nodes.saved_values(node), None) is not None
 
 
 def _gradient_state(leaf: Tensor) -> tuple[int, int] | None:

@@ -32,7 +32,7 @@ def observing_hooks(mode: TracingMode) -> Iterator[None]:
         push_mode(mode)
         return on_return
 
-    on_return.ours = True  # type: ignore[attr-defined]
+    vars(on_return)["is_idle"] = True  # it reads no variables, so `local_variables` may tidy up
     try:
         sys.settrace(on_call)
         yield

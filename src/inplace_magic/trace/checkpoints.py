@@ -13,7 +13,20 @@ from inplace_magic.trace.operators import Arguments, Keywords, Operator
 Reads = frozenset[Slot]
 # The gradients of these do not depend on the values that go in.
 _LINEAR = frozenset(
-    {"add", "add_", "sub", "sub_", "neg", "sum", "mean", "cat", "stack", "clone", "copy_", "_to_copy"}
+    {
+        "add",
+        "add_",
+        "sub",
+        "sub_",
+        "neg",
+        "sum",
+        "mean",
+        "cat",
+        "stack",
+        "clone",
+        "copy_",
+        "_to_copy",
+    }
 )
 
 
@@ -58,7 +71,9 @@ class Region:
             found[name] = found.get(name, frozenset()) | reads
         return found
 
-    def spread(self, operator: Operator, reads: dict[str, Reads], results: Iterable[Tensor]) -> None:
+    def spread(
+        self, operator: Operator, reads: dict[str, Reads], results: Iterable[Tensor]
+    ) -> None:
         everything = frozenset().union(*reads.values())
         for tensor in results:
             if (memory := self._ledger.readable_memory(tensor)) is None:

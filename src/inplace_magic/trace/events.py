@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -126,7 +125,7 @@ class Detail:
     values: dict[ast.expr, TensorInfo]
     containers: dict[ast.expr, int]  # the length of each list, tuple or dict
     owner: ModuleInfo | None
-    operations: Counter[str] = field(default_factory=Counter)
+    operations: int = 0
     views: list[View] = field(default_factory=list)
     saves: list[Save] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
@@ -193,6 +192,7 @@ class Write:
     identity: int
     version: int  # before the write
     route: Route
+    bumps: int = 1
     hit: Site | None = None  # a line whose saved tensor lay in this memory
     outcome: str = ""
     library: Library | None = None

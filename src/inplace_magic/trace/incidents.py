@@ -10,7 +10,7 @@ from torch import Tensor
 from inplace_magic.trace import nodes
 from inplace_magic.trace.events import Incident, Layout, Seam, Stale
 from inplace_magic.trace.graph import Graph
-from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory, Slot, layout_of
+from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory, NodeRecord, Slot, layout_of
 from inplace_magic.trace.torch_api import C
 
 MODIFIED = "has been modified by an inplace operation"
@@ -24,20 +24,26 @@ def add_slot(incident: Incident, slot: Slot, silent_count: int | None = None) ->
     save = slot.event()
     version = slot.counter._version
     incident.stale.append(
-        Stale(save, save.node, save.memory, save.layout, save.version, version, silent, changed, count)
+        Stale(
+            save, save.node, save.memory, save.layout, save.version, version, silent, changed, count
+        )
     )
     _add_memory(incident, slot.first_memory)
 
 
-def add_stale_nodes(incident: Incident, graph: Graph, ledger: Ledger) -> list[nodes.Node]:
+def add_stale_nodes(
+    incident: Incident, graph: Graph, ledger: Ledger, passed: set[Slot]
+) -> list[nodes.Node]:
     """Every stale slot that the failed pass would have met, and the nodes that hold them."""
     holders = []
     seen: set[Slot] = set()
     for node in graph.running:
         record = graph.records.get(node)
-        if record and record.freed:
+        if record and (record.freed or has_run(node, record)):
             continue
         stale = [slot for slot in record.slots if slot.is_stale] if record else []
+        if stale and passed.issuperset(stale):
+            continue
         for slot in stale:
             if slot not in seen:
                 seen.add(slot)
@@ -45,6 +51,11 @@ def add_stale_nodes(incident: Incident, graph: Graph, ledger: Ledger) -> list[no
         if stale or _add_unobserved_slots(incident, node, ledger):
             holders.append(node)
     return holders
+
+
+def has_run(node: nodes.Node, record: NodeRecord) -> bool:
+    """Known only for a node that has dropped what it saved."""
+    return record.saves and type(node).__name__ != "CopySlices" and not nodes.saved_values(node)
 
 
 def _add_unobserved_slots(incident: Incident, node: nodes.Node, ledger: Ledger) -> bool:

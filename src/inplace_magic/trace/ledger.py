@@ -171,7 +171,9 @@ class Slot:
         """The values that backward would read now."""
         storage = self.memory.storage()
         offset, shape, stride = self.moved_to or self.place
-        reach = offset + 1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True))
+        reach = (
+            offset + 1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True))
+        )
         if storage is None or reach * self.dtype.itemsize > storage.nbytes():
             return None  # `set_` would grow a storage that was freed by resizing
         empty = torch.empty(0, dtype=self.dtype, device=storage.device)
@@ -239,7 +241,9 @@ class Ledger:
         key = id(storage)
         memory = self.memories.get(key)
         if memory is None:
-            memory = self.memories[key] = Memory(weakref.ref(storage, partial(self.memories.pop, key)))
+            memory = self.memories[key] = Memory(
+                weakref.ref(storage, partial(self.memories.pop, key))
+            )
         return memory
 
     def known_memory(self, tensor: Tensor) -> Memory | None:
@@ -253,7 +257,7 @@ class Ledger:
         return None
 
     def info(self, tensor: Tensor) -> TensorInfo | None:
-        memory = None if tensor.is_nested else self.memory(tensor)
+        memory = None if tensor.is_nested or nn.parameter.is_lazy(tensor) else self.memory(tensor)
         if memory is None:
             return None
         base = tensor._base

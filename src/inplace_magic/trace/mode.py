@@ -41,14 +41,7 @@ class TracingMode(TorchDispatchMode):
                     begun = recorder.begin(operator, args, kwargs, caller())
             except Exception as error:
                 recorder.fail(error)
-
-        if operator.keys is None:
-            result = operator.call(*args, **kwargs)
-        else:
-            excluded = C._dispatch_tls_local_exclude_set() - operator.keys
-            with C._ForceDispatchKeyGuard(C._dispatch_tls_local_include_set(), excluded):
-                result = operator.call(*args, **kwargs)
-
+        result = operator.run(args, kwargs)
         if begun is not None:
             try:
                 with C.DisableTorchFunction():

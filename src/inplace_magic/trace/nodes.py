@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
+from torch.autograd.graph import saved_tensors_hooks
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from inplace_magic.trace.operators import Arguments, Keywords, Operator, tensors_in
-from inplace_magic.trace.torch_api import autograd_dispatch, storage_of
+from inplace_magic.trace.torch_api import autograd_dispatch, saved_tensor_hooks, storage_of
 
 Node = Any
 RAW = "_raw_saved_"
@@ -25,8 +27,9 @@ def slot_names(kind: type) -> tuple[tuple[str, str], ...]:
     return tuple((name, name.removeprefix(RAW)) for name in dir(kind) if name.startswith(RAW))
 
 
-def saved_values(node: Node) -> Iterator[tuple[str, Any, Any]]:
+def saved_values(node: Node) -> list[tuple[str, Any, Any]]:
     """Each filled slot's name, its content (a tensor, or what a hook packed) and the slot."""
+    found = []
     for attribute, name in slot_names(type(node)):
         try:
             slots = getattr(node, attribute)
@@ -34,7 +37,8 @@ def saved_values(node: Node) -> Iterator[tuple[str, Any, Any]]:
             continue
         for slot in slots if type(slots) is tuple else (slots,):
             if slot is not None and (value := slot.data) is not None:
-                yield name, value, slot
+                found.append((name, value, slot))
+    return found
 
 
 def kept_on_context(node: Node) -> Iterator[tuple[str, Tensor]]:
@@ -101,7 +105,11 @@ def _probe(operator: Operator, args: Arguments, kwargs: Keywords) -> list[tuple[
         stand_ins.append(tensor.requires_grad_().clone() if value.requires_grad else tensor)
         return stand_ins[-1]
 
-    with _disable_current_modes(), autograd_dispatch(), torch.enable_grad():
+    # Hooks of our own keep the stand-ins away from the user's, such as a checkpoint's.
+    hooks = (
+        saved_tensors_hooks(Tensor.detach, Tensor.detach) if saved_tensor_hooks() else nullcontext()
+    )
+    with _disable_current_modes(), autograd_dispatch(), torch.enable_grad(), hooks:
         fake_args = [stand_in(value) for value in args]
         fake_kwargs = {name: stand_in(value) for name, value in kwargs.items()}
         with _SkipKernel(operator.func):

@@ -40,12 +40,16 @@ class NumpyWatch:
             if not self.is_on or stack.document(frame.f_code) is None:
                 return None
             try:
+                flags["is_idle"] = False
                 self._look(frame, event)
             except Exception as error:
                 fail(error)
+            finally:
+                flags["is_idle"] = True
             return on_event if self.is_on else None
 
-        on_event.ours = True  # type: ignore[attr-defined]
+        flags = vars(on_event)  # read by `local_variables`
+        flags["is_idle"] = True
         self._on_event = on_event
 
     def add(self, slot: Slot) -> None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from inplace_magic.trace.events import Route
-from inplace_magic.trace.torch_api import C, Key, key_set
+from inplace_magic.trace.torch_api import C, Key, key_set, set_version, version_of
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -17,6 +17,7 @@ Keywords = dict[str, Any]
 _STATISTICS = ("running_mean", "running_var")
 _TRAINING_FLAGS = ("training", "train", "use_input_stats")
 _LAZY_VALUE_KEYS = key_set(Key.Conjugate, Key.Negative, Key.ZeroTensor)
+_TRACKING_KEYS = _LAZY_VALUE_KEYS | key_set(Key.ADInplaceOrView)
 _REPLACING = ("copy_", "zero_", "fill_", "normal_", "uniform_", "random_")
 _COLLECTIVES_THAT_ONLY_READ = ("send", "barrier", "monitored_barrier_")
 
@@ -34,12 +35,18 @@ class Operator:
         self.reads_values = not (self.name.endswith("_like") or self.name.startswith("new_"))
         self.replaces_target = self.name in _REPLACING
 
-        self.written = [i for i, a in enumerate(arguments) if a.alias_info and a.alias_info.is_write]
+        self.written = [
+            i for i, a in enumerate(arguments) if a.alias_info and a.alias_info.is_write
+        ]
         self.route: Route = "fused" if self.name.startswith("_fused_") else "counted"
         self.training_flag: int | None = None
         self._add_undeclared_writes()
 
-        self.keys = self._keys_to_restore() if schema else None
+        # A handler runs with keys switched off that some kernels need for their inner calls.
+        self.keys = self.inference_keys = None
+        self.bumps_twice = False
+        if schema and C._dispatch_has_kernel(func.name()):
+            self._choose_keys()
 
     def _add_undeclared_writes(self) -> None:
         names = self.argument_names
@@ -51,19 +58,30 @@ class Operator:
         elif self.namespace == "c10d" and self.name not in _COLLECTIVES_THAT_ONLY_READ:
             self.written, self.route = [0], "uncounted"
 
-    def _keys_to_restore(self) -> Any:
-        """A handler runs with keys switched off that some kernels need for their inner calls."""
-        has_kernel = C._dispatch_has_kernel_for_dispatch_key
-        name = self.func.name()
-        if not C._dispatch_has_kernel(name):
-            return None
-        is_composite = has_kernel(name, "CompositeImplicitAutograd")
-        # Without a kernel of its own for this key, an operator's inner calls do the bumping.
-        bumps_inside = bool(self.written) and not has_kernel(name, "ADInplaceOrView")
-        if is_composite or bumps_inside or self.namespace not in ("aten", "profiler"):
-            return _LAZY_VALUE_KEYS | key_set(Key.ADInplaceOrView)
-        is_simple = self.is_view or torch.Tag.pointwise in self.func.tags
-        return None if is_simple else _LAZY_VALUE_KEYS
+    def _choose_keys(self) -> None:
+        tracks_itself = C._dispatch_has_kernel_for_dispatch_key(self.func.name(), "ADInplaceOrView")
+        is_custom = self.namespace not in ("aten", "profiler")
+        # The inner calls of `_foreach_add_` and the like do the bumping.
+        is_in_place = self.name.endswith("_") or "out" in self.argument_names
+        if is_custom or (is_in_place and not tracks_itself):
+            self.keys = _TRACKING_KEYS
+            self.bumps_twice = tracks_itself and not self.is_view
+        elif not (self.is_view or torch.Tag.pointwise in self.func.tags):
+            self.keys = _LAZY_VALUE_KEYS
+        # In inference mode, no autograd kernel switches tracking off on the way down.
+        self.inference_keys = self.keys if tracks_itself else _TRACKING_KEYS
+
+    def run(self, args: Arguments, kwargs: Keywords) -> Any:
+        keys = self.inference_keys if torch.is_inference_mode_enabled() else self.keys
+        if keys is None:
+            return self.call(*args, **kwargs)
+        excluded = C._dispatch_tls_local_exclude_set() - keys
+        with C._ForceDispatchKeyGuard(C._dispatch_tls_local_include_set(), excluded):
+            result = self.call(*args, **kwargs)
+        for target in self.targets(args, kwargs) if self.bumps_twice else ():
+            if version_of(target) > 0:
+                set_version(target, target._version - 1)
+        return result
 
     def argument(self, index: int, args: Arguments, kwargs: Keywords) -> Any:
         return args[index] if index < len(args) else kwargs.get(self.argument_names[index])

@@ -33,6 +33,7 @@ from inplace_magic.trace.torch_api import (
 
 Function = Callable[..., Any]
 _ABSENT = object()
+_OPTIMIZERS = ("adadelta", "adagrad", "adam", "adamax", "nadam", "radam", "rmsprop", "sgd")
 
 
 class Running(threading.local):
@@ -62,7 +63,11 @@ def install(undo: ExitStack) -> None:
             hide_from_compiler(wrapper.__code__, callees_too=False)  # type: ignore[attr-defined]
             undo.enter_context(replaced(owner, name, kind(wrapper) if kind else wrapper))
 
-    for code in (TracingMode.__torch_dispatch__.__code__, _observe.__code__, _current_mode.__code__):
+    for code in (
+        TracingMode.__torch_dispatch__.__code__,
+        _observe.__code__,
+        _current_mode.__code__,
+    ):
         hide_from_compiler(code, callees_too=True)
     wrap(torch.autograd, "_engine_run_backward", _around_backward)
     wrap(_SingleLevelFunction, "apply", lambda _: _around_function(), classmethod)
@@ -76,6 +81,8 @@ def install(undo: ExitStack) -> None:
     wrap(Tensor, "requires_grad_", _noting(side_doors.note_new_leaf))
     for name in ("apply_", "map_", "map2_"):
         wrap(Tensor, name, _noting(functools.partial(_note_elementwise, name)))
+    for name in _OPTIMIZERS:
+        wrap(sys.modules.get(f"torch.optim.{name}"), name, _around_update)
     wrap(threading.Thread, "start", _noting(_note_thread))
     wrap(ThreadPoolExecutor, "submit", _noting(_note_task))
     data = C.TensorBase.data
@@ -161,6 +168,25 @@ def _mode_off(mode: TracingMode) -> Iterator[None]:
             push_mode(mode)
 
 
+def _around_update(original: Function) -> Function:
+    def update(*args: Any, **kwargs: Any) -> Any:
+        mode = None if torch.compiler.is_dynamo_compiling() or len(args) < 2 else _current_mode()
+        if mode is None:
+            return original(*args, **kwargs)
+        recorder, name = mode.recorder, original.__name__
+        updates = _observe(
+            mode, side_doors.begin_update, recorder, sys._getframe(1), name, *args[:2]
+        )
+        if updates is None:
+            return original(*args, **kwargs)
+        with _mode_off(mode):
+            result = original(*args, **kwargs)
+        _observe(mode, side_doors.end_update, recorder, updates)
+        return result
+
+    return update
+
+
 def _around_function() -> Function:
     def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
         run = super(_SingleLevelFunction, cls).apply  # type: ignore[misc]
@@ -186,7 +212,12 @@ def _around_custom_backward(original: Function) -> Function:
     def backward(context: Any, *args: Any) -> Any:
         # On CUDA this is one of autograd's threads, where RUNNING is empty.
         mode = RUNNING.mode or (_passes[-1] if len(set(_passes)) == 1 else None)
-        if mode not in _passes or mode is None or has_mode(mode) or RECORD_KEY not in context.metadata:
+        if (
+            mode not in _passes
+            or mode is None
+            or has_mode(mode)
+            or RECORD_KEY not in context.metadata
+        ):
             return original(context, *args)
         try:
             push_mode(mode)

@@ -96,13 +96,16 @@ class Recorder:
 
     def begin(
         self, operator: Operator, args: Arguments, kwargs: Keywords, frame: FrameType | None
-    ) -> Begun:
+    ) -> Begun | None:
         """Everything that has to be seen before the operator runs."""
+        earlier = self.pending
         # Autograd saves an operator's result with a `detach`, before that node is complete.
-        if self.pending is not None and not operator.is_detach:
-            earlier, self.pending = self.pending, None
+        if earlier is not None and not operator.is_detach:
+            self.pending = None
             with plain_dispatch():
                 self.saves.settle(earlier)
+        elif earlier is not None and earlier.position == _position(frame):
+            return None
         self.trace.operations += 1
         call, steps = self.call_at(frame, operator)
         operands = tensors_in((*args, *kwargs.values()) if kwargs else args)
@@ -110,6 +113,7 @@ class Recorder:
             return call, operands, [], False
 
         records = torch.is_grad_enabled() and any([tensor.requires_grad for tensor in operands])  # noqa: C419
+        call.position = _position(frame)
         hooks = saved_tensor_hooks()
         if records or hooks or self.reentrant_region:
             self._guard_foreign(operands, call, steps)
@@ -127,7 +131,9 @@ class Recorder:
                 memory, write = found
                 # An older tensor may have holders that no variable leads to.
                 is_new = memory.born is not None and memory.born.time > self.began
-                write.is_replaceable = bool(write.scope) and is_new and _keeps_type(target, operands)
+                write.is_replaceable = (
+                    bool(write.scope) and is_new and _keeps_type(target, operands)
+                )
         return call, operands, prepared, records
 
     def end(
@@ -152,10 +158,10 @@ class Recorder:
                         is_hooked = saved_tensor_hooks() is not None
                         self.saves.read_hidden(operator, args, kwargs, call, is_hooked)
             call.results = [weakref.ref(tensor) for tensor in results]
-            call.has_scalar_tensors = 0 in [tensor.dim() for tensor in operands]
+            call.has_scalar_tensors = 0 in [tensor.dim() for tensor in operands + results]
             self.pending = call
         if call.visit.detail:
-            self._note_detail(operator, operands, results, call, call.visit.detail)
+            self._note_detail(operands, results, call, call.visit.detail)
         return results
 
     def note_view(self, view: View, memory: Memory) -> None:
@@ -175,36 +181,23 @@ class Recorder:
                 if memory := self.ledger.memory(results[0]):
                     memory.is_shared_with_numpy = True
                     memory.exported = call.visit
-        elif (call.visit.detail or len(results) > 1) and not self._is_saving(operator, operands):
+        elif call.visit.detail or len(results) > 1:
             source, memory = self.ledger.info(operands[0]), self.ledger.memory(operands[0])
             if source and memory:
                 made = self.ledger.infos(results)
                 enabled = torch.is_grad_enabled()
-                view = View(call.visit, call.time, operator.name, source, made, enabled, call.library)
+                view = View(
+                    call.visit, call.time, operator.name, source, made, enabled, call.library
+                )
                 self.note_view(view, memory)
 
-    def _is_saving(self, operator: Operator, operands: list[Tensor]) -> bool:
-        """Whether this is the `detach` with which autograd saves the last result."""
-        pending = self.pending
-        return (
-            operator.is_detach
-            and pending is not None
-            and pending.visit is self.stack.current
-            and any(reference() is operands[0] for reference in pending.results)
-        )
-
     def _note_detail(
-        self,
-        operator: Operator,
-        operands: list[Tensor],
-        results: list[Tensor],
-        call: Call,
-        detail: Detail,
+        self, operands: list[Tensor], results: list[Tensor], call: Call, detail: Detail
     ) -> None:
-        if self._is_saving(operator, operands) or detail.operations.total() >= MAX_DETAIL:
+        if detail.operations >= MAX_DETAIL:
             return
         library = call.library
-        detail.operations[operator.name] += 1
+        detail.operations += 1
         detail.direct &= library is None
         read = {memory.serial for t in operands if (memory := self.ledger.memory(t))}
         born = set()
@@ -257,6 +250,10 @@ class Recorder:
 
         with plain_dispatch():
             call.region, call.reads = region, region.follow(operator, args, kwargs, new_slot)
+
+
+def _position(frame: FrameType | None) -> tuple[int, int]:
+    return id(frame), frame.f_lasti if frame else 0
 
 
 def _keeps_type(target: Tensor, operands: list[Tensor]) -> bool:

@@ -57,7 +57,7 @@ def read_refusal(recorder: Recorder, error: BaseException) -> Refusal | None:
         target = target if target is not None else next(iter(_written(visit.site, frame)), None)
     memory = None if target is None else recorder.ledger.memory(target)
     if target is None or memory is None:
-        return refusal
+        return _with_unnamed_target(refusal, recorder)
 
     base = base_of(target)
     refusal.target = recorder.ledger.info(target)
@@ -70,7 +70,26 @@ def read_refusal(recorder: Recorder, error: BaseException) -> Refusal | None:
     return refusal
 
 
-def _split_traceback(recorder: Recorder, error: BaseException) -> tuple[list[Step], list[FrameType]]:
+def _with_unnamed_target(refusal: Refusal, recorder: Recorder) -> Refusal:
+    """In `crop(image).add_(1)` the target is gone, but it was the last view to be made."""
+    target = expressions.write_target(refusal.visit.site.node)
+    views = [
+        view for memory in list(recorder.ledger.memories.values()) for view in memory.views or ()
+    ]
+    last = max(views, key=lambda view: view.time, default=None)
+    if (
+        last
+        and last.time == recorder.ledger.time
+        and any(v.site.node is target for v in last.visit.chain())
+    ):
+        refusal.target = last.results[0]
+        refusal.views = [view for view in views if view.source.memory == last.source.memory]
+    return refusal
+
+
+def _split_traceback(
+    recorder: Recorder, error: BaseException
+) -> tuple[list[Step], list[FrameType]]:
     """The user's frames, outermost first, and the installed ones below them, innermost first."""
     steps: list[Step] = []
     below: list[FrameType] = []
@@ -111,7 +130,9 @@ def _fits(kind: Kind, tensor: Tensor, message: str) -> bool:
         case "view-write":
             return tensor._is_view()
         case "overlap-write" if "more than one element" in message:
-            return any(n > 1 and step == 0 for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+            return any(
+                n > 1 and step == 0 for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+            )
     return True
 
 

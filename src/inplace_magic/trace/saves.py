@@ -28,6 +28,7 @@ class Call:
     time: int
     library: Library | None = None
     results: list[weakref.ref[Tensor]] = field(default_factory=list)
+    position: tuple[int, int] | None = None  # the calling frame and its instruction
     writes: bool = False
     has_scalar_tensors: bool = True  # else a saved scalar is a Python number that autograd wrapped
     region: Region | None = None
@@ -41,6 +42,7 @@ class SaveReader:
     def __init__(self, ledger: Ledger, numpy_watch: NumpyWatch) -> None:
         self._ledger = ledger
         self._numpy_watch = numpy_watch
+        self.labels_nodes = True  # with their results' memory, to find the variable that holds one
 
     def settle(self, call: Call) -> None:
         for reference in call.results:
@@ -49,10 +51,12 @@ class SaveReader:
                 continue
             node = base_of(tensor).grad_fn
             if node is not None:
-                self.label(self.read(node, call), tensor)
+                record = self.read(node, call)
+                if self.labels_nodes:
+                    self.label(record, tensor)
 
     def label(self, record: NodeRecord, result: Tensor) -> None:
-        if record.visit.detail and (memory := self._ledger.memory(result)):
+        if memory := self._ledger.memory(result):
             record.memories += (memory.serial,)
 
     def adopt(self, results: list[Tensor], call: Call, is_new: Any) -> None:
@@ -63,7 +67,7 @@ class SaveReader:
             if node is not None and is_new(node) and RECORD_KEY not in node.metadata:
                 self.read(node, call)
                 waiting += [following for following, _ in node.next_functions]
-        for tensor in results if call.visit.detail else ():
+        for tensor in results if self.labels_nodes else ():
             node = base_of(tensor).grad_fn
             if node is not None and (record := node.metadata.get(RECORD_KEY)):
                 self.label(record, tensor)
@@ -78,17 +82,19 @@ class SaveReader:
         kind = type(node).__name__
         for name, value, raw in nodes.saved_values(node):
             saves = True
-            if raw.unpack_hook is None:
-                if not (call.has_scalar_tensors or value.dim() or name.startswith("result")):
-                    continue
-                found = [self._slot(value, call, kind, name, "node")]
-            else:
+            keeper: Keeper = "node"
+            if raw.unpack_hook is not None:
                 packed.append(name)
-                found = [self._slot(t, call, kind, name, "hooks") for t in tensors_in((value,))]
-            for slot in filter(None, found):
-                if nodes.ignores_values(node, name):
-                    slot.values_matter = False
-                slots.append(slot)
+                keeper, tensors = "hooks", tensors_in((value,))
+            elif call.has_scalar_tensors or value.dim():
+                tensors = [value]
+            else:
+                continue
+            for tensor in tensors:
+                if memory := self._ledger.readable_memory(tensor):
+                    slots.append(self.new_slot(tensor, memory, call, kind, name, keeper))
+                    if nodes.ignores_values(node, name):
+                        slots[-1].values_matter = False
         if call.region and call.reads is not None and (packed or call.hides_saves):
             slots += call.region.slots_for(packed or ["*"], call.reads)
         if nodes.is_custom(node):
@@ -136,6 +142,8 @@ class SaveReader:
             detail.saves.append(slot.event())
         return slot
 
-    def _slot(self, tensor: Tensor, call: Call, node: str, name: str, keeper: Keeper) -> Slot | None:
+    def _slot(
+        self, tensor: Tensor, call: Call, node: str, name: str, keeper: Keeper
+    ) -> Slot | None:
         memory = self._ledger.readable_memory(tensor)
         return self.new_slot(tensor, memory, call, node, name, keeper) if memory else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import os
 import weakref
 from collections.abc import Iterator
@@ -114,7 +115,7 @@ class Scopes:
 
     def is_held_by_library(self, steps: list[Step], memory: Memory) -> bool:
         """Whether installed code that called the user's holds `memory`, and may read it again."""
-        for (outer, _), (inner, _) in zip(steps, steps[1:], strict=False):
+        for (outer, _), (inner, _) in itertools.pairwise(steps):
             for frame in frames_below(inner.f_back, outer):
                 # PyTorch's own containers hand a tensor to `forward` and never look at it again.
                 is_torch = frame.f_code.co_filename.startswith(TORCH_FOLDER)

@@ -11,10 +11,11 @@ from torch import Tensor
 from inplace_magic.source.variables import local_variables
 from inplace_magic.trace import nodes
 from inplace_magic.trace.checkpoints import Region
-from inplace_magic.trace.events import Route, View
+from inplace_magic.trace.events import Route, View, Write
+from inplace_magic.trace.ledger import Memory
 from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.recorder import Recorder
-from inplace_magic.trace.torch_api import base_of
+from inplace_magic.trace.torch_api import base_of, version_of
 
 
 def note_function(
@@ -64,6 +65,27 @@ def note_write(
         recorder.writes.commit(*prepared)
 
 
+def begin_update(
+    recorder: Recorder, frame: FrameType, name: str, parameters: Any, gradients: Any
+) -> list[tuple[Tensor, Memory, Write]] | None:
+    """An optimizer's update that can endanger no saved tensor need not be traced op by op."""
+    recorder.settle()
+    memories = map(recorder.ledger.known_memory, tensors_in((parameters, gradients)))
+    if torch.is_grad_enabled() or any(memory and memory.slots for memory in memories):
+        return None
+    call, steps = recorder.call_at(frame)
+    recorder.name_library(call, frame, steps)
+    recorder.trace.operations += 1
+    found = ((p, recorder.writes.prepare(p, name, "counted", call, steps)) for p in parameters)
+    return [(parameter, *prepared) for parameter, prepared in found if prepared]
+
+
+def end_update(recorder: Recorder, updates: list[tuple[Tensor, Memory, Write]]) -> None:
+    for parameter, memory, write in updates:
+        write.bumps = version_of(parameter) - write.version
+        recorder.writes.commit(memory, write)
+
+
 def note_data_assignment(recorder: Recorder, frame: FrameType, tensor: Tensor, value: Any) -> None:
     """Nodes that saved this very tensor will read its new memory; those with a view will not."""
     if not isinstance(value, Tensor):
@@ -91,7 +113,9 @@ def note_numpy_export(recorder: Recorder, frame: FrameType, tensor: Tensor) -> N
         recorder.numpy_watch.start(steps)
 
 
-def note_new_leaf(recorder: Recorder, frame: FrameType, tensor: Tensor, flag: object = True) -> None:
+def note_new_leaf(
+    recorder: Recorder, frame: FrameType, tensor: Tensor, flag: object = True
+) -> None:
     if flag and not tensor.requires_grad and (memory := recorder.ledger.memory(tensor)):
         call, _ = recorder.call_at(frame)
         is_hook = frame.f_back is not None and "_call_impl" in frame.f_back.f_code.co_qualname

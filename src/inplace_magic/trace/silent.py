@@ -13,7 +13,7 @@ from inplace_magic.trace.fingerprint import count_differences
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import Slot
 from inplace_magic.trace.recorder import Recorder
-from inplace_magic.trace.torch_api import set_data, unobserved
+from inplace_magic.trace.torch_api import C, set_data, unobserved
 
 
 class SilentWatch:
@@ -25,6 +25,7 @@ class SilentWatch:
         self._handles: dict[nodes.Node, list[Any]] = {}
         self._changed: dict[nodes.Node, dict[Slot, int | None]] = {}
         self._owners: dict[Slot, nodes.Node] = {}
+        self.ran_before_write: set[Slot] = set()
         self.used: dict[Slot, int | None] = {}  # with the number of changed values
         for node, record in graph.records.items():
             for slot in record.slots:
@@ -36,9 +37,15 @@ class SilentWatch:
         if not self._owners:
             records = self._graph.records.items()
             self._owners = {slot: node for node, record in records for slot in record.slots}
+        running = C._current_autograd_node()
         for slot in slots:
-            if slot in self._owners:
-                self._hook(self._owners[slot])
+            if (node := self._owners.get(slot)) is None:
+                continue
+            self._hook(node)
+            # The engine runs newer nodes first, and a custom backward has unpacked its own.
+            is_writer = node is running and nodes.is_custom(node)
+            if is_writer or (running is not None and node._sequence_nr() > running._sequence_nr()):
+                self.ran_before_write.add(slot)
 
     def close(self) -> None:
         for handles in self._handles.values():
@@ -82,7 +89,9 @@ class SilentWatch:
         self.used.update(changed)
 
 
-def _gives_same_gradients(node: nodes.Node, slots: list[Slot], gradients: Any, incoming: Any) -> bool:
+def _gives_same_gradients(
+    node: nodes.Node, slots: list[Slot], gradients: Any, incoming: Any
+) -> bool:
     """Run a built-in node once more on the old values: ReLU, say, looks only at their signs."""
     swaps: list[tuple[Tensor, Tensor, Tensor]] = []
     for slot in slots:

@@ -18,6 +18,7 @@ from inplace_magic.source.variables import local_variables
 from inplace_magic.trace.events import Detail, Site, Trace, Visit
 
 DETAILED_VISITS = 6
+DETAILED_OPERATIONS = 32
 _COMPILER_ENTRY = os.path.join("torch", "_dynamo", "eval_frame.py")
 
 Step = tuple[FrameType, int]  # a frame, and the instruction it is at
@@ -26,6 +27,7 @@ Step = tuple[FrameType, int]  # a frame, and the instruction it is at
 @dataclass(slots=True)
 class _Level:
     frame: int
+    code: CodeType
     instruction: int
     visit: Visit
     loop_values: tuple[int, ...]
@@ -44,13 +46,8 @@ class Stack:
         self._sites: dict[tuple[int, int, int], Site] = {}
         self._levels: list[_Level] = []
         self._first_operation: object = None
-        self._detailed_until: dict[Site, int] = {}
         nowhere = Site(Document("<unknown>", ""), 0, None, None, (), "", None, 0, 0)
         self.nowhere = Visit(nowhere, None, 0, ())
-
-    @property
-    def current(self) -> Visit:
-        return self._levels[-1].visit if self._levels else self.nowhere
 
     def document(self, code: CodeType) -> Document | None:
         if id(code) not in self._documents:
@@ -77,26 +74,25 @@ class Stack:
         steps.reverse()
         return steps
 
-    def refill_details(self) -> None:
-        """Faults that span iterations show after the first backward passes: look closely again."""
-        for site in self._trace.sites:
-            self._detailed_until[site] = site.count + DETAILED_VISITS
-
     def visit(self, steps: list[Step], time: int, operation: object = None) -> Visit:
         """The visit that is under way at `steps`, begun now if it is a new one."""
         if not steps:
             return self.nowhere
         levels = self._levels
         same = 0
-        for (frame, instruction), level in zip(steps, levels, strict=False):
+        for level in levels:
+            if same == len(steps):
+                break
+            frame, instruction = steps[same]
             if level.instruction != instruction or level.frame != id(frame):
                 break
-            caller = level.visit.site.caller
-            if self._sites.get((id(caller), id(frame.f_code), instruction)) is not level.visit.site:
+            if level.code is not frame.f_code:  # a new frame at the old one's address
                 break
             same += 1
 
-        went_back = same < min(len(steps), len(levels)) and steps[same][1] < levels[same].instruction
+        went_back = (
+            same < min(len(steps), len(levels)) and steps[same][1] < levels[same].instruction
+        )
         if went_back or (same == len(steps) and operation is self._first_operation):
             # A loop with one call in its body comes round without any frame seeming to move.
             for depth in range(same):
@@ -140,10 +136,10 @@ class Stack:
         if site.loops:
             passes, values = _count_passes(site, frame, instruction, previous)
         visit = Visit(site, caller, time, passes)
-        if site.count <= self._detailed_until.get(site, DETAILED_VISITS):
+        if site.count <= DETAILED_VISITS and _deserves_detail(site):
             visit.detail = self._describe(site, frame)
             site.visits.append(visit)
-        return _Level(id(frame), instruction, visit, values)
+        return _Level(id(frame), frame.f_code, instruction, visit, values)
 
     def _new_site(self, frame: FrameType, instruction: int, caller: Site | None) -> Site:
         code = frame.f_code
@@ -167,6 +163,13 @@ class Stack:
         )
         self._trace.sites.append(site)
         return site
+
+
+def _deserves_detail(site: Site) -> bool:
+    """A line such as `model(x)` is looked at once, or until it has been seen to save something."""
+    details = [visit.detail for visit in site.visits if visit.detail]
+    is_light = sum(detail.operations for detail in details) < DETAILED_OPERATIONS
+    return is_light or (len(details) < 3 and not any(detail.saves for detail in details))
 
 
 def _count_passes(

@@ -151,5 +151,7 @@ def hide_from_compiler(code: CodeType, *, callees_too: bool) -> None:
     """Without this, torch.compile would compile our own frames when they run beneath it."""
     frames = C._dynamo.eval_frame
     action = frames._FrameAction
-    strategy = frames._FrameExecStrategy(action.SKIP, action.SKIP if callees_too else action.DEFAULT)
+    strategy = frames._FrameExecStrategy(
+        action.SKIP, action.SKIP if callees_too else action.DEFAULT
+    )
     frames.set_code_exec_strategy(code, strategy)

@@ -53,7 +53,9 @@ class Tracer:
         recorder = self._recorder
         try:
             with unobserved():
-                recorder.trace.refusal = refusals.read_refusal(recorder, error) or recorder.trace.refusal
+                recorder.trace.refusal = (
+                    refusals.read_refusal(recorder, error) or recorder.trace.refusal
+                )
         except Exception as fault:
             recorder.fail(fault)
 
@@ -67,7 +69,9 @@ class Tracer:
         recorder = self._recorder
         try:
             with unobserved():
-                self._conclude(error, [(where if isinstance(where, FrameType) else _frame_in(where), 0)])
+                self._conclude(
+                    error, [(where if isinstance(where, FrameType) else _frame_in(where), 0)]
+                )
         except Exception as fault:
             recorder.fail(fault)
         recorder.is_working = False

@@ -31,7 +31,9 @@ def after_each_backward(callback: AfterBackward) -> Iterator[None]:
         result = original(outputs, *args, **kwargs)
         if not is_nested:
             with unobserved():
-                callback(tensors_in(outputs), Graph(outputs, (), True).leaves, tensors_in((result,)))
+                callback(
+                    tensors_in(outputs), Graph(outputs, (), True).leaves, tensors_in((result,))
+                )
         return result
 
     with replaced(torch.autograd, "_engine_run_backward", run_backward):

@@ -7,6 +7,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from inplace_magic.trace.events import Route, Site, Write
 from inplace_magic.trace.ledger import Ledger, Memory, Slot, layout_of
@@ -31,7 +32,7 @@ class WriteLog:
         self, target: Tensor, operation: str, route: Route, call: Call, steps: list[Step]
     ) -> tuple[Memory, Write] | None:
         """Describe a write that is about to happen, while the old values are still there."""
-        memory = None if target.is_nested else self._ledger.memory(target)
+        memory = None if target.is_nested or is_lazy(target) else self._ledger.memory(target)
         if memory is None:
             return None
         visit = call.visit

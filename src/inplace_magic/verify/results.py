@@ -25,7 +25,9 @@ class Results:
     updated: set[Hashable] = field(default_factory=set)
     _leaves: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
-    def note_backward(self, roots: list[Tensor], leaves: list[Tensor], returned: list[Tensor]) -> None:
+    def note_backward(
+        self, roots: list[Tensor], leaves: list[Tensor], returned: list[Tensor]
+    ) -> None:
         self.losses += map(_copy, roots)
         self.returned += map(_copy, returned)
         for leaf in leaves:
@@ -43,7 +45,11 @@ class Results:
             order: Counter[object] = Counter()
             for leaf, first in self._leaves.values():
                 order[leaf.shape] += id(leaf) not in paths and not existed(leaf)
-                key = id(leaf) if existed(leaf) else paths.get(id(leaf), (leaf.shape, order[leaf.shape]))
+                key = (
+                    id(leaf)
+                    if existed(leaf)
+                    else paths.get(id(leaf), (leaf.shape, order[leaf.shape]))
+                )
                 self.labels[key] = paths.get(id(leaf), "a parameter")
                 self.values[key] = _copy(leaf)
                 self.gradients[key] = None if leaf.grad is None else _copy(leaf.grad)
@@ -88,7 +94,9 @@ def compare(
         check("a result of `autograd.grad`", expected, next(iter(trial.returned[index:]), None))
     for key, gradient in reference.gradients.items():
         # What is left in `.grad` after a step has had its effect, or never will.
-        is_spent = drops_gradients and (key in reference.updated or trial.gradients.get(key) is None)
+        is_spent = drops_gradients and (
+            key in reference.updated or trial.gradients.get(key) is None
+        )
         if not is_spent:
             agreement.gradients += gradient is not None
             check(f"the gradient of `{reference.labels[key]}`", gradient, trial.gradients.get(key))

@@ -61,7 +61,11 @@ def _obstacle(trace: Trace, cell: Document, before: Snapshot) -> str | None:
         return "a cell with a top-level `await` cannot be run again from here"
     if trace.uses_earlier_graph:
         return "backward uses a graph from an earlier cell, which a snapshot cannot bring back"
-    ran = {site.document.scope_of(site.statement) for site in trace.sites if site.statement and site.function}
+    ran = {
+        site.document.scope_of(site.statement)
+        for site in trace.sites
+        if site.statement and site.function
+    }
     code = " ".join(map(ast.unparse, [cell.tree, *ran]))
     for name in sorted(before.iterators - expressions.names_bound(cell.tree)):
         if name and re.search(rf"\b{re.escape(name)}\b", code):
@@ -79,7 +83,9 @@ class _Search:
         self._cell = cell
         trace = diagnosis.names.trace
         failing = [i.backward.number for i in trace.incidents if i.backward]
-        self._trials = Trials(host, cell, before, max(failing, default=trace.backward_passes) + EXTRA_PASSES)
+        self._trials = Trials(
+            host, cell, before, max(failing, default=trace.backward_passes) + EXTRA_PASSES
+        )
         self._tried = 0
         self._dropped: list[str] = []
         self._fallbacks: list[Fix] = []
@@ -87,12 +93,16 @@ class _Search:
     def run(self, plan: Plan) -> str | None:
         """Returns what stood in the way, if anything did."""
         self._host.show_progress("running the cell again as written")
-        if not _kinds_and_lines(self._diagnosis) <= _kinds_and_lines(self._trials.run({}).diagnosis):
+        if not _kinds_and_lines(self._diagnosis) <= _kinds_and_lines(
+            self._trials.run({}).diagnosis
+        ):
             return "the unedited cell does not fail the same way when it is run again"
         fix = next(self._explore(_Attempt(), plan, self._diagnosis), None)
         report = self._report
         if fix:
-            report.alternatives += [other for other in self._fallbacks[:1] if other.verified is None]
+            report.alternatives += [
+                other for other in self._fallbacks[:1] if other.verified is None
+            ]
         report.fix = fix or next(iter(self._fallbacks), None)
         if report.fix is None:
             reason = f": {self._dropped[0]}" if self._dropped else ""
@@ -110,14 +120,18 @@ class _Search:
             is_sure = all(part.is_sure for part in extended.parts)
             if stuck := self._already_ran(candidate, diagnosis.names.trace):
                 if is_sure:
-                    fix.verification = f"Not tried: it edits code that has already run. Run {stuck} again."
+                    fix.verification = (
+                        f"Not tried: it edits code that has already run. Run {stuck} again."
+                    )
                     self._fallbacks.append(fix)
                 continue
             self._tried += 1
             self._host.show_progress(f"trying rewrite {self._tried}: {candidate.summary}")
             outcome = self._trials.run(extended.edited)
             found = outcome.diagnosis
-            if found.findings and any(s.document in extended.edited for s in found.names.trace.sites):
+            if found.findings and any(
+                s.document in extended.edited for s in found.names.trace.sites
+            ):
                 fix.verification = "Not tried: the cell loads the edited file anew, from disk."
                 self._fallbacks += [fix] * is_sure
             elif found.findings:
@@ -127,14 +141,20 @@ class _Search:
             elif outcome.error:
                 fix.verified = fix.ran_clean = False
                 reason = f"{type(outcome.error).__name__}: {outcome.error}".partition("\n")[0]
-                fix.verification = f"Ran the rewrite: the fault is gone, but the cell then fails with {reason}"
+                fix.verification = (
+                    f"Ran the rewrite: the fault is gone, but the cell then fails with {reason}"
+                )
                 self._fallbacks += [fix] * is_sure
             elif self._judge(fix, extended, outcome) and (is_sure or fix.verified):
                 yield fix
 
     def _judge(self, fix: Fix, attempt: _Attempt, outcome: Outcome) -> bool:
         fix.ran_clean = True
-        extent = f" for {counted(outcome.stopped_after, 'backward pass', 'backward passes')}" if outcome.stopped_after else ""
+        extent = (
+            f" for {counted(outcome.stopped_after, 'backward pass', 'backward passes')}"
+            if outcome.stopped_after
+            else ""
+        )
         ran = f"Ran the rewrite{extent}"
         reference = self._reference if fix.keeps_values else None
         if reference is None or reference.stopped_after != outcome.stopped_after:

@@ -24,8 +24,28 @@ Restore = Callable[[], object]
 _ATOMS = (int, float, complex, str, bytes, bool, type(None), range, types.CodeType, types.FrameType)
 # Live machinery of the process, which is not the user's state.
 _MACHINERY = frozenset(
-    "IPython ipykernel zmq traitlets tornado comm ipywidgets logging threading asyncio concurrent "
-    "multiprocessing socket io _io matplotlib rich inplace_magic _pytest weakref".split()
+    [
+        "IPython",
+        "ipykernel",
+        "zmq",
+        "traitlets",
+        "tornado",
+        "comm",
+        "ipywidgets",
+        "logging",
+        "threading",
+        "asyncio",
+        "concurrent",
+        "multiprocessing",
+        "socket",
+        "io",
+        "_io",
+        "matplotlib",
+        "rich",
+        "inplace_magic",
+        "_pytest",
+        "weakref",
+    ]
 )
 
 
@@ -114,9 +134,14 @@ class _Reach:
                 yield from user_variables(vars(value)).items()
         elif is_a(value, types.FunctionType):
             if not is_installed(value.__code__.co_filename):
-                yield from ((name, part) for part in (*(value.__closure__ or ()), value.__defaults__))
+                yield from (
+                    (name, part) for part in (*(value.__closure__ or ()), value.__defaults__)
+                )
                 yield name, vars(value)
-                yield name, sys.modules.get(value.__module__) if value.__module__ != "__main__" else None
+                yield (
+                    name,
+                    sys.modules.get(value.__module__) if value.__module__ != "__main__" else None,
+                )
         elif is_a(value, types.CellType):
             with contextlib.suppress(ValueError):  # an empty cell
                 yield name, value.cell_contents
@@ -147,7 +172,9 @@ class _Reach:
         self.tensors.append(tensor)
         storage = torch_api.storage_of(tensor) if torch_api.is_plain(tensor) else None
         if storage is None:
-            self.size += 0 if tensor.is_meta or tensor.is_sparse else tensor.numel() * tensor.element_size()
+            self.size += (
+                0 if tensor.is_meta or tensor.is_sparse else tensor.numel() * tensor.element_size()
+            )
         elif id(storage) not in self.seen:
             self.seen[id(storage)] = storage
             self.storages.append(storage)
@@ -247,7 +274,9 @@ def _remember(value: Any) -> Restore:
         return lambda: value.set_state(seed)
     if hasattr(type(value), "__array_interface__"):
         elements = value.copy()
-        return lambda: value.flags.writeable and value.__setitem__(..., elements.reshape(value.shape))
+        return lambda: (
+            value.flags.writeable and value.__setitem__(..., elements.reshape(value.shape))
+        )
     return _remember_attributes(value)
 
 

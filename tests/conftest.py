@@ -1,0 +1,17 @@
+import os
+
+import pytest
+import torch
+
+from tests.support import Notebook
+
+torch.set_num_threads(1)
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture
+def notebook():
+    with Notebook() as opened:
+        opened.run("import numpy as np, torch, torch.nn.functional as F\nfrom torch import nn")
+        torch.manual_seed(0)
+        yield opened
