@@ -14,11 +14,15 @@ from tests.support import Notebook, without_magic
 
 FOLDER = Path(__file__).parent / "cases"
 CASES = sorted(path for path in FOLDER.rglob("*.py") if ".fixed" not in path.name)
-# No rewrite is certain for these without a trial, or at all. They must come with advice.
+# No rewrite is certain for these without a trial. They must come with advice.
 ADVICE_WITHOUT_TRIAL = {"llama_steering_hook_edits_attention_head"}
-ADVICE_ONLY = set()
-# The right fix changes the computation, or edits code that has already run.
-NO_REFERENCE = {"gru_hidden_carried_with_retain_graph"}
+# The right fix changes the computation.
+NO_REFERENCE = {
+    "foreach_step_between_two_task_losses",
+    "gru_hidden_carried_with_retain_graph",
+    "layer_states_in_dict_retained",
+    "lightning_manual_gan_shared_critic_pass",
+}
 
 
 @dataclass
@@ -87,7 +91,7 @@ def test_case(path, flags, tmp_path, monkeypatch):
         assert not marked or (named and named <= marked)
 
     fix = report["fix"]
-    if path.stem in ADVICE_ONLY or (path.stem in ADVICE_WITHOUT_TRIAL and not flags):
+    if path.stem in ADVICE_WITHOUT_TRIAL and not flags:
         assert fix is None and report["advice"]
         return
     after = {source["before"].strip(): source["after"] for source in fix["sources"]}

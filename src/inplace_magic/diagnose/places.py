@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from inplace_magic.report import Mark, Place, Role
-from inplace_magic.source.document import Document, Located, Loop
+from inplace_magic.source.document import BYTE_ORDER_MARK, Document, Located, Loop
 from inplace_magic.trace.events import Site, Visit
 
 
 def place(site: Site) -> Place:
-    return Place(site.document.name, site.line, site.document.line_text(site.line).strip())
+    return Place(
+        site.document.name,
+        site.line,
+        site.document.line_text(site.line).removeprefix(BYTE_ORDER_MARK).strip(),
+    )
 
 
 def places(sites: Iterable[Site]) -> list[Place]:

@@ -154,8 +154,9 @@ def _save_marks(fault: Fault, names: Names) -> list[Mark]:
 
 
 def _save_label(save: Save, names: Names, incident: Incident, *, is_operand: bool) -> str:
-    module = save.library and save.library.module
-    saver = library_phrase(save.library) if module else operation_name(save.node)
+    example = names.example(save)
+    library = example.library if example and example.memory == save.memory else save.library
+    saver = library_phrase(library) if library and library.module else operation_name(save.node)
     what = "this" if is_operand else quoted(names.of_save(save, incident.scope))
     if save.keeper == "ctx":
         return f"{saver} keeps {what} as `ctx.{save.slot}`"

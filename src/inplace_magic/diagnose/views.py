@@ -16,8 +16,11 @@ def view_chain(views: Sequence[View], identity: int, layout: Layout, time: float
     """The views that led to one tensor, the last made first."""
     chain = []
     for view in reversed(views):
+        # Autograd hands out another tensor than the one that `detach` itself returned.
+        is_detached = view.operation == "detach" and identity != view.source.identity
         if view.time <= time and any(
-            (made.identity, made.layout) == (identity, layout) for made in view.results
+            made.layout == layout and (made.identity == identity or is_detached)
+            for made in view.results
         ):
             chain.append(view)
             identity, layout, time = view.source.identity, view.source.layout, view.time

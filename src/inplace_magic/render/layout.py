@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from rich.cells import cell_len
 
 from inplace_magic.report import Change, Finding, Fix, Mark, MemoryMap, Report, Role, Row
-from inplace_magic.source.document import split_lines
+from inplace_magic.source.document import BYTE_ORDER_MARK, split_lines
 
 SHOWN_FINDINGS = 5
 COLUMNS = (("views", "views"), ("saves", "saved for backward"), ("bumps", "version bumps"))
@@ -23,7 +23,7 @@ _VISIBLE = {code: 0x2400 + code for code in range(0x20) if code != 9} | dict.fro
 
 def visible(text: str) -> str:
     """The user's text with escape codes made harmless."""
-    return text.translate(_VISIBLE).replace("\t", "    ")
+    return text.translate(_VISIBLE).replace("\t", "    ").replace(BYTE_ORDER_MARK, "")
 
 
 @dataclass

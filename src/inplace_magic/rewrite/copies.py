@@ -23,13 +23,17 @@ def copy_saved(fault: Fault, names: Names) -> Iterator[Candidate]:
     found: list[Edit] = []
     for save in fault.saves:
         site = save.visit.site
-        for node in (
-            _result(save, fault, names) if names.is_result(save) else _operands(save, names)
-        ):
-            # A write from inside the same call comes too early for a copy made around that call.
-            if save.visit in writing and not (save.visit.detail and save.visit.detail.direct):
-                return
-            found += edits.append(site.document, node, ".clone()")
+        # A write from inside the same call comes too early for a copy made around that call.
+        if save.visit in writing and not (save.visit.detail and save.visit.detail.direct):
+            return
+        if not names.is_result(save):
+            nodes = _operands(save, names)
+        elif through := _through_copy(save):
+            found += through
+            continue
+        else:
+            nodes = _result(save, fault, names)
+        found += [edit for node in nodes for edit in edits.append(site.document, node, ".clone()")]
     savers = listed(list(dict.fromkeys(operation_name(save.node) for save in fault.saves)))
     if all(names.is_result(save) for save in fault.saves):
         yield Candidate(tuple(found), f"let {savers} keep its result, and go on with a copy")
@@ -54,6 +58,21 @@ def _operands(save: Save, names: Names) -> list[ast.expr]:
     if not nodes:
         raise CannotEdit
     return nodes
+
+
+def _through_copy(save: Save) -> list[Edit]:
+    """`x.relu_()` as a statement saves `x` itself. Run it on a copy, so aliases still see it."""
+    site = save.visit.site
+    target = expressions.receiver(site.node)
+    is_statement = isinstance(site.statement, ast.Expr) and site.statement.value is site.node
+    if not is_statement or target is None or target is not expressions.write_target(site.node):
+        return []
+    if site.node is None or any(isinstance(n, ast.Call) for n in ast.walk(target)):
+        return []
+    document = site.document
+    start, end = edits.span(document, site.node)
+    opening = Edit(document, start, start, f"{document.segment(target)}.copy_(")
+    return [opening, *edits.append(document, target, ".clone()"), Edit(document, end, end, ")")]
 
 
 def _result(save: Save, fault: Fault, names: Names) -> list[ast.expr]:

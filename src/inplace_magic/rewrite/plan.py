@@ -122,6 +122,8 @@ def _for_loop(incident: Incident, diagnosis: Diagnosis) -> list[Family]:
 def _for_fault(fault: Fault, diagnosis: Diagnosis) -> list[Family]:
     names, incident = diagnosis.names, fault.incident
     trace = names.trace
+    if not all(pair.writes for pair in fault.pairs):
+        return []
     if old_graphs.repeating_loop(incident):
         return _for_loop(incident, diagnosis)
     if steps.is_update(fault):

@@ -13,6 +13,7 @@ Loop = ast.For | ast.AsyncFor | ast.While
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Located = ast.expr | ast.stmt
 
+BYTE_ORDER_MARK = "\ufeff"
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
@@ -29,7 +30,7 @@ class Document:
     ) -> None:
         self.name = name
         self.text = text
-        self.compiled = text if compiled is None else compiled
+        self.compiled = text.removeprefix(BYTE_ORDER_MARK) if compiled is None else compiled
         self.is_cell = is_cell
         self.lines = split_lines(text)
         self.newline = "\r\n" if "\r\n" in text else "\n"

@@ -77,10 +77,10 @@ def _installed_folders() -> tuple[str, ...]:
 
 def _read(filename: str) -> str | None:
     try:
-        with open(filename, "rb") as file:
-            encoding, _ = tokenize.detect_encoding(file.readline)
-            file.seek(0)
-            return file.read().decode(encoding)  # as bytes, so that CRLF survives into diffs
+        # Line ends and a byte order mark stay in the text, so that diffs apply to the file.
+        content = Path(filename).read_bytes()
+        encoding, _ = tokenize.detect_encoding(iter(content.splitlines(keepends=True)).__next__)
+        return content.decode(encoding.removesuffix("-sig"))
     except (OSError, SyntaxError, ValueError):
         text = "".join(linecache.getlines(filename))
         # The prompt and `python -c` keep no text, but their lines are still the user's.

@@ -37,10 +37,18 @@ def is_checkpoint_hook(hooks: Any) -> bool:
 class Region:
     """Follows each outside tensor through the region, to see which saved values depend on it."""
 
-    def __init__(self, ledger: Ledger, inputs: list[Slot], *, is_reentrant: bool) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        inputs: list[Slot],
+        passed: Iterable[Memory],
+        *,
+        is_reentrant: bool = False,
+    ) -> None:
+        """What is `passed` as an argument is saved in the ordinary way, and not read again."""
         self._ledger = ledger
         self._reads: dict[Memory, Reads] = {}
-        self._inside: set[Memory] = set()
+        self._inside: set[Memory] = set(passed)
         self._outside: dict[tuple[object, ...], Slot] = {}
         self.inputs = inputs
         self.is_reentrant = is_reentrant

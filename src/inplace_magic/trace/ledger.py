@@ -29,7 +29,7 @@ from inplace_magic.trace.events import (
     Write,
 )
 from inplace_magic.trace.fingerprint import Fingerprint
-from inplace_magic.trace.torch_api import is_plain, set_data, set_version, storage_of
+from inplace_magic.trace.torch_api import is_leaf, is_plain, set_data, set_version, storage_of
 
 RECORD_KEY = "inplace_magic"
 CHECKED: tuple[Keeper, ...] = ("node", "checkpoint-input")
@@ -268,7 +268,7 @@ class Ledger:
             tensor.requires_grad,
             isinstance(tensor if base is None else base, nn.Parameter),
             str(tensor.dtype),
-            base is None and tensor.requires_grad and tensor.is_leaf,
+            tensor.requires_grad and is_leaf(tensor),
         )
 
     def infos(self, tensors: Any) -> list[TensorInfo]:

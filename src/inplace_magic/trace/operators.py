@@ -32,6 +32,7 @@ class Operator:
         self.argument_names = [argument.name for argument in arguments]
         self.is_detach = self.name == "detach"
         self.is_view = bool(schema and func.is_view)
+        self.is_pointwise = bool(schema and torch.Tag.pointwise in func.tags)
         self.reads_values = not (self.name.endswith("_like") or self.name.startswith("new_"))
         self.replaces_target = self.name in _REPLACING
 
@@ -66,7 +67,7 @@ class Operator:
         if is_custom or (is_in_place and not tracks_itself):
             self.keys = _TRACKING_KEYS
             self.bumps_twice = tracks_itself and not self.is_view
-        elif not (self.is_view or torch.Tag.pointwise in self.func.tags):
+        elif not (self.is_view or self.is_pointwise):
             self.keys = _LAZY_VALUE_KEYS
         # In inference mode, no autograd kernel switches tracking off on the way down.
         self.inference_keys = self.keys if tracks_itself else _TRACKING_KEYS

@@ -18,7 +18,6 @@ from inplace_magic.source.shelf import SHELF
 from inplace_magic.trace import composites, side_doors
 from inplace_magic.trace.backward import BackwardPass
 from inplace_magic.trace.callbacks import observing_hooks
-from inplace_magic.trace.checkpoints import Region
 from inplace_magic.trace.ledger import RECORD_KEY
 from inplace_magic.trace.mode import TracingMode
 from inplace_magic.trace.torch_api import (
@@ -197,7 +196,8 @@ def _around_function() -> Function:
         _observe(mode, recorder.settle)
         outer, region = recorder.reentrant_region, None
         if outer is None and "Checkpoint" in cls.__name__ and torch.is_grad_enabled():
-            region = recorder.reentrant_region = Region(recorder.ledger, [], is_reentrant=True)
+            region = _observe(mode, side_doors.reentrant_region, recorder, args)
+            recorder.reentrant_region = region
         try:
             result = run(*args, **kwargs)
         finally:

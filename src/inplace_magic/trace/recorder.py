@@ -50,11 +50,11 @@ class Recorder:
         self.saves = SaveReader(ledger, self.numpy_watch)
         self.writes = WriteLog(ledger, self.scopes)
         self.is_working = True
-        self.began = ledger.time
+        self.began = ledger.time = ledger.time + 3
         self.accumulated: weakref.WeakSet[Memory] = weakref.WeakSet()
         self.pending: Call | None = None
         self.reentrant_region: Region | None = None
-        self.checkpoint_inputs: list[Slot] = []
+        self.next_region: Region | None = None  # made before its hooks are in place
         self.heard: set[int] | None = None  # memories read, while somebody listens
         self.outer_steps: list[Step] = []  # for operations on autograd's own threads
         self._regions: weakref.WeakKeyDictionary[Any, Region] = weakref.WeakKeyDictionary()
@@ -82,7 +82,9 @@ class Recorder:
             return outer + steps
         return steps
 
-    def call_at(self, frame: FrameType | None, operation: object = None) -> tuple[Call, list[Step]]:
+    def call_at(
+        self, frame: FrameType | None, operation: Operator | None = None
+    ) -> tuple[Call, list[Step]]:
         time = self.ledger.time = self.ledger.time + 3
         steps = self.steps(frame)
         call = Call(self.stack.visit(steps, time, operation), time)
@@ -239,9 +241,9 @@ class Recorder:
         region = self.reentrant_region
         if region is None and is_checkpoint_hook(hooks):
             region = self._regions.get(hooks[0])
-            if region is None:
-                inputs, self.checkpoint_inputs = self.checkpoint_inputs, []
-                region = self._regions[hooks[0]] = Region(self.ledger, inputs, is_reentrant=False)
+            if region is None and self.next_region:
+                region = self._regions[hooks[0]] = self.next_region
+                self.next_region = None
         if region is None:
             return
 
@@ -252,8 +254,8 @@ class Recorder:
             call.region, call.reads = region, region.follow(operator, args, kwargs, new_slot)
 
 
-def _position(frame: FrameType | None) -> tuple[int, int]:
-    return id(frame), frame.f_lasti if frame else 0
+def _position(frame: FrameType | None) -> tuple[int, ...]:
+    return (id(frame), id(frame.f_code), frame.f_lasti) if frame else ()
 
 
 def _keeps_type(target: Tensor, operands: list[Tensor]) -> bool:

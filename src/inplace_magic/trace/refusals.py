@@ -15,7 +15,7 @@ from inplace_magic.trace.events import Refusal, Site
 from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.stack import Step
-from inplace_magic.trace.torch_api import base_of
+from inplace_magic.trace.torch_api import leaf_behind
 
 LATE = "its base or another view of its base has been modified inplace"
 _KINDS: tuple[tuple[str, Kind], ...] = (
@@ -52,17 +52,18 @@ def read_refusal(recorder: Recorder, error: BaseException) -> Refusal | None:
     if is_late:
         target = next(filter(_is_out_of_date, [*operands, *in_library]), None)
     else:
-        candidates = [*_written(visit.site, frame), *in_library, *operands]
+        is_typed = expressions.write_target(visit.site.node) is not None
+        candidates = [*_written(visit.site, frame), *in_library, *([] if is_typed else operands)]
         target = next((t for t in candidates if _fits(kind, t, refusal.message)), None)
         target = target if target is not None else next(iter(_written(visit.site, frame)), None)
     memory = None if target is None else recorder.ledger.memory(target)
     if target is None or memory is None:
         return _with_unnamed_target(refusal, recorder)
 
-    base = base_of(target)
+    leaf = leaf_behind(target)
     refusal.target = recorder.ledger.info(target)
-    refusal.has_gradient = memory.is_leaf or (base.is_leaf and base.grad is not None)
-    refusal.is_saved, refusal.is_leaf = bool(memory.slots), base.is_leaf and base.requires_grad
+    refusal.has_gradient = memory.is_leaf or (leaf is not None and leaf.grad is not None)
+    refusal.is_saved, refusal.is_leaf = bool(memory.slots), leaf is not None
     refusal.views = list(memory.views or ())
     refusal.born, refusal.made_leaf = memory.born, memory.made_leaf
     refusal.earlier_write = memory.last_write if is_late else None
@@ -124,7 +125,7 @@ def _operands(statement: ast.stmt | None, frame: FrameType) -> list[Tensor]:
 def _fits(kind: Kind, tensor: Tensor, message: str) -> bool:
     match kind:
         case "leaf-write":
-            return base_of(tensor).is_leaf and base_of(tensor).requires_grad
+            return leaf_behind(tensor) is not None
         case "inference-write":
             return tensor.is_inference()
         case "view-write":

@@ -28,7 +28,7 @@ class Call:
     time: int
     library: Library | None = None
     results: list[weakref.ref[Tensor]] = field(default_factory=list)
-    position: tuple[int, int] | None = None  # the calling frame and its instruction
+    position: tuple[int, ...] | None = None  # the calling frame and its instruction
     writes: bool = False
     has_scalar_tensors: bool = True  # else a saved scalar is a Python number that autograd wrapped
     region: Region | None = None

@@ -7,15 +7,22 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from inplace_magic.source.variables import local_variables
 from inplace_magic.trace import nodes
 from inplace_magic.trace.checkpoints import Region
 from inplace_magic.trace.events import Route, View, Write
-from inplace_magic.trace.ledger import Memory
+from inplace_magic.trace.ledger import Memory, layout_of
 from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.recorder import Recorder
-from inplace_magic.trace.torch_api import base_of, version_of
+from inplace_magic.trace.torch_api import (
+    base_of,
+    is_plain,
+    saved_tensor_hooks,
+    storage_of,
+    version_of,
+)
 
 
 def note_function(
@@ -44,16 +51,26 @@ def note_function(
             recorder.note_view(view, memory)
 
 
+def reentrant_region(recorder: Recorder, arguments: Any) -> Region:
+    passed = (recorder.ledger.memory(value) for value in arguments if isinstance(value, Tensor))
+    return Region(recorder.ledger, [], filter(None, passed), is_reentrant=True)
+
+
 def note_checkpoint(recorder: Recorder, frame: FrameType) -> None:
     """A checkpoint saves its positional arguments outside any node."""
     recorder.settle()
     call, _ = recorder.call_at(frame)
     arguments = local_variables(frame).get("args", ()) if torch.is_grad_enabled() else ()
-    recorder.checkpoint_inputs = [
+    if saved_tensor_hooks():  # then those keep the arguments, perhaps as copies
+        memories = map(recorder.ledger.memory, tensors_in(arguments))
+        recorder.next_region = Region(recorder.ledger, [], filter(None, memories))
+        return
+    inputs = [
         recorder.saves.new_slot(tensor, memory, call, "checkpoint", "input", "checkpoint-input")
         for tensor in arguments
         if isinstance(tensor, Tensor) and (memory := recorder.ledger.readable_memory(tensor))
     ]
+    recorder.next_region = Region(recorder.ledger, inputs, (slot.memory for slot in inputs))
 
 
 def note_write(
@@ -88,8 +105,10 @@ def end_update(recorder: Recorder, updates: list[tuple[Tensor, Memory, Write]]) 
 
 def note_data_assignment(recorder: Recorder, frame: FrameType, tensor: Tensor, value: Any) -> None:
     """Nodes that saved this very tensor will read its new memory; those with a view will not."""
-    if not isinstance(value, Tensor):
-        return
+    if not isinstance(value, Tensor) or (
+        is_plain(tensor) and is_plain(value) and _is_same(tensor, value)
+    ):
+        return  # as in `model.to(device)` when it is there already
     note_write(recorder, frame, tensor, "set_data", "assignment")
     old, new = recorder.ledger.known_memory(tensor), recorder.ledger.readable_memory(value)
     if old and new:
@@ -97,6 +116,12 @@ def note_data_assignment(recorder: Recorder, frame: FrameType, tensor: Tensor, v
         for slot in old.live_slots():
             if slot.identity == tensor._cdata:
                 slot.move(new, value)
+
+
+def _is_same(first: Tensor, second: Tensor) -> bool:
+    if is_lazy(first) or storage_of(first) is not storage_of(second):
+        return False
+    return layout_of(first) == layout_of(second)
 
 
 def note_numpy_export(recorder: Recorder, frame: FrameType, tensor: Tensor) -> None:

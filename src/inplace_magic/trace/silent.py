@@ -51,7 +51,8 @@ class SilentWatch:
         for handles in self._handles.values():
             for handle in handles:
                 handle.remove()
-        self._recorder.heard = None
+        if self._changed:  # a node raised while we were listening
+            self._recorder.heard = None
 
     def _hook(self, node: nodes.Node) -> None:
         if node not in self._handles:
@@ -79,7 +80,9 @@ class SilentWatch:
 
     def _after(self, node: nodes.Node, gradients: Any, incoming: Any) -> None:
         changed = self._changed.pop(node, {})
-        heard, self._recorder.heard = self._recorder.heard, None
+        heard = None
+        if changed and nodes.is_custom(node):
+            heard, self._recorder.heard = self._recorder.heard, None
         if all(gradient is None for gradient in gradients) and not nodes.is_custom(node):
             return
         if heard is not None:

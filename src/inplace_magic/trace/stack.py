@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from types import CodeType, FrameType
 
 from inplace_magic.source.document import Document, Loop
-from inplace_magic.source.expressions import names_bound
+from inplace_magic.source.expressions import called_name, names_bound
 from inplace_magic.source.shelf import SHELF
 from inplace_magic.source.variables import local_variables
 from inplace_magic.trace.events import Detail, Site, Trace, Visit
+from inplace_magic.trace.operators import Operator
 
 DETAILED_VISITS = 6
 DETAILED_OPERATIONS = 32
@@ -45,7 +46,7 @@ class Stack:
         self._codes: list[CodeType] = []
         self._sites: dict[tuple[int, int, int], Site] = {}
         self._levels: list[_Level] = []
-        self._first_operation: object = None
+        self._first_operation: Operator | None = None
         nowhere = Site(Document("<unknown>", ""), 0, None, None, (), "", None, 0, 0)
         self.nowhere = Visit(nowhere, None, 0, ())
 
@@ -74,7 +75,7 @@ class Stack:
         steps.reverse()
         return steps
 
-    def visit(self, steps: list[Step], time: int, operation: object = None) -> Visit:
+    def visit(self, steps: list[Step], time: int, operation: Operator | None = None) -> Visit:
         """The visit that is under way at `steps`, begun now if it is a new one."""
         if not steps:
             return self.nowhere
@@ -101,6 +102,9 @@ class Stack:
                 if loops and _loop_values(loops, steps[depth][0]) != level.loop_values:
                     same = depth
                     break
+            else:
+                if not went_back and _is_whole_expression(operation, levels[same - 1].visit.site):
+                    same -= 1
         if same < len(steps):
             previous = levels[same] if same < len(levels) else None
             del levels[same:]
@@ -163,6 +167,14 @@ class Stack:
         )
         self._trace.sites.append(site)
         return site
+
+
+def _is_whole_expression(operation: Operator | None, site: Site) -> bool:
+    """Whether meeting this operator again means that a loop has come round to `site`."""
+    if operation is None or operation.is_view or not site.loops:
+        return False
+    is_arithmetic = isinstance(site.node, ast.BinOp | ast.AugAssign) and operation.is_pointwise
+    return is_arithmetic or (bool(operation.written) and called_name(site.node) == operation.name)
 
 
 def _deserves_detail(site: Site) -> bool:

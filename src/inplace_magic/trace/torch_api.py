@@ -112,6 +112,19 @@ def base_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
+def is_leaf(tensor: torch.Tensor) -> bool:
+    """Never reads the `grad_fn` of an ordinary view, which can raise.
+
+    A view is a leaf only if it was marked after it was made, as in `x.view(-1).requires_grad_()`.
+    """
+    return (tensor._base is None or not tensor._base.requires_grad) and tensor.is_leaf
+
+
+def leaf_behind(tensor: torch.Tensor) -> torch.Tensor | None:
+    """The leaf that requires grad which `tensor` is, or is a view of."""
+    return next((t for t in (base_of(tensor), tensor) if t.requires_grad and is_leaf(t)), None)
+
+
 def hook_tables(tensor: torch.Tensor) -> dict[str, Any]:
     return {
         name: getattr(tensor, name) for name in ("_backward_hooks", "_post_accumulate_grad_hooks")

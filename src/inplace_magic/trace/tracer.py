@@ -98,7 +98,7 @@ class Tracer:
         if not recorder.is_working:
             return
         recorder.settle()
-        recorder.checkpoint_inputs = []
+        recorder.next_region = None
         if error is not None:
             self.note_error(error)
         if trace.operations:

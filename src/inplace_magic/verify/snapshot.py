@@ -181,12 +181,8 @@ class _Reach:
             self.size += storage.nbytes()
         yield "", vars(tensor)
         yield "", torch_api.base_of(tensor)
-        if _is_leaf(tensor):
+        if torch_api.is_leaf(tensor):
             yield "grad", tensor.grad
-
-
-def _is_leaf(tensor: Tensor) -> bool:
-    return torch_api.base_of(tensor) is tensor and tensor.is_leaf
 
 
 def _is_numpy_random(value: Any) -> bool:
@@ -214,7 +210,7 @@ def _remember_tensor(tensor: Tensor) -> Restore:
     with torch.enable_grad():
         link = tensor.clone() if node else None  # a way back into the graph
     requires_grad = tensor.requires_grad
-    gradient = tensor.grad if _is_leaf(tensor) else None
+    gradient = tensor.grad if torch_api.is_leaf(tensor) else None
     hooks = {name: dict(table or {}) for name, table in torch_api.hook_tables(tensor).items()}
 
     def restore() -> None:
@@ -225,7 +221,7 @@ def _remember_tensor(tensor: Tensor) -> Restore:
             if link is not None:
                 with torch.enable_grad():
                     tensor.requires_grad_(False).copy_(link)
-        if _is_leaf(tensor) and not tensor.is_inference():
+        if torch_api.is_leaf(tensor) and not tensor.is_inference():
             tensor.requires_grad = requires_grad
             tensor.grad = gradient
         for name, table in torch_api.hook_tables(tensor).items():

@@ -1,0 +1,41 @@
+import subprocess
+
+import pytest
+from IPython.core.error import UsageError
+
+
+@pytest.mark.parametrize("line", ["", "maybe", "on --verify", "on --by colour", "off now"])
+def test_the_line_magic_refuses_what_it_cannot_do(notebook, line):
+    with pytest.raises(UsageError):
+        notebook.shell.run_line_magic("autograd_check", line)
+
+
+def test_autograd_fix_without_a_fix(notebook):
+    notebook.check("x = torch.ones(1)")
+    with pytest.raises(UsageError, match="found nothing to fix"):
+        notebook.shell.run_line_magic("autograd_fix", "")
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_file_gets_a_diff_that_git_applies(
+    notebook, tmp_path, monkeypatch, capsys, newline, encoding
+):
+    name = f"layers_{len(newline)}_{len(encoding)}"
+    source = "# größer\ndef grow(t):\n    return t.exp()".replace("\n", newline)
+    path = tmp_path / f"{name}.py"
+    path.write_bytes(source.encode(encoding))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    notebook.run(f"from {name} import grow")
+    report = notebook.check(
+        "y = grow(torch.ones(2, requires_grad=True))\ny[0] = 1\ny.sum().backward()", "--verify"
+    )
+    assert (report.findings[0].saves[0].file, report.findings[0].saves[0].line) == (path.name, 3)
+    assert report.fix.verified
+
+    capsys.readouterr()
+    notebook.run("%autograd_fix")
+    assert path.read_bytes() == source.encode(encoding)
+    subprocess.run(["git", "apply"], input=capsys.readouterr().out.encode(), check=True)
+    assert path.read_bytes() == f"{source}.clone()".encode(encoding)

@@ -1,0 +1,86 @@
+"""Whole reports. `UPDATE_SNAPSHOTS=1 pytest tests/render` writes the snapshots anew."""
+
+import html
+import io
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from inplace_magic.render.html import as_html
+from inplace_magic.render.text import as_text
+from tests.support import Notebook
+from tests.test_cases import CASES, read
+
+SNAPSHOTS = Path(__file__).parent / "snapshots"
+SHOWN = [
+    "row_view_matmul_written_back",
+    "row_copy_matmul_written_back",
+    "scratch_buffer_other_slice",
+    "output_cloned_before_the_loss",
+    "gan_d_step_before_g_backward",
+    "numpy_staging_buffer_reused",
+    "manual_sgd_step",
+    "iterate_channels_normalise",
+    "expanded_identity_filled",
+    "matmul_out_into_slices",
+    "inference_total_averaged_outside",
+    "ppo_advantage_attached_over_epochs",
+]
+AWKWARD = "y = w.exp(); i = 0; y[i] = 1  # [bold]<script>$x$ \x1b[31m 日本\ny.sum().backward()"
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def report_of(name):
+    setup, cell = read(next(path for path in CASES if path.stem == name)).cells
+    with Notebook() as notebook:
+        notebook.run(setup)
+        return notebook.check(cell)
+
+
+@pytest.fixture
+def awkward(notebook):
+    notebook.run("w = torch.ones(2, requires_grad=True)")
+    return notebook.check(AWKWARD)
+
+
+@pytest.mark.parametrize("name", SHOWN)
+def test_snapshot(name):
+    # How many operators a line dispatches differs between PyTorch releases.
+    text = re.sub(r"\d+ tensor operations", "N tensor operations", str(report_of(name)))
+    path = SNAPSHOTS / f"{name}.txt"
+    if os.environ.get("UPDATE_SNAPSHOTS"):
+        path.write_text(text, encoding="utf-8")
+    assert text == path.read_text(encoding="utf-8")
+
+
+def test_the_users_text_stays_text(awkward):
+    shown = "y[i] = 1  # [bold]<script>$x$ ␛[31m 日本"
+    page = as_html(awkward)
+    assert shown in str(awkward) and "\x1b" not in str(awkward) + page
+    assert "<script>" not in page and shown in html.unescape(re.sub(r"<[^>]+>", "", page))
+
+
+def test_html_keeps_its_meaning_without_styles():
+    page = re.sub(r"<style>.*</style>|<[^>]+>", "", as_html(report_of(SHOWN[0])))
+    assert page.startswith("error[saved-modified]: line 5 overwrites row")
+    assert "   5 │ rows[1] = update\n     │ ^^^^^^^ written in place" in page
+    assert "   4 + update = torch.matmul(mixer, row.clone())" in page
+
+
+@pytest.mark.parametrize("name", SHOWN)
+def test_a_narrow_terminal_loses_no_code(name, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("NO_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    report = report_of(name)
+    styled = as_text(report, Terminal())
+    assert not re.search(r"\x1b\[[\d;]*3\dm", styled)
+    text = re.sub(r"\x1b\[[\d;]*m", "", styled)
+    assert max(map(len, text.splitlines())) <= 80 and not re.search(r"\S…", text)
+    assert all(place.code in text for finding in report.findings for place in finding.writes)

@@ -1,0 +1,112 @@
+"""Which family of fix is chosen, and when none is."""
+
+import pytest
+
+from tests.support import rewritten
+
+SETUP = "w = torch.linspace(1, 2, 6).requires_grad_()\nlayer = nn.Linear(2, 2)\n"
+CHOICES = {
+    "an alias needs the write": (
+        "y = w.exp()\nalias = y\ny += 1\nalias.sum().backward()",
+        "y = w.exp().clone()",
+    ),
+    "a distribution holds it": (
+        "y = w.exp()\nd = torch.distributions.Normal(y, 1)\ny += 1\nd.mean.sum().backward()",
+        "y = w.exp().clone()",
+    ),
+    "a dtype would change": (
+        "y = w.exp()\ny += torch.ones(6).double()\ny.sum().backward()",
+        "y = w.exp().clone()",
+    ),
+    "a global inside a function": (
+        "y = w.exp()\ndef f():\n    y.add_(1)\nf()\ny.sum().backward()",
+        "y = w.exp().clone()",
+    ),
+    "a hook that returns nothing": (
+        "def hook(module, args, out):\n    out *= 2\n"
+        "act = nn.Tanh()\nact.register_forward_hook(hook)\ny = w * 1\ny = y + act(y)\n"
+        "y.sum().backward()",
+        None,
+    ),
+    "a detached alias": (
+        "y = w.exp()\nloss = y.sum()\nshown = y.detach()\nshown -= 1\nloss.backward()",
+        "shown = y.detach().clone()",
+    ),
+    "a numpy alias": (
+        "y = w.exp()\nloss = y.sum()\nshown = y.detach().numpy()\nshown -= 1\nloss.backward()",
+        "shown = y.detach().numpy().copy()",
+    ),
+    "initialisation": ("layer.weight[0] = 0", "with torch.no_grad():\n    layer.weight[0] = 0"),
+    "a forward write to a leaf": (
+        "x = torch.zeros(6, requires_grad=True)\nx += w * 2\nx.sum().backward()",
+        "x = x + w * 2",
+    ),
+    "a leaf whose gradient is read": ("w *= 2\nw.sum().backward()\nw.grad", None),
+    "chunk": ("y = w * 1\na, b = y.chunk(2)\na += 1\ny.sum().backward()", "y.tensor_split(2)"),
+    "split": (
+        "y = w * 1\na, b = y.split([2, 4])\na += 1\ny.sum().backward()",
+        "a, b = y[:2], y[2:]",
+    ),
+    "split by size": (
+        "y = w * 1\nfor part in y.split(4):\n    part += 1\ny.sum().backward()",
+        "[y[index:index + 4] for index in range(0, y.size(0), 4)]",
+    ),
+    "unbind": (
+        "y = w.view(3, 2) * 1\na, b = y.unbind(-1)\na += 1\ny.sum().backward()",
+        "a, b = y[..., 0], y[..., 1]",
+    ),
+    "iteration": (
+        "y = w.view(3, 2) * 1\nfor row in y:\n    row += 1\ny.sum().backward()",
+        "for index in range(len(y)):\n    row = y[index]\n    row += 1",
+    ),
+    "parts of a temporary": (
+        "a, b = (w * 1).chunk(2)\na += 1\nb *= 2\n(a + b).sum().backward()",
+        "[part.clone() for part in (w * 1).chunk(2)]",
+    ),
+    "two losses, no update": (
+        "y = w.exp()\ny.sum().backward()\ny.mean().backward()",
+        "y.sum().backward(retain_graph=True)",
+    ),
+    "a cached computation that should learn": (
+        "opt = torch.optim.SGD([w], lr=0.1)\nscale = w.exp()\nfor _ in range(2):\n"
+        "    opt.zero_grad()\n    scale.sum().backward()\n    opt.step()",
+        "for _ in range(2):\n    scale = w.exp()\n    opt.zero_grad()",
+    ),
+    "a step before backward": (
+        "opt = torch.optim.SGD([w], lr=0.1)\nfor _ in range(2):\n    loss = (w * w).sum()\n"
+        "    opt.step()\n    loss.backward()",
+        "    loss.backward()\n    opt.step()",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CHOICES)
+def test_choice(notebook, name):
+    cell, expected = CHOICES[name]
+    notebook.run(SETUP)
+    report = notebook.check(cell)
+    assert not report.ok
+    if expected is None:
+        assert report.fix is None and report.advice
+        return
+    assert expected in rewritten(report)
+    notebook.run(SETUP)
+    assert notebook.check(rewritten(report)).ok and notebook.error is None
+
+
+def test_two_valid_fixes_with_other_numbers_are_both_shown(notebook):
+    report = notebook.check("""
+        G, D = nn.Linear(2, 2), nn.Linear(2, 1)
+        opt_g, opt_d = (torch.optim.SGD(net.parameters(), lr=0.1) for net in (G, D))
+        score = D(G(torch.ones(2)))
+        score.backward(retain_graph=True)
+        opt_d.step()
+        opt_g.zero_grad()
+        (-score).backward()
+        opt_g.step()
+    """)
+    assert "(-score).backward(inputs=list(G.parameters()))\nopt_d.step()" in rewritten(report)
+    (other,) = report.alternatives
+    assert "opt_d.step()\nscore = D(G(torch.ones(2)))" in other.sources[0].after
+    assert (report.fix.keeps_values, other.keeps_values) == (True, False)
+    assert "updated weights" in other.effect

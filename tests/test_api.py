@@ -1,0 +1,53 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import inplace_magic
+from inplace_magic import autograd_check, last_report
+
+
+def test_the_report_is_filled_on_exit_and_the_error_propagates(capsys):
+    with pytest.raises(RuntimeError, match="inplace operation"), autograd_check() as report:
+        y = torch.ones(1, requires_grad=True).exp()
+        line = sys._getframe().f_lineno + 1
+        y += 1
+        assert report.findings == []
+        y.backward()
+    data = json.loads(json.dumps(last_report().to_dict()))
+    assert last_report() is report and data["schema"] == 1
+    assert data["findings"][0]["writes"] == [{"file": report.file, "line": line, "code": "y += 1"}]
+    assert report.file.endswith("test_api.py") and data["fix"]["verified"] is None
+    assert "^ written in place" in capsys.readouterr().err
+
+
+def test_show_false_prints_nothing(capsys):
+    with autograd_check(show=False) as report:
+        torch.ones(1)
+    assert report.ok and capsys.readouterr() == ("", "")
+
+
+def test_a_bad_argument_names_the_choices():
+    with pytest.raises(ValueError, match="'line', 'module', 'op'"), autograd_check(by="colour"):
+        pass
+
+
+def test_the_public_names():
+    assert inplace_magic.__all__ == ["Report", "autograd_check", "last_report"]
+
+
+def test_assert_report_ok_fails_with_the_diagnosis(tmp_path):
+    (tmp_path / "test_model.py").write_text(
+        "import torch, inplace_magic\n"
+        "def test_model():\n"
+        "    with inplace_magic.autograd_check(show=False) as report:\n"
+        "        y = torch.ones(1, requires_grad=True).exp()\n"
+        "        y += 1\n"
+        "    assert report.ok\n"
+    )
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert "line 5 overwrites `y`, which line 4 saved for backward: y += 1" in done.stdout
