@@ -1,4 +1,4 @@
-"""Runs demo notebooks in a kernel and prints what they show: `python demo/run.py [NOTEBOOK ...]`."""
+"""Runs demo notebooks and prints what they show: `python demo/run.py [NOTEBOOK ...]`."""
 
 import sys
 from pathlib import Path

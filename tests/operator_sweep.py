@@ -101,9 +101,9 @@ def sweep_sameness(ops, count):
         if variant == "in-place" and op.inplace_variant is None:
             continue
         for sample in samples(op, dtype, count):
-            if any(t.layout is not torch.strided for t in tensors((sample.input, sample.args))):
-                if variant != "float":
-                    continue
+            layouts = {tensor.layout for tensor in tensors((sample.input, sample.args))}
+            if variant != "float" and layouts - {torch.strided}:
+                continue
             plain = behaviour(op, sample, variant, contextlib.nullcontext)
             found = difference(plain, behaviour(op, sample, variant, checked))
             # Some kernels do not repeat their own last bits.

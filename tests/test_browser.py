@@ -30,7 +30,8 @@ LOWEST_CONTRAST = """() => {
   };
   return Math.min(...[...document.querySelectorAll('.inplace-magic *')].map(element => {
     const layers = [];
-    for (let e = element; e; e = e.parentElement) layers.unshift(getComputedStyle(e).backgroundColor);
+    for (let e = element; e; e = e.parentElement)
+      layers.unshift(getComputedStyle(e).backgroundColor);
     const back = ['white', ...layers].map(paint).pop();
     const front = paint(getComputedStyle(element).color);
     return Math.max(back, front) / Math.min(back, front);

@@ -16,7 +16,8 @@ MAIN_JOB = """
 import IPython, inplace_magic
 shell = IPython.InteractiveShell.instance()
 shell.run_cell("%load_ext inplace_magic\\nimport torch")
-shell.run_cell("%%autograd_check\\ny = torch.ones(1, requires_grad=True).exp()\\ny += 1\\ny.backward()")
+shell.run_cell("w = torch.ones(1, requires_grad=True)")
+shell.run_cell("%%autograd_check\\ny = w.exp()\\ny += 1\\ny.backward()")
 print(inplace_magic.__file__, len(inplace_magic.last_report()._repr_mimebundle_()["text/html"]))
 """
 

@@ -1,4 +1,4 @@
-"""Seeded random programs of views, saves and writes, judged by PyTorch and by finite differences."""
+"""Seeded random programs of views, saves and writes, judged by PyTorch and finite differences."""
 
 import torch
 from hypothesis import HealthCheck, given, seed, settings

@@ -192,7 +192,7 @@ def test_run_inside_a_checked_cell(kernel, folder, write, kind):
 
 
 def test_the_context_manager_in_a_cell(kernel):
-    cell = "from inplace_magic import autograd_check\nwith autograd_check():\n    y = w.exp()\n    y += 1"
+    cell = "import inplace_magic as im\nwith im.autograd_check():\n    y = w.exp()\n    y += 1"
     assert kernel.run(cell).report.startswith("warning[saved-modified]: line 4 overwrites")
 
 

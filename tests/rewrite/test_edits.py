@@ -38,8 +38,8 @@ TYPED = {
     "blank lines": ("\n\ny = w.exp()\ny[0] = 1\n", "\n\ny = w.exp().clone()\ny[0] = 1\n"),
     "update with tabs": (
         "y = w * 2\nw.grad = b\nfor _ in range(2):\n\tw -= w.grad  # step\ny = w * 2\n",
-        "y = w * 2\nw.grad = b\nfor _ in range(2):\n\twith torch.no_grad():\n\t\tw -= w.grad  # step\n"
-        "y = w * 2\n",
+        "y = w * 2\nw.grad = b\nfor _ in range(2):\n\twith torch.no_grad():\n"
+        "\t\tw -= w.grad  # step\ny = w * 2\n",
     ),
     "one-line loop": (
         "w.grad = b\nfor p in [w]: p -= p.grad\ny = w * 2\n",

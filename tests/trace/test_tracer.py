@@ -57,7 +57,8 @@ def test_everything_is_undone_on_every_exit(ending, during_backward):
             y = (x * torch.from_numpy(np.ones(2, "float32"))).sum()
             assert global_state() != before
             y.backward() if during_backward else end()
-    except ending or ():
+    except (ValueError, KeyboardInterrupt, SystemExit) as raised:
+        assert type(raised) is ending
         assert report.stopped_by == (None if ending is SystemExit else ending.__name__)
     assert global_state() == before
     assert report.operations > 0

@@ -77,7 +77,7 @@ def find_faults(incident: Incident) -> list[Fault]:
         return key
 
     for pair in pairs:
-        for key in [line_of(write.visit.site) for write in pair.writes] or ["unseen"]:
+        for key in [line_of(write.visit.site) for write in pair.writes] or [("unseen", 0)]:
             leader[group_of(pair.stale.memory)] = group_of(key)
     groups: dict[Hashable, list[Pair]] = {}
     for pair in pairs:

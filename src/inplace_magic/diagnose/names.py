@@ -73,7 +73,7 @@ class Names:
         alike = [node for node, value in same.items() if value.layout == example.layout]
         if same:
             return exact or alike or list(same)
-        unknown = [
+        unknown: list[ast.expr] = [
             node
             for node, value in values.items()
             if value is None and isinstance(node, ast.Call | ast.IfExp | ast.NamedExpr)

@@ -1,4 +1,4 @@
-"""One row for each line of the user's code: its views, saves and version bumps, and why it works."""
+"""One row for each of the user's lines: its views, saves and version bumps, and why it works."""
 
 from __future__ import annotations
 
@@ -104,6 +104,8 @@ class Table:
             is_result = names.is_result(save)
             is_typed = is_result or names.saved_operands(save) or len(saves) <= NAMED_PER_CELL
             name = names.of_save(save, scope) if is_typed else None
+            if name is None and is_typed:
+                name = "a temporary"
             if name is None or (self._by is None and len(by_operation) > NAMED_PER_CELL):
                 unnamed += 1
                 continue

@@ -84,7 +84,7 @@ class CellCheck:
             return
         check.publish()
         if report.fix:
-            report.fix.verification = "Not run yet: add --verify." * (not self._is_quiet)
+            report.fix.verification = "Not run yet: add `--verify`." * (not self._is_quiet)
         try:
             self._use_snapshot()
         except Exception as fault:
@@ -116,7 +116,7 @@ class CellCheck:
         if self._options.rollback and has_failed and not is_interrupted:
             snapshot.restore(keep_new_names=True)
             report.aftermath = [
-                "Nothing: variables, tensors, gradients, optimizer state and hooks were rolled back."
+                "Nothing: variables, gradients, optimizer state and hooks were rolled back."
             ]
 
     def as_cell(self, name: str, text: str) -> Document:

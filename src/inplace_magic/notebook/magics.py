@@ -72,7 +72,7 @@ class AutogradMagics(Magics):
             self.execution.watching = None
         else:
             raise UsageError(
-                "Use `%%autograd_check` on the first line of a cell, or `%autograd_check on` / `off`."
+                "Put `%%autograd_check` first in a cell, or use `%autograd_check on` / `off`."
             )
 
     @no_var_expand

@@ -1,4 +1,4 @@
-"""The report for notebooks. Words and marks carry the meaning, so it survives without its styles."""
+"""The report for notebooks. Words and marks carry the meaning, so it survives without styles."""
 
 from __future__ import annotations
 
@@ -57,6 +57,10 @@ def _line(gutter: str, body: str, kind: str = "") -> str:
     return f'<span class="line {kind}"><span class="number">{gutter}</span>{body}\n</span>'
 
 
+def _heading(file: str) -> str:
+    return _line("     ┌ ", f'<span class="faint">{_plain(file)}</span>')
+
+
 def _finding(finding: Finding, home: str) -> str:
     body = _labelled(f"{finding.severity}[{finding.kind}]", finding.message, "headline")
     lines = [part for line in layout.excerpt(finding, home) for part in _excerpt_line(line)]
@@ -67,7 +71,7 @@ def _finding(finding: Finding, home: str) -> str:
 
 def _excerpt_line(line: layout.ExcerptLine) -> Iterator[str]:
     if line.file:
-        yield _line("     ┌ ", _plain(line.file), "faint")
+        yield _heading(line.file)
     code = escape(line.text)
     for start, end in [mark.spans[0] for mark in line.underlines if mark.role == "write"][:1]:
         before, marked, after = map(
@@ -85,8 +89,9 @@ def _excerpt_line(line: layout.ExcerptLine) -> Iterator[str]:
                 f"{signs[-1] * 3} {escape(named)}:" if len(named) < 40 else signs[-1] * 3,
             )
         yield (
-            f'<span class="label {mark.role}" style="--hang: {min(indent + 2, 24)}ch">'
-            f'<span class="number">     │ </span>{signs} {_plain(mark.label)}\n</span>'
+            f'<span class="label" style="--hang: {min(indent + 2, 24)}ch">'
+            f'<span class="number">     │ </span>'
+            f'<span class="{mark.role}">{signs} {_plain(mark.label)}</span>\n</span>'
         )
 
 
@@ -96,14 +101,15 @@ def _memory(picture: MemoryMap) -> str:
 
     grid = "\n".join("".join(map(cell, row)) for row in picture.rows)
     legend = "  ".join(f"{cell(sign)} {word}" for sign, word in layout.map_legend(picture))
-    return f'<p>{_prose(layout.map_title(picture))}</p><pre class="listing">{grid}</pre><p>{legend}</p>'
+    title = _prose(layout.map_title(picture))
+    return f'<p>{title}</p><pre class="listing">{grid}</pre><p class="legend">{legend}</p>'
 
 
 def _fix(label: str, fix: Fix, home: str) -> str:
     lines = []
     for change in fix.sources:
         if change.file != home or len(fix.sources) > 1:
-            lines.append(_line("     ┌ ", _plain(change.file), "faint"))
+            lines.append(_heading(change.file))
         for number, sign, code in layout.diff_lines(change):
             kind = "added" if sign == "+" else "removed"
             lines.append(_line(f"{number:>4} {sign} ", escape(code), kind))
@@ -117,14 +123,13 @@ def _table(report: Report) -> str:
     rows = ["<tr>" + "".join(f"<th>{title}</th>" for title in titles) + "</tr>"]
     for heading, section in layout.sections(report):
         if heading:
-            rows.append(
-                f'<tr><td></td><td class="faint" colspan="{len(titles) - 1}">{_plain(heading)}</td></tr>'
-            )
+            rows.append(_wide_row(heading, len(columns)))
         rows += [_row(row, layout.row_code(row, section), columns) for row in section]
-    folded = "".join(f'<p class="faint">… {_plain(words)}</p>' for words in report.folded)
+    folded = "".join(f'<p class="faint">… {_prose(words)}</p>' for words in report.folded)
     state = " open" if len(report.rows) <= OPEN_ROWS else ""
     summary = f"Views, saved tensors and version bumps, line by line ({len(report.rows)})"
-    return f"<details{state}><summary>{summary}</summary><table>{''.join(rows)}</table>{folded}</details>"
+    table = f"<table>{''.join(rows)}</table>"
+    return f"<details{state}><summary>{summary}</summary>{table}{folded}</details>"
 
 
 def _row(row: Row, code: str, columns: list[tuple[str, str]]) -> str:
@@ -132,9 +137,12 @@ def _row(row: Row, code: str, columns: list[tuple[str, str]]) -> str:
     cells = f'<td class="number">{"✗ " * row.blamed}{row.place.line}</td>'
     cells += f'<td class="{kind}"><code>{escape(code)}</code></td>'
     for key, _ in columns:
-        cells += f"<td>{'<br>'.join(f'<code>{_plain(entry)}</code>' for entry in getattr(row, key))}</td>"
-    notes = (
-        f'<tr class="note"><td></td><td class="faint" colspan="{len(columns) + 1}">↳ {_prose(note)}</td></tr>'
-        for note in row.notes
-    )
+        entries = (f"<code>{_plain(entry)}</code>" for entry in getattr(row, key))
+        cells += f"<td>{'<br>'.join(entries)}</td>"
+    notes = (_wide_row(f"↳ {note}", len(columns), "note") for note in row.notes)
     return f"<tr>{cells}</tr>{''.join(notes)}"
+
+
+def _wide_row(words: str, columns: int, kind: str = "") -> str:
+    cell = f'<td class="faint" colspan="{columns + 1}">{_prose(words)}</td>'
+    return f'<tr class="{kind}"><td></td>{cell}</tr>'

@@ -14,7 +14,13 @@ from inplace_magic.source.document import BYTE_ORDER_MARK, split_lines
 
 SHOWN_FINDINGS = 5
 COLUMNS = (("views", "views"), ("saves", "saved for backward"), ("bumps", "version bumps"))
-MAP_LEGEND = {"s": "saved", "w": "written", "x": "both", "/": "some of each", ".": "neither"}
+MAP_LEGEND = {
+    "s": "saved",
+    "w": "written",
+    "x": "saved and written",
+    "/": "some of each",
+    ".": "neither",
+}
 # One visible character for each control character, so that columns stay where they are.
 _VISIBLE = {code: 0x2400 + code for code in range(0x20) if code != 9} | dict.fromkeys(
     [*range(0x7F, 0xA0), 0x2028, 0x2029, *range(0x202A, 0x202F), *range(0x2066, 0x206A)], 0xFFFD

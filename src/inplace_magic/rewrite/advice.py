@@ -15,11 +15,11 @@ _OLD_GRAPH = (
     "If it should be trained, compute it again after each step."
 )
 _BY_KIND = {
-    "leaf-write": "If this is an update or an initialisation, do it inside `with torch.no_grad():`. "
+    "leaf-write": "If this is an update or initialisation, do it inside `with torch.no_grad():`. "
     "If it is part of the forward pass, compute a new tensor under a new name, and leave the leaf.",
     "view-write": "If the whole tensor must see the write, make the view by plain indexing with "
     "grad mode on. If not, write to a `.clone()` of the view.",
-    "overlap-write": "Make the tensor with `repeat`, or `.clone()` it after `expand`. If source and "
+    "overlap-write": "Use `repeat`, or `.clone()` the tensor after `expand`. If source and "
     "target overlap, `.clone()` the source.",
     "out-argument": "Drop `out=` and assign the result.",
     "inference-write": "Write to a `.clone()`, move the write inside `inference_mode`, or make the "
@@ -42,7 +42,7 @@ def advise(finding: Finding, cause: Cause) -> str | None:
     if is_update(cause):
         return (
             "Run every backward that needs the old weights before the step, with `inputs=` so that "
-            "each loss reaches only its own parameters; or run the forward pass again after the step."
+            "each loss reaches only its own parameters; or run the forward again after the step."
         )
     keeper = cause.saves[0].keeper if cause.saves else ""
     return _BY_KEEPER.get(

@@ -138,7 +138,7 @@ class Slot:
         self.keeper = keeper
         self.ordinal = visit.saved
         visit.saved += 1
-        self.place = (tensor.storage_offset(), tensor.shape, tensor.stride())
+        self.place: tuple[Any, ...] = (tensor.storage_offset(), tensor.shape, tensor.stride())
         self.identity = tensor._cdata
         self.dtype = tensor.dtype
         self.version = tensor._version

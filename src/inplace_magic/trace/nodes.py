@@ -30,7 +30,7 @@ def slot_names(kind: type) -> tuple[tuple[str, str], ...]:
 def saved_values(node: Node) -> list[tuple[str, Any, Any]]:
     """Each filled slot's name, its content (a tensor, or what a hook packed) and the slot."""
     found = []
-    for attribute, name in slot_names(type(node)):
+    for attribute, name in slot_names(node.__class__):
         try:
             slots = getattr(node, attribute)
         except RuntimeError:  # a list of slots that a backward pass has freed
@@ -80,7 +80,7 @@ class _SkipKernel(TorchDispatchMode):
     """Lets autograd record an operator without running it, so shapes and the RNG do not matter."""
 
     def __init__(self, skipped: Any) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._skipped = skipped
 
     @classmethod

@@ -27,7 +27,7 @@ class Operator:
         self.func = func  # keeps its id, the key of OPERATORS, from being reused
         schema = getattr(func, "_schema", None) if isinstance(func, torch._ops.OpOverload) else None
         self.call: Callable[..., Any] = func._op if schema else func
-        self.namespace, _, self.name = (schema.name if schema else f"::{func}").partition("::")
+        self.namespace, _, self.name = str(schema.name if schema else f"::{func}").partition("::")
         arguments = schema.arguments if schema else []
         self.argument_names = [argument.name for argument in arguments]
         self.is_detach = self.name == "detach"

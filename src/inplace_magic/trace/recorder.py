@@ -179,10 +179,10 @@ class Recorder:
     ) -> None:
         if operator.name == "lift_fresh":  # how `torch.from_numpy` announces its result
             storage = storage_of(results[0])
-            if storage is not None and not storage.resizable():
-                if memory := self.ledger.memory(results[0]):
-                    memory.is_shared_with_numpy = True
-                    memory.exported = call.visit
+            is_foreign = storage is not None and not storage.resizable()
+            if is_foreign and (memory := self.ledger.memory(results[0])):
+                memory.is_shared_with_numpy = True
+                memory.exported = call.visit
         elif call.visit.detail or len(results) > 1:
             source, memory = self.ledger.info(operands[0]), self.ledger.memory(operands[0])
             if source and memory:
@@ -225,7 +225,7 @@ class Recorder:
             memory = self.ledger.readable_memory(tensor)
             if memory is None:
                 continue
-            # Loaded weights and worker batches cannot be resized either, but NumPy has not got them.
+            # Loaded weights and worker batches cannot be resized either, yet are not NumPy's.
             is_weight = isinstance(base_of(tensor), nn.Parameter)
             is_large_weight = is_weight and storage.nbytes() > MAX_WATCHED_WEIGHT_BYTES
             if memory.is_shared_with_numpy or not (is_large_weight or storage.is_shared()):

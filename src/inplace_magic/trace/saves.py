@@ -61,15 +61,15 @@ class SaveReader:
 
     def adopt(self, results: list[Tensor], call: Call, is_new: Any) -> None:
         """Read every new node behind `results`: they were made while the mode was off."""
-        waiting = [tensor.grad_fn for tensor in results if tensor.requires_grad]
+        waiting: list[nodes.Node] = [tensor.grad_fn for tensor in results if tensor.requires_grad]
         while waiting:
             node = waiting.pop()
             if node is not None and is_new(node) and RECORD_KEY not in node.metadata:
                 self.read(node, call)
                 waiting += [following for following, _ in node.next_functions]
         for tensor in results if self.labels_nodes else ():
-            node = base_of(tensor).grad_fn
-            if node is not None and (record := node.metadata.get(RECORD_KEY)):
+            made_by: nodes.Node = base_of(tensor).grad_fn
+            if made_by is not None and (record := made_by.metadata.get(RECORD_KEY)):
                 self.label(record, tensor)
 
     def read(self, node: nodes.Node, call: Call) -> NodeRecord:

@@ -1,4 +1,4 @@
-"""Records what never reaches the dispatcher: custom Functions, `.data =`, `.numpy()` and the like."""
+"""Records what the mode cannot see: custom Functions, `.data =`, `.numpy()` and the like."""
 
 from __future__ import annotations
 

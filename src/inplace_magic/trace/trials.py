@@ -1,4 +1,4 @@
-"""The private PyTorch machinery that trial runs need: a reference gradient and a view of backward."""
+"""What trial runs need from PyTorch's internals: a reference gradient, and each backward's end."""
 
 from __future__ import annotations
 

@@ -17,7 +17,8 @@ from inplace_magic.source.shelf import SHELF
 def compile_document(document: Document, filename: str) -> CodeType:
     flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     with warnings.catch_warnings(action="ignore"):
-        return compile(document.compiled, filename, "exec", flags, dont_inherit=True)
+        code: CodeType = compile(document.compiled, filename, "exec", flags, dont_inherit=True)
+    return code
 
 
 @contextmanager

@@ -244,7 +244,7 @@ def _remember_storage(storage: Any) -> Restore:
 
 def _remember_version(tensor: Tensor) -> Restore:
     version = torch_api.version_of(tensor)
-    return lambda: version < 0 or torch_api.set_version(tensor, version)
+    return lambda: torch_api.set_version(tensor, version) if version >= 0 else None
 
 
 def _remember(value: Any) -> Restore:
@@ -303,7 +303,8 @@ def _refill(table: Any, items: dict[Any, Any]) -> None:
 
 def _remember_global_state() -> Iterator[Restore]:
     python, cpu, is_grad_on = random.getstate(), torch.get_rng_state(), torch.is_grad_enabled()
-    yield lambda: (random.setstate(python), torch.set_rng_state(cpu))
+    yield lambda: random.setstate(python)
+    yield lambda: torch.set_rng_state(cpu)
     yield lambda: torch.set_grad_enabled(is_grad_on)
     if torch.cuda.is_initialized():
         devices = torch.cuda.get_rng_state_all()
