@@ -1,5 +1,6 @@
 """An in-process IPython shell, and shorthands for reading reports."""
 
+import atexit
 import contextlib
 import re
 import sys
@@ -28,6 +29,7 @@ class Notebook:
         return self
 
     def __exit__(self, *error):
+        atexit.unregister(self.shell.atexit_operations)  # each would run a full collection
         InteractiveShell.clear_instance()
         sys.modules["__main__"] = self._main
         SHELF.cells = None

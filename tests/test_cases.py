@@ -76,7 +76,7 @@ def test_case(path, flags, tmp_path, monkeypatch):
     checked, plain = outcome(cells, case.compared, extension=True), plain_outcome(path)
     report = json.loads(json.dumps(last_report().to_dict()))
 
-    assert report["complete"], report["blind_spots"]
+    assert report["blind_spots"] == []
     if isinstance(plain, str):
         assert checked == plain
     else:

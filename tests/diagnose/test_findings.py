@@ -256,6 +256,29 @@ def test_a_saved_gradient_that_backward_adds_to_is_blamed_on_that_line():
     assert summary(check(program))[0][1] == ["w.sum().backward()"]
 
 
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, t):
+        ctx.save_for_backward(t)
+        return t * t
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return 2 * gradient * ctx.saved_tensors[0]
+
+
+def test_an_apply_that_was_bound_before_the_check():
+    square = Square.apply
+
+    def program():
+        x = leaf(2) * 2
+        y = square(x)
+        x += 1
+        y.sum().backward()
+
+    assert summary(check(program)) == [("saved-modified", ["x += 1"], ["y = square(x)"])]
+
+
 def test_a_view_used_after_its_base_was_written():
     def program():
         whole = leaf(4) * 2

@@ -26,7 +26,7 @@ SHOWN = [
     "expanded_identity_filled",
     "matmul_out_into_slices",
     "inference_total_averaged_outside",
-    "ppo_advantage_attached_over_epochs",
+    "least_squares_gan_without_detach",
 ]
 AWKWARD = "y = w.exp(); i = 0; y[i] = 1  # [bold]<script>$x$ \x1b[31m 日本\ny.sum().backward()"
 

@@ -72,6 +72,16 @@ CHOICES = {
         "    opt.zero_grad()\n    scale.sum().backward()\n    opt.step()",
         "for _ in range(2):\n    scale = w.exp()\n    opt.zero_grad()",
     ),
+    "a cached computation whose weights are also penalised": (
+        "opt = torch.optim.SGD([w], lr=0.1)\nscale = w.exp()\nfor _ in range(2):\n"
+        "    opt.zero_grad()\n    (scale + w * w).sum().backward()\n    opt.step()",
+        "for _ in range(2):\n    scale = w.exp()\n    opt.zero_grad()",
+    ),
+    "an operand that starts as a number": (
+        "b = torch.ones(6)\nloss = 0\nfor factor in (2, b):\n    loss = loss + (w * factor).sum()\n"
+        "b[0] = 3\nloss.backward()",
+        "loss.backward()\nb[0] = 3",
+    ),
     "a step before backward": (
         "opt = torch.optim.SGD([w], lr=0.1)\nfor _ in range(2):\n    loss = (w * w).sum()\n"
         "    opt.step()\n    loss.backward()",

@@ -23,6 +23,7 @@ PATCHED = (
     torch.utils,
     sys.modules["torch.optim.adam"],
     _SingleLevelFunction,
+    torch.autograd.Function,
     BackwardCFunction,
     threading.Thread,
     ThreadPoolExecutor,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import linecache
-import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +13,8 @@ from IPython.core.getipython import get_ipython
 from inplace_magic.source.document import Document
 from inplace_magic.source.shelf import SHELF
 
+# As IPython, ipykernel and Colab name them; a debugger may also dump cells to such a path.
+_CELL_FILE = re.compile(r"ipython-input-|ipykernel_\d+[/\\]\d+\.py$")
 _TIMED = ("<timed exec>", "<timed eval>")
 
 
@@ -77,11 +79,7 @@ class ShellCells:
 
 
 def _is_cell_file(filename: str) -> bool:
-    """Cells are in `linecache` with no modification time; debuggers may also dump them to disk."""
-    entry = linecache.cache.get(filename)
-    if entry is None or len(entry) != 4 or entry[1] is not None:
-        return False
-    return "ipython-input" in filename or "ipykernel" in filename or not os.path.exists(filename)
+    return filename in linecache.cache and _CELL_FILE.search(filename) is not None
 
 
 def attach(shell: Any) -> ShellCells:

@@ -111,9 +111,12 @@ def _fix(label: str, fix: Fix, home: str) -> str:
         if change.file != home or len(fix.sources) > 1:
             lines.append(_heading(change.file))
         for number, sign, code in layout.diff_lines(change):
-            kind = "added" if sign == "+" else "removed"
+            kind = {"+": "added", "-": "removed"}.get(sign, "")
             lines.append(_line(f"{number:>4} {sign} ", escape(code), kind))
     listing = f'<pre class="listing">{"".join(lines)}</pre>'
+    if fix.verification:
+        words = _prose(fix.verification)
+        listing += f"<p><b>✓ {words}</b></p>" if fix.verified else f'<p class="faint">{words}</p>'
     return _card("fix" if label == "fix" else "", _labelled(label, layout.fix_words(fix)) + listing)
 
 

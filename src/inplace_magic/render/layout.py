@@ -79,23 +79,27 @@ def excerpt(finding: Finding, home: str) -> list[ExcerptLine]:
 
 
 def diff_lines(change: Change) -> Iterator[tuple[int, str, str]]:
-    """The number, sign and text of each changed line."""
+    """The number, sign and text of each changed line, with some around those that are new."""
     before, after = (
         [line.rstrip("\r\n") for line in split_lines(t)] for t in (change.before, change.after)
     )
     found = []
-    for tag, start, end, new_start, new_end in difflib.SequenceMatcher(
-        None, before, after, False
-    ).get_opcodes():
+    opcodes = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+    has_moved = any(tag == "insert" for tag, *_ in opcodes)
+    for index, (tag, start, end, new_start, new_end) in enumerate(opcodes):
         if tag != "equal":
             found += [(i + 1, "-", visible(before[i])) for i in range(start, end)]
             found += [(i + 1, "+", visible(after[i])) for i in range(new_start, new_end)]
+        elif has_moved and index + 1 < len(opcodes) and opcodes[index + 1][0] == "insert":
+            found.append((new_end, " ", visible(after[new_end - 1])))  # shows where it goes
+        elif has_moved and 0 < index < len(opcodes) - 1 and end - start <= 2:
+            found += [(i + 1, " ", visible(after[i])) for i in range(new_start, new_end)]
     indent = min((len(text) - len(text.lstrip()) for *_, text in found if text.strip()), default=0)
     return ((number, sign, text[indent:]) for number, sign, text in found)
 
 
 def fix_words(fix: Fix) -> str:
-    return " ".join(filter(None, [f"{fix.summary}.", fix.effect, fix.verification]))
+    return f"{fix.summary}. {fix.effect}"
 
 
 def fixes(report: Report) -> Iterator[tuple[str, Fix]]:

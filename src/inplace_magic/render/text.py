@@ -118,8 +118,11 @@ def _fix(label: str, fix: Fix, home: str) -> Iterator[RenderableType]:
         if change.file != home or len(fix.sources) > 1:
             yield Text(f"     ┌ {visible(change.file)}", "dim")
         for number, sign, code in layout.diff_lines(change):
-            style = "green" if sign == "+" else "red"
+            style = {"+": "green", "-": "red"}.get(sign, "dim")
             yield _hanging(Text(f"{number:>4} {sign} ", style), Text(code, style))
+    if fix.verification:
+        style = "bold green" if fix.verified else ""
+        yield _hanging(Text("     = ", "dim"), Text(visible(fix.verification), style))
 
 
 def _table(report: Report, width: int) -> Iterator[RenderableType]:

@@ -55,7 +55,10 @@ def _operands(save: Save, names: Names) -> list[ast.expr]:
     if target is None and (writes_it or returns_it):
         raise CannotEdit
     nodes = [node for node in nodes if node not in set(expressions.chain(target))]
-    if not nodes:
+    # The same line may also run with `None` or a number there, as for a first hidden state.
+    twins = (site for site in names.trace.sites if site.node is example.visit.site.node)
+    runs = [visit.detail.values for site in twins for visit in site.visits if visit.detail]
+    if not nodes or any(n in detail.values and n not in values for n in nodes for values in runs):
         raise CannotEdit
     return nodes
 

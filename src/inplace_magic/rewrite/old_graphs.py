@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import builtins
+import dataclasses
 import re
 from collections.abc import Iterator
 
@@ -143,15 +145,38 @@ def cached_before_loop(incident: Incident, trace: Trace) -> Iterator[Candidate]:
     if found is None or any(_is_inside(seam, found[0]) for seam in incident.seams):
         return
     loop, level = found
-    behind = incident.leaves_below_fault
-    # Parameters that learn only through the cached part would stop learning if it were detached.
-    only_there = (behind & incident.written) - incident.leaves_above_seams
-    if only_there:
-        yield from _move_into_loop(incident, trace, loop, level)
-    elif incident.written:
-        yield from _detach_cached(incident, loop, level)
-    else:
+    trained = incident.leaves_below_fault & incident.written
+    if not incident.written:
         yield from keep_graph(incident)
+    elif not trained:
+        yield from _detach_cached(incident, loop, level)
+    # A target is an old result of something that the loop computes afresh for its own loss.
+    elif trained <= incident.leaves_above_seams and _is_computed_again(incident, loop, level):
+        yield from _detach_cached(incident, loop, level)
+        for other in _move_into_loop(incident, trace, loop, level):
+            yield dataclasses.replace(other, is_other_choice=True)
+    else:
+        yield from _move_into_loop(incident, trace, loop, level)
+
+
+def _is_computed_again(incident: Incident, loop: Loop, level: Visit) -> bool:
+    """Whether the loop calls a model or helper that the cached part came from."""
+    block = level.site.document.block_of(loop)
+    cached = {statement_in(block, visit) for visit, _ in incident.freed}
+    cached |= {statement_in(block, stale.save.visit) for stale in incident.stale if stale.save}
+
+    def called(node: ast.AST) -> set[str]:
+        functions = (call.func for call in ast.walk(node) if isinstance(call, ast.Call))
+        models = incident.scope.nearby_parameters
+        return {
+            ast.unparse(function)
+            for function in functions
+            if isinstance(function, ast.Name)
+            or function in models
+            or ast.unparse(function).startswith("self.")
+        } - set(dir(builtins))
+
+    return any(called(s) & called(loop) for s in cached if s is not None and s is not loop)
 
 
 def _detach_cached(incident: Incident, loop: Loop, level: Visit) -> Iterator[Candidate]:

@@ -66,7 +66,7 @@ def _add_unobserved_slots(incident: Incident, node: nodes.Node, ledger: Ledger) 
         if raw.unpack_hook is not None or value.is_inference() or value._version == 0:
             continue
         try:
-            getattr(node, f"_saved_{name}")
+            getattr(node, "saved_tensors" if nodes.is_custom(node) else f"_saved_{name}")
         except RuntimeError as error:
             versions = _VERSIONS.search(str(error))
             while C._functorch.is_functorch_wrapped_tensor(value):

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import BackwardCFunction, _SingleLevelFunction
+from torch.autograd.function import BackwardCFunction
 
 from inplace_magic.source.shelf import SHELF
 from inplace_magic.trace import composites, side_doors
@@ -21,7 +21,9 @@ from inplace_magic.trace.callbacks import observing_hooks
 from inplace_magic.trace.ledger import RECORD_KEY
 from inplace_magic.trace.mode import TracingMode
 from inplace_magic.trace.torch_api import (
+    RAW_APPLY,
     C,
+    function_entry,
     has_mode,
     hide_from_compiler,
     push_mode,
@@ -66,10 +68,12 @@ def install(undo: ExitStack) -> None:
         TracingMode.__torch_dispatch__.__code__,
         _observe.__code__,
         _current_mode.__code__,
+        note_new_node.__code__,
     ):
         hide_from_compiler(code, callees_too=True)
     wrap(torch.autograd, "_engine_run_backward", _around_backward)
-    wrap(_SingleLevelFunction, "apply", lambda _: _around_function(), classmethod)
+    owner, frames_above = function_entry()
+    wrap(owner, "apply", lambda _: _around_function(frames_above), classmethod)
     wrap(BackwardCFunction, "apply", _around_custom_backward)
     wrap(BackwardCFunction, "apply_boxed", _around_custom_backward)
     wrap(torch.utils.checkpoint._CheckpointFrame, "__init__", _noting(_note_checkpoint))
@@ -186,9 +190,9 @@ def _around_update(original: Function) -> Function:
     return update
 
 
-def _around_function() -> Function:
+def _around_function(frames_above: int) -> Function:
     def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
-        run = super(_SingleLevelFunction, cls).apply  # type: ignore[misc]
+        run = RAW_APPLY.__get__(None, cls)
         mode = _current_mode()
         if mode is None or cls.__name__ == "_NoopSaveInputs":  # how torch 2.11 checkpoints inputs
             return run(*args, **kwargs)
@@ -199,13 +203,23 @@ def _around_function() -> Function:
             region = _observe(mode, side_doors.reentrant_region, recorder, args)
             recorder.reentrant_region = region
         try:
+            recorder.wrapped_functions += 1
             result = run(*args, **kwargs)
         finally:
+            recorder.wrapped_functions -= 1
             recorder.reentrant_region = outer
-        _observe(mode, side_doors.note_function, recorder, sys._getframe(2), cls, result, region)
+        frame = sys._getframe(1 + frames_above)
+        _observe(mode, side_doors.note_function, recorder, frame, cls, result, region)
         return result
 
     return apply
+
+
+def note_new_node(node: Any) -> None:
+    """For a custom Function called through an `apply` that was bound before it was wrapped."""
+    mode = _current_mode() if isinstance(node, BackwardCFunction) else None
+    if mode and not mode.recorder.wrapped_functions:
+        _observe(mode, side_doors.note_function_node, mode.recorder, sys._getframe(1), node)
 
 
 def _around_custom_backward(original: Function) -> Function:

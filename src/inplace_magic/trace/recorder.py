@@ -50,6 +50,7 @@ class Recorder:
         self.saves = SaveReader(ledger, self.numpy_watch)
         self.writes = WriteLog(ledger, self.scopes)
         self.is_working = True
+        self.wrapped_functions = 0  # custom Functions that are running inside our wrapper
         self.began = ledger.time = ledger.time + 3
         self.accumulated: weakref.WeakSet[Memory] = weakref.WeakSet()
         self.pending: Call | None = None

@@ -51,6 +51,11 @@ def note_function(
             recorder.note_view(view, memory)
 
 
+def note_function_node(recorder: Recorder, frame: FrameType, node: nodes.Node) -> None:
+    recorder.settle()
+    recorder.saves.read(node, recorder.call_at(frame)[0])
+
+
 def reentrant_region(recorder: Recorder, arguments: Any) -> Region:
     passed = (recorder.ledger.memory(value) for value in arguments if isinstance(value, Tensor))
     return Region(recorder.ledger, [], filter(None, passed), is_reentrant=True)

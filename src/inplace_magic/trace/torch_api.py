@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType
 from typing import Any
@@ -15,6 +15,7 @@ import torch.utils.checkpoint
 
 C: Any = torch._C
 Key: Any = C.DispatchKey
+RAW_APPLY: Any = vars(C._FunctionBase)["apply"]
 
 REQUIRED = (
     "_C.DisableTorchFunction",
@@ -129,6 +130,26 @@ def hook_tables(tensor: torch.Tensor) -> dict[str, Any]:
     return {
         name: getattr(tensor, name) for name in ("_backward_hooks", "_post_accumulate_grad_hooks")
     }
+
+
+def function_entry() -> tuple[type, int]:
+    """The class whose `apply` runs custom Functions, and how many frames lie above that `apply`.
+
+    Until torch 2.13 a Python `Function.apply` calls its base class, so wrapping the base also
+    catches an `f = Fn.apply` from before the check. Later there is only the C function.
+    """
+    module = torch.autograd.function
+    is_direct = vars(module.Function)["apply"] is RAW_APPLY
+    return (module.Function, 0) if is_direct else (module._SingleLevelFunction, 1)
+
+
+def on_new_node(hook: Callable[[Any], None]) -> Callable[[], None]:
+    """Returns the function that ends it. Does nothing on a torch without such hooks."""
+    if not hasattr(C._autograd, "_push_node_creation_hook"):
+        return lambda: None
+    C._autograd._push_node_creation_hook(hook)
+    stop: Callable[[], None] = C._autograd._pop_node_creation_hook
+    return stop
 
 
 def saved_tensor_hooks() -> Any:

@@ -17,7 +17,13 @@ from inplace_magic.trace.mode import TracingMode
 from inplace_magic.trace.patches import RUNNING
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.stack import Step
-from inplace_magic.trace.torch_api import push_mode, remove_mode, require_support, unobserved
+from inplace_magic.trace.torch_api import (
+    on_new_node,
+    push_mode,
+    remove_mode,
+    require_support,
+    unobserved,
+)
 
 _lock = threading.Lock()
 _tracers: set[Tracer] = set()
@@ -31,6 +37,7 @@ class Tracer:
         self._recorder = Recorder(ledger, root)
         self._mode = TracingMode(self._recorder)
         self._outer: TracingMode | None = None
+        self._undo = ExitStack()
 
     def start(self) -> None:
         self._outer = RUNNING.mode
@@ -44,6 +51,7 @@ class Tracer:
                 self._outer.recorder.numpy_watch.stop()
                 remove_mode(self._outer)
             RUNNING.mode = self._mode
+            self._undo.callback(on_new_node(patches.note_new_node))
             push_mode(self._mode)
         except BaseException:
             self._switch_off()
@@ -82,6 +90,7 @@ class Tracer:
     def _switch_off(self) -> None:
         """Safe to call again after an interrupt."""
         remove_mode(self._mode)
+        self._undo.close()
         self._recorder.numpy_watch.stop()
         if RUNNING.mode is self._mode:
             RUNNING.mode = self._outer

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import _SingleLevelFunction
 from torch.utils import checkpoint
 
 from inplace_magic.trace import nodes
@@ -16,7 +15,7 @@ from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import RECORD_KEY
 from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.patches import replaced
-from inplace_magic.trace.torch_api import C, unobserved
+from inplace_magic.trace.torch_api import RAW_APPLY, C, function_entry, unobserved
 
 # Receives the roots, the leaves behind them, and the result of `autograd.grad`.
 AfterBackward = Callable[[list[Tensor], list[Tensor], list[Tensor]], None]
@@ -45,19 +44,19 @@ def copying_saved_tensors(*, without_checkpoints: bool) -> Iterator[None]:
     """Gives the gradient of the computation as written, whatever it overwrites later."""
     with ExitStack() as stack:
         stack.enter_context(torch.autograd.graph.saved_tensors_hooks(_copy, lambda tensor: tensor))
-        inner = vars(_SingleLevelFunction).get("apply")
+        owner, _ = function_entry()
+        inner = vars(owner).get("apply", RAW_APPLY)
 
         def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
             if without_checkpoints and cls is checkpoint.CheckpointFunction:
                 return args[0](*args[2:])
-            run = inner.__get__(None, cls) if inner else super(_SingleLevelFunction, cls).apply  # type: ignore[misc]
-            result = run(*args, **kwargs)
+            result = inner.__get__(None, cls)(*args, **kwargs)
             for node in {tensor.grad_fn for tensor in tensors_in((result,))}:
                 if nodes.is_custom(node):
                     _copy_context(node)
             return result
 
-        stack.enter_context(replaced(_SingleLevelFunction, "apply", classmethod(apply)))
+        stack.enter_context(replaced(owner, "apply", classmethod(apply)))
         for name in dir(checkpoint) if without_checkpoints else ():
             if name.startswith("_checkpoint_without_reentrant_generator"):
                 stack.enter_context(replaced(checkpoint, name, lambda *_, **__: iter([None])))
