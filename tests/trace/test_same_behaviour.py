@@ -196,10 +196,13 @@ def function_transforms():
     return per_sample(x), torch.func.jacrev(torch.exp)(x[0]), torch.func.jvp(layer, (x,), (x,))
 
 
-@program
 def scripted_and_traced():
     layer = nn.Linear(4, 4)
     return gradient_of(torch.jit.script(layer)), gradient_of(torch.jit.trace(layer, torch.ones(4)))
+
+
+if hasattr(torch.jit, "script"):  # gone in torch 2.16
+    program(scripted_and_traced)
 
 
 @program

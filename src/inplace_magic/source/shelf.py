@@ -10,6 +10,7 @@ import sysconfig
 import tokenize
 from collections.abc import Iterable
 from pathlib import Path
+from types import CodeType
 from typing import Protocol
 
 from inplace_magic.source.document import Document
@@ -54,10 +55,16 @@ class Shelf:
         return self.cells.history() if self.cells else ()
 
 
+def is_top_level(code: CodeType) -> bool:
+    """IPython 7 names a cell's statements `<cell line: 3>`."""
+    return code.co_name.startswith(("<module>", "<cell line"))
+
+
 @functools.cache
 def is_installed(filename: str) -> bool:
     if filename.startswith("<"):
-        return filename.startswith(("<frozen", "<eval_with_key", "<__array_function__"))
+        # "<string>" is what dataclasses and named tuples compile their methods under.
+        return filename.startswith(("<string>", "<frozen", "<eval_with_key", "<__array_function__"))
     path = os.path.realpath(filename)
     return (
         filename.startswith(PACKAGE_FOLDER)
@@ -83,7 +90,7 @@ def _read(filename: str) -> str | None:
         return content.decode(encoding.removesuffix("-sig"))
     except (OSError, SyntaxError, ValueError):
         text = "".join(linecache.getlines(filename))
-        # The prompt and `python -c` keep no text, but their lines are still the user's.
+        # The prompt keeps no text, but its lines are still the user's.
         return text if text or filename == "<stdin>" else None
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from inplace_magic.report import Kind
 from inplace_magic.source import expressions
-from inplace_magic.source.shelf import PACKAGE_FOLDER
+from inplace_magic.source.shelf import PACKAGE_FOLDER, is_top_level
 from inplace_magic.source.variables import is_a, local_variables, look_up
 from inplace_magic.trace.events import Refusal, Site
 from inplace_magic.trace.operators import tensors_in
@@ -98,7 +98,7 @@ def _split_traceback(
     while entry is not None:
         frame = entry.tb_frame
         if recorder.stack.document(frame.f_code):
-            if frame.f_code.co_name == "<module>":
+            if is_top_level(frame.f_code):
                 steps = []
             steps.append((frame, entry.tb_lasti))
             below = []

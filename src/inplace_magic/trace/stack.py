@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dis
 import functools
 import inspect
 import itertools
@@ -13,7 +14,7 @@ from types import CodeType, FrameType
 
 from inplace_magic.source.document import Document, Loop
 from inplace_magic.source.expressions import called_name, names_bound
-from inplace_magic.source.shelf import SHELF
+from inplace_magic.source.shelf import SHELF, is_top_level
 from inplace_magic.source.variables import local_variables
 from inplace_magic.trace.events import Detail, Site, Trace, Visit
 from inplace_magic.trace.operators import Operator
@@ -69,7 +70,7 @@ class Stack:
                 document = self.document(code)
             if document is not None:
                 steps.append((frame, frame.f_lasti))
-                if id(frame) == root or code.co_name == "<module>":
+                if id(frame) == root or is_top_level(code):
                     break
             frame = frame.f_back
         steps.reverse()
@@ -153,14 +154,17 @@ class Stack:
         line = position[0] or code.co_firstlineno
         node = document.node_at(*position)
         statement = document.statement_of(node) if node else document.statement_on(line)
-        in_own_frame = not code.co_name.startswith("<") or code.co_name == "<module>"
+        is_iterating = dis.opname[code.co_code[instruction]] in ("GET_ITER", "FOR_ITER")
+        if is_iterating and isinstance(statement, ast.For) and node is statement.iter:
+            node = statement  # as before Python 3.13, and apart from the expression's own site
+        in_own_frame = not code.co_name.startswith("<") or is_top_level(code)
         site = Site(
             document,
             document.typed_line(statement.lineno if statement else line),
             node,
             statement,
             document.loops_around(statement) if statement and in_own_frame else (),
-            "" if code.co_name == "<module>" else code.co_qualname,
+            "" if is_top_level(code) else code.co_qualname,
             caller,
             caller.level + 1 if caller else 0,
             id(frame.f_globals),

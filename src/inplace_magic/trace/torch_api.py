@@ -132,6 +132,7 @@ def hook_tables(tensor: torch.Tensor) -> dict[str, Any]:
     }
 
 
+@functools.cache  # the answer must not come from our own wrapper
 def function_entry() -> tuple[type, int]:
     """The class whose `apply` runs custom Functions, and how many frames lie above that `apply`.
 
