@@ -1,20 +1,20 @@
 """Times four workloads untraced, under an empty mode, under detect_anomaly and under a check.
 
-python benchmarks/overhead.py [--rounds N] [--only NAME]
+python benchmarks/overhead.py [--rounds N] [--only NAME] [--no-kernel]
 """
 
 import argparse
 import contextlib
 import time
 import warnings
+from pathlib import Path
 
 import torch
+from jupyter_client.manager import run_kernel
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from inplace_magic import autograd_check
-
-FRAMES = 25  # about as deep as a notebook cell runs
 
 
 class EmptyMode(TorchDispatchMode):
@@ -73,9 +73,7 @@ TOOLS = {
 }
 
 
-def seconds(tool, step, steps, depth=FRAMES):
-    if depth:
-        return seconds(tool, step, steps, depth - 1)
+def seconds(tool, step, steps):
     began = time.perf_counter()
     with tool() as report:
         for _ in range(steps):
@@ -85,23 +83,19 @@ def seconds(tool, step, steps, depth=FRAMES):
     return time.perf_counter() - began
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--only", default="")
-    options = parser.parse_args()
+def measure(rounds, only):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # else the time depends on how far training has come
     print("| workload | untraced step | empty mode | detect_anomaly | check | check / empty mode |")
     print("|---|---|---|---|---|---|")
     for workload, steps in WORKLOADS.items():
-        if options.only not in workload.__name__:
+        if only not in workload.__name__:
             continue
         torch.manual_seed(0)
         step = workload()
         best = dict.fromkeys(TOOLS, float("inf"))
-        for _ in range(options.rounds):
+        for _ in range(rounds):
             for name, tool in TOOLS.items():
                 best[name] = min(best[name], seconds(tool, step, steps))
         plain = best.pop("untraced")
@@ -111,6 +105,20 @@ def main():
             f"| {best['check'] / best['empty mode']:.2f}× |",
             flush=True,
         )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--only", default="")
+    parser.add_argument("--no-kernel", action="store_true", help="run in this process instead")
+    options = parser.parse_args()
+    if options.no_kernel:
+        return measure(options.rounds, options.only)
+    # Where users run it. The cost of detect_anomaly depends on the frames above the code.
+    with run_kernel(cwd=Path(__file__).parent) as kernel:
+        cell = f"import overhead; overhead.measure({options.rounds}, {options.only!r})"
+        kernel.execute_interactive(cell)
 
 
 if __name__ == "__main__":

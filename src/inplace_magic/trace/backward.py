@@ -43,8 +43,8 @@ class BackwardPass:
             self._call.visit, self._call.time, retains, bool(inputs), accumulates
         )
         self._gradients = [_gradient_state(leaf) for leaf in self._graph.leaves]
-        records = self._graph.records.values()
-        self._stale_before = {s for r in records for s in r.slots if s.is_stale}
+        slots = (slot for record in self._graph.records.values() for slot in record.slots)
+        self._stale_before = {s for s in slots if s.counter._version != s.version}
         self._watch = SilentWatch(recorder, self._graph)
         self._outer = (recorder.outer_steps, recorder.writes.on_threat)
         self._is_nested = recorder.writes.on_threat is not None
@@ -177,11 +177,10 @@ class BackwardPass:
                 record.used_by = event
             for slot in record.slots:
                 slot.memory.was_used = True
-                if not event.retains:
-                    slot.release()
+                if slot.keeper != "node" and not event.retains:
+                    slot.release()  # others may hold it too
             if not event.retains:
-                record.freed = True
-                record.slots = [slot for slot in record.slots if slot.keeper == "ctx"]
+                record.freed, record.slots = True, []
 
 
 def _gradient_state(leaf: Tensor) -> tuple[int, int] | None:

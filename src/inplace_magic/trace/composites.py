@@ -7,12 +7,13 @@ another path: they save other tensors, return views, skip checks or give other n
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from inplace_magic.trace.mode import TracingMode, caller
+from inplace_magic.trace.mode import TracingMode
 from inplace_magic.trace.operators import Operator, describe
 from inplace_magic.trace.torch_api import (
     C,
@@ -84,7 +85,9 @@ def _kernel(operator: Operator) -> Callable[..., Any]:
         begun = None
         try:
             with C.DisableTorchFunction():
-                begun = recorder.is_working and recorder.begin(operator, args, kwargs, caller())
+                begun = recorder.is_working and recorder.begin(
+                    operator, args, kwargs, sys._getframe().f_back
+                )
         except Exception as error:
             recorder.fail(error)
         first = C._autograd._get_sequence_nr()

@@ -114,6 +114,7 @@ class Site:
     namespace: int
     count: int = 0
     visits: list[Visit] = field(default_factory=list)  # those that have a Detail
+    successors: dict[int, Site] = field(default_factory=dict)  # seen to follow, by instruction
     write_outcomes: set[str] = field(default_factory=set)
     protected: tuple[Site, Site] | None = None  # for a clone: the saver and writer it kept apart
 

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from inplace_magic.trace.ledger import RECORD_KEY, NodeRecord
-from inplace_magic.trace.nodes import Node
+from inplace_magic.trace.nodes import Node, slot_names
 from inplace_magic.trace.torch_api import C
 
 
@@ -23,8 +23,10 @@ class Graph:
         while waiting:
             node = waiting.pop()
             if node not in self.edges:
-                following = [child for child, _ in node.next_functions if child is not None]
-                self.edges[node] = following
+                following = self.edges[node] = []
+                for child, _ in node.next_functions:
+                    if child is not None:
+                        following.append(child)
                 waiting += following
         self.running = self._leading_to(inputs, accumulates) if inputs else self.edges
 
@@ -36,7 +38,7 @@ class Graph:
                 self.leaves.append(node.variable)
             elif (record := node.metadata.get(RECORD_KEY)) is not None:
                 self.records[node] = record
-            else:
+            elif slot_names(node.__class__):
                 self.unknown.append(node)
 
     def _leading_to(self, inputs: Sequence[Any], accumulates: bool) -> dict[Node, list[Node]]:

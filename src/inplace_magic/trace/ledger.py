@@ -10,7 +10,7 @@ import itertools
 import weakref
 from bisect import bisect
 from collections import deque
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -29,14 +29,21 @@ from inplace_magic.trace.events import (
     Write,
 )
 from inplace_magic.trace.fingerprint import Fingerprint
-from inplace_magic.trace.torch_api import is_leaf, is_plain, set_data, set_version, storage_of
+from inplace_magic.trace.torch_api import (
+    ORDINARY,
+    is_leaf,
+    is_plain,
+    plain_dispatch,
+    set_data,
+    set_version,
+    storage_of,
+)
 
 RECORD_KEY = "inplace_magic"
 CHECKED: tuple[Keeper, ...] = ("node", "checkpoint-input")
 _COPY_ALLOWANCE = 1 << 22  # elements copied for the fingerprints of one memory
 _NOTHING = torch.empty(0, device="cpu")
 _SERIALS = itertools.count(1)
-_ORDINARY = (Tensor, nn.Parameter)
 
 
 class Memory:
@@ -50,6 +57,7 @@ class Memory:
     views: deque[View] | None = None
     clones: dict[Site, deque[weakref.ref[Memory]]] | None = None
     history: list[Write] | None = None
+    is_readable: bool | None = None
     compact_at = 64
     was_used = False  # by a backward pass
     is_leaf = False
@@ -59,12 +67,15 @@ class Memory:
         self.serial = next(_SERIALS)
         self.storage = storage
         self.slots: dict[weakref.ref[Slot], None] = {}  # an ordered set, oldest first
+        self.forget = self.slots.pop
 
     def live_slots(self) -> list[Slot]:
         return [slot for reference in list(self.slots) if (slot := reference())]
 
     def newest_slot(self) -> Slot | None:
-        return next(reversed(self.slots), lambda: None)()
+        for reference in reversed(self.slots):
+            return reference()
+        return None
 
     def shares_counter(self, tensor: Tensor) -> bool:
         """Whether a write to `tensor` bumps the version of a recently saved tensor."""
@@ -111,10 +122,17 @@ def _newest_first(slots: dict[weakref.ref[Slot], None]) -> Any:
         done, size = done + size, size * 4
 
 
+@lru_cache(maxsize=1024)
+def _shared_place(*place: Any) -> tuple[Any, ...]:
+    """One tuple for equal places, since each object that a slot keeps slows the collector."""
+    return place
+
+
 class Slot:
     """A tensor that a node needs for backward."""
 
     before: Fingerprint | None = None
+    stands_for = 0  # autograd saves an alias of a result; this is the result's own identity
     threatened = False
     values_matter = True
     library: Library | None = None
@@ -138,15 +156,27 @@ class Slot:
         self.keeper = keeper
         self.ordinal = visit.saved
         visit.saved += 1
-        self.place: tuple[Any, ...] = (tensor.storage_offset(), tensor.shape, tensor.stride())
-        self.identity = tensor._cdata
+        self.identity: int = tensor._cdata
         self.dtype = tensor.dtype
-        self.version = tensor._version
-        # Shares the tensor's version counter but none of its memory.
-        self.counter = tensor.detach()
-        set_data(self.counter, _NOTHING)
+        self.version: int = tensor._version
+        self.place: tuple[Any, ...]
+        self.counter: Tensor  # shares the tensor's version counter but none of its memory
+        twin = memory.newest_slot() if memory.slots else None
+        # A node keeps the tensor that it saved, so an equal address means the same tensor.
+        is_twin = (
+            twin
+            and self.identity in (twin.identity, twin.stands_for)
+            and twin.version == self.version
+        )
+        if twin and is_twin and twin.keeper == "node" and not twin.threatened:
+            self.place, self.counter = twin.place, twin.counter
+        else:
+            self.place = _shared_place(tensor.storage_offset(), tensor.shape, tensor.stride())
+            with plain_dispatch():
+                self.counter = tensor.detach()
+                set_data(self.counter, _NOTHING)
         # A callback written in C: one in Python could swallow a KeyboardInterrupt.
-        memory.slots[weakref.ref(self, memory.slots.pop)] = None
+        memory.slots[weakref.ref(self, memory.forget)] = None
 
     @property
     def is_stale(self) -> bool:
@@ -191,7 +221,7 @@ class Slot:
     def move(self, memory: Memory, tensor: Tensor) -> None:
         self.memory.slots.pop(weakref.ref(self), None)
         self.memory, self.moved_to, self.dtype = memory, layout_of(tensor), tensor.dtype
-        memory.slots[weakref.ref(self, memory.slots.pop)] = None
+        memory.slots[weakref.ref(self, memory.forget)] = None
 
     def release(self) -> None:
         self.memory.slots.pop(weakref.ref(self), None)
@@ -231,19 +261,16 @@ class NodeRecord:
 class Ledger:
     def __init__(self) -> None:
         self.memories: dict[int, Memory] = {}
+        self._forget = self.memories.pop
         self.time = 0
         self.last_backward_time = 0
 
     def memory(self, tensor: Tensor) -> Memory | None:
         storage = storage_of(tensor)
-        if storage is None:
-            return None
         key = id(storage)
         memory = self.memories.get(key)
-        if memory is None:
-            memory = self.memories[key] = Memory(
-                weakref.ref(storage, partial(self.memories.pop, key))
-            )
+        if memory is None and storage is not None:
+            memory = self.memories[key] = Memory(weakref.ref(storage, partial(self._forget, key)))
         return memory
 
     def known_memory(self, tensor: Tensor) -> Memory | None:
@@ -251,10 +278,13 @@ class Ledger:
 
     def readable_memory(self, tensor: Tensor) -> Memory | None:
         """The memory of a tensor that a slot can be made for."""
-        ordinary = type(tensor) in _ORDINARY and tensor.is_cpu and tensor.is_floating_point()
-        if (ordinary and not tensor.is_nested) or is_plain(tensor):
-            return None if tensor.is_inference() else self.memory(tensor)
-        return None
+        memory = self.memory(tensor)
+        if memory is None or type(tensor) not in ORDINARY:
+            return memory if memory and is_plain(tensor) and not tensor.is_inference() else None
+        if memory.is_readable is None:
+            is_odd = tensor.is_quantized or tensor.is_meta
+            memory.is_readable = not (is_odd or tensor.is_inference())
+        return memory if memory.is_readable and not tensor.is_nested else None
 
     def info(self, tensor: Tensor) -> TensorInfo | None:
         memory = None if tensor.is_nested or nn.parameter.is_lazy(tensor) else self.memory(tensor)

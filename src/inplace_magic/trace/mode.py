@@ -12,6 +12,8 @@ from inplace_magic.trace.operators import OPERATORS, Arguments, Keywords, descri
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.torch_api import C
 
+_without_overrides = C.DisableTorchFunction
+
 
 class TracingMode(TorchDispatchMode):
     supports_higher_order_operators = True
@@ -37,20 +39,19 @@ class TracingMode(TorchDispatchMode):
         begun = None
         if recorder.is_working:
             try:
-                with C.DisableTorchFunction():
-                    begun = recorder.begin(operator, args, kwargs, caller())
+                frame: FrameType | None = sys._getframe(1)
+            except ValueError:  # on one of autograd's own threads
+                frame = None
+            try:
+                with _without_overrides():
+                    begun = recorder.begin(operator, args, kwargs, frame)
             except Exception as error:
                 recorder.fail(error)
         result = operator.run(args, kwargs)
         if begun is not None:
             try:
-                with C.DisableTorchFunction():
+                with _without_overrides():
                     recorder.end(operator, args, kwargs, begun, result)
             except Exception as error:
                 recorder.fail(error)
         return result
-
-
-def caller() -> FrameType | None:
-    """The frame that called our caller; autograd's own threads have none."""
-    return sys._getframe(1).f_back

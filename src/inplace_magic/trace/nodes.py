@@ -18,6 +18,7 @@ from inplace_magic.trace.torch_api import autograd_dispatch, saved_tensor_hooks,
 
 Node = Any
 RAW = "_raw_saved_"
+STATISTICS = ("running_mean", "running_var")
 _PROBED: dict[tuple[object, ...], list[tuple[str, int | None]]] = {}
 
 
@@ -52,9 +53,9 @@ def is_custom(node: Node) -> bool:
     return isinstance(node, BackwardCFunction)
 
 
-def ignores_values(node: Node, name: str) -> bool:
+def is_training(node: Node) -> bool:
     """Batch norm in training saves its running statistics, but computes nothing from them."""
-    return name.startswith("running_") and bool(getattr(node, "_saved_training", False))
+    return bool(getattr(node, "_saved_training", False))
 
 
 def hidden_slots(

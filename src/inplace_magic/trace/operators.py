@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from inplace_magic.trace.events import Route
-from inplace_magic.trace.torch_api import C, Key, key_set, set_version, version_of
+from inplace_magic.trace.torch_api import ORDINARY, C, Key, key_set, set_version, version_of
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -18,6 +18,8 @@ _STATISTICS = ("running_mean", "running_var")
 _TRAINING_FLAGS = ("training", "train", "use_input_stats")
 _LAZY_VALUE_KEYS = key_set(Key.Conjugate, Key.Negative, Key.ZeroTensor)
 _TRACKING_KEYS = _LAZY_VALUE_KEYS | key_set(Key.ADInplaceOrView)
+_is_inferring = torch.is_inference_mode_enabled
+_PRODUCTS = ("mm", "mv", "bmm", "addmm", "dot")
 _REPLACING = ("copy_", "zero_", "fill_", "normal_", "uniform_", "random_")
 _COLLECTIVES_THAT_ONLY_READ = ("send", "barrier", "monitored_barrier_")
 
@@ -33,6 +35,10 @@ class Operator:
         self.is_detach = self.name == "detach"
         self.is_view = bool(schema and func.is_view)
         self.is_pointwise = bool(schema and torch.Tag.pointwise in func.tags)
+        returns_list = bool(schema) and any("List" in str(r.type) for r in func._schema.returns)
+        self.has_one_view = self.is_view and not returns_list and self.name != "lift_fresh"
+        self.saves_nothing = False  # learnt from the type of its first node
+        self.is_product = self.name in _PRODUCTS  # these conjugate only what is complex
         self.reads_values = not (self.name.endswith("_like") or self.name.startswith("new_"))
         self.replaces_target = self.name in _REPLACING
 
@@ -73,8 +79,8 @@ class Operator:
         self.inference_keys = self.keys if tracks_itself else _TRACKING_KEYS
 
     def run(self, args: Arguments, kwargs: Keywords) -> Any:
-        keys = self.inference_keys if torch.is_inference_mode_enabled() else self.keys
-        if keys is None:
+        keys = self.inference_keys if _is_inferring() else self.keys
+        if keys is None or (self.is_product and keys is _LAZY_VALUE_KEYS and _is_real(args[0])):
             return self.call(*args, **kwargs)
         excluded = C._dispatch_tls_local_exclude_set() - keys
         with C._ForceDispatchKeyGuard(C._dispatch_tls_local_include_set(), excluded):
@@ -102,6 +108,10 @@ class Operator:
 OPERATORS: dict[int, Operator] = {}
 
 
+def _is_real(tensor: Tensor) -> bool:
+    return type(tensor) in ORDINARY and not tensor.is_complex()
+
+
 def describe(func: Any) -> Operator:
     known = OPERATORS.get(id(func))
     if known is None:
@@ -112,8 +122,8 @@ def describe(func: Any) -> Operator:
 def tensors_in(values: Any) -> list[Tensor]:
     found = []
     for value in values:
-        if isinstance(value, Tensor):
+        if type(value) in ORDINARY or isinstance(value, Tensor):
             found.append(value)
-        elif isinstance(value, list | tuple) and value and type(value[0]) is not int:
+        elif isinstance(value, (list, tuple)) and value and type(value[0]) is not int:
             found += tensors_in(value)
     return found

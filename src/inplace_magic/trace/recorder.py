@@ -6,6 +6,7 @@ import ast
 import traceback
 import weakref
 from collections import deque
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
@@ -36,7 +37,7 @@ VIEWS_PER_MEMORY = 64
 MAX_WATCHED_WEIGHT_BYTES = 1 << 20
 _TUPLE_MODULES = ("RNN", "GRU", "LSTM", "Attention", "Adaptive")
 
-Prepared = list[tuple[Memory, Write]]
+Prepared = Sequence[tuple[Memory, Write]]
 Begun = tuple[Call, list[Tensor], Prepared, bool]
 
 
@@ -103,23 +104,41 @@ class Recorder:
         """Everything that has to be seen before the operator runs."""
         earlier = self.pending
         # Autograd saves an operator's result with a `detach`, before that node is complete.
-        if earlier is not None and not operator.is_detach:
-            self.pending = None
-            with plain_dispatch():
+        if earlier is not None:
+            if not operator.is_detach:
+                self.pending = None
                 self.saves.settle(earlier)
-        elif earlier is not None and earlier.position == _position(frame):
-            return None
+            elif earlier.position == _position(frame):
+                return None
         self.trace.operations += 1
-        call, steps = self.call_at(frame, operator)
+        hooks = None if operator.is_view else saved_tensor_hooks()
+        is_routine = not (
+            operator.written or hooks or self.reentrant_region or self.heard is not None
+        )
+        time = self.ledger.time + 3
+        visit = self.stack.advance(frame, time, operator) if frame and is_routine else None
+        if visit is None:
+            call, steps = self.call_at(frame, operator)
+        else:
+            self.ledger.time = time
+            if operator.has_one_view or (operator.saves_nothing and not self.saves.labels_nodes):
+                return None
+            call, steps = Call(visit, time), []
         operands = tensors_in((*args, *kwargs.values()) if kwargs else args)
         if operator.is_view:
-            return call, operands, [], False
+            return call, operands, (), False
 
-        records = torch.is_grad_enabled() and any([tensor.requires_grad for tensor in operands])  # noqa: C419
-        call.position = _position(frame)
-        hooks = saved_tensor_hooks()
-        if records or hooks or self.reentrant_region:
-            self._guard_foreign(operands, call, steps)
+        records = is_foreign = False
+        for tensor in operands:
+            records = records or tensor.requires_grad
+            storage = storage_of(tensor)
+            is_foreign = is_foreign or (storage is not None and not storage.resizable())
+        records = records and torch.is_grad_enabled()
+        call.position, call.operator = _position(frame), operator
+        if is_foreign and (records or hooks or self.reentrant_region):
+            self._guard_foreign(operands, call, frame)
+        if is_routine:
+            return call, operands, (), records
         if hooks or self.reentrant_region:
             self._follow_region(operator, args, kwargs, call, hooks)
         if self.heard is not None and operator.reads_values:
@@ -143,7 +162,7 @@ class Recorder:
         self, operator: Operator, args: Arguments, kwargs: Keywords, begun: Begun, result: Any
     ) -> list[Tensor]:
         call, operands, prepared, records = begun
-        results = [result] if isinstance(result, Tensor) else tensors_in((result,))
+        results = [result] if type(result) is Tensor else tensors_in((result,))
         for memory, write in prepared:
             self.writes.commit(memory, write)
         if operator.is_view:
@@ -160,8 +179,8 @@ class Recorder:
                     with plain_dispatch():
                         is_hooked = saved_tensor_hooks() is not None
                         self.saves.read_hidden(operator, args, kwargs, call, is_hooked)
-            call.results = [weakref.ref(tensor) for tensor in results]
-            call.has_scalar_tensors = 0 in [tensor.dim() for tensor in operands + results]
+            call.results = list(map(weakref.ref, results))
+            call.has_scalar_tensors = 0 in map(Tensor.dim, operands + results)
             self.pending = call
         if call.visit.detail:
             self._note_detail(operands, results, call, call.visit.detail)
@@ -217,7 +236,7 @@ class Recorder:
             detail.result = self.ledger.info(results[0])
             detail.result_is_value = len(results) == 1 and _returns_last_result(call)
 
-    def _guard_foreign(self, operands: list[Tensor], call: Call, steps: list[Step]) -> None:
+    def _guard_foreign(self, operands: list[Tensor], call: Call, frame: FrameType | None) -> None:
         """NumPy may write to an operand before the next operator lets us read this node."""
         for tensor in operands:
             storage = storage_of(tensor)
@@ -234,7 +253,7 @@ class Recorder:
                 key = (memory, tensor.storage_offset(), tensor.shape, tensor.stride())
                 with plain_dispatch():
                     call.early = {**(call.early or {}), key: Fingerprint(tensor)}
-                self.numpy_watch.start(steps)
+                self.numpy_watch.start(self.steps(frame))
 
     def _follow_region(
         self, operator: Operator, args: Arguments, kwargs: Keywords, call: Call, hooks: Any

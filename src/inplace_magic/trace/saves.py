@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
@@ -27,8 +28,9 @@ class Call:
     visit: Visit
     time: int
     library: Library | None = None
-    results: list[weakref.ref[Tensor]] = field(default_factory=list)
+    results: Sequence[weakref.ref[Tensor]] = ()
     position: tuple[int, ...] | None = None  # the calling frame and its instruction
+    operator: Operator | None = None
     writes: bool = False
     has_scalar_tensors: bool = True  # else a saved scalar is a Python number that autograd wrapped
     region: Region | None = None
@@ -49,11 +51,18 @@ class SaveReader:
             tensor = reference()
             if tensor is None or not tensor.requires_grad:
                 continue
-            node = base_of(tensor).grad_fn
+            node = (base_of(tensor) if call.writes else tensor).grad_fn
             if node is not None:
                 record = self.read(node, call)
+                if len(call.results) == 1 and record.slots and record.slots[-1].name == "result":
+                    record.slots[-1].stands_for = tensor._cdata
                 if self.labels_nodes:
                     self.label(record, tensor)
+                elif not (record.saves or call.writes) and call.operator:
+                    is_wanted = call.operator.name == "clone"  # for what it protects
+                    call.operator.saves_nothing = not (
+                        is_wanted or nodes.slot_names(node.__class__)
+                    )
 
     def label(self, record: NodeRecord, result: Tensor) -> None:
         if memory := self._ledger.memory(result):
@@ -77,11 +86,11 @@ class SaveReader:
         record: NodeRecord | None = metadata.get(RECORD_KEY)
         if record is not None:
             return record
-        slots, saves = call.hidden or [], call.hides_saves
+        slots, values = call.hidden or [], nodes.saved_values(node)
+        saves = call.hides_saves or bool(values)
         packed: list[str] = []
         kind = type(node).__name__
-        for name, value, raw in nodes.saved_values(node):
-            saves = True
+        for name, value, raw in values:
             keeper: Keeper = "node"
             if raw.unpack_hook is not None:
                 packed.append(name)
@@ -93,11 +102,11 @@ class SaveReader:
             for tensor in tensors:
                 if memory := self._ledger.readable_memory(tensor):
                     slots.append(self.new_slot(tensor, memory, call, kind, name, keeper))
-                    if nodes.ignores_values(node, name):
+                    if name in nodes.STATISTICS and nodes.is_training(node):
                         slots[-1].values_matter = False
         if call.region and call.reads is not None and (packed or call.hides_saves):
             slots += call.region.slots_for(packed or ["*"], call.reads)
-        if nodes.is_custom(node):
+        if call.operator is None and nodes.is_custom(node):
             kept = nodes.kept_on_context(node)
             slots += filter(None, [self._slot(t, call, kind, name, "ctx") for name, t in kept])
         record = metadata[RECORD_KEY] = NodeRecord(call.visit, call.time, slots, saves)
@@ -123,10 +132,14 @@ class SaveReader:
         self, tensor: Tensor, memory: Memory, call: Call, node: str, name: str, keeper: Keeper
     ) -> Slot:
         # An operator's inputs are saved just before its own write, and its result just after.
-        is_result = name.startswith("result")
-        slot = Slot(tensor, memory, call.visit, call.time + 2 * is_result, node, name, keeper)
-        write = memory.last_write
-        if call.writes and write and slot.time < write.time and keeper == "node":
+        time = call.time + 2 if name.startswith("result") else call.time
+        slot = Slot(tensor, memory, call.visit, time, node, name, keeper)
+        if (
+            call.writes
+            and (write := memory.last_write)
+            and slot.time < write.time
+            and keeper == "node"
+        ):
             if slot.version == write.version + 1:
                 slot.version = write.version
             slot.threatened = True  # too late for a fingerprint

@@ -33,6 +33,7 @@ class _Level:
     instruction: int
     visit: Visit
     loop_values: tuple[int, ...]
+    called_from: tuple[int, int] | None
 
 
 class Stack:
@@ -46,6 +47,7 @@ class Stack:
         self._documents: dict[int, Document | None] = {}
         self._codes: list[CodeType] = []
         self._sites: dict[tuple[int, int, int], Site] = {}
+        self._enclosing: set[int] = set()  # code with a site that always runs, outside any loop
         self._levels: list[_Level] = []
         self._first_operation: Operator | None = None
         nowhere = Site(Document("<unknown>", ""), 0, None, None, (), "", None, 0, 0)
@@ -75,6 +77,32 @@ class Stack:
             frame = frame.f_back
         steps.reverse()
         return steps
+
+    def advance(self, frame: FrameType, time: int, operation: Operator) -> Visit | None:
+        """A shortcut for `visit`, when the same frame has only moved on within its loop."""
+        if not self._levels:
+            return None
+        level = self._levels[-1]
+        if level.frame != id(frame) or level.code is not frame.f_code:
+            return None
+        instruction, earlier = frame.f_lasti, level.visit
+        site = earlier.site.successors.get(instruction)
+        if site is None or site.count < DETAILED_VISITS:
+            return None
+        if site.caller and level.called_from != _called_from(frame):
+            return None
+        passes = earlier.passes
+        if instruction < level.instruction:
+            # A new call would have passed one of the function's sites outside the loop.
+            if len(passes) != 1 or (site.caller and id(level.code) not in self._enclosing):
+                return None
+            passes, level.loop_values = (passes[0] + 1,), _loop_values(site.loops, frame)
+        elif not site.function and _loop_values(site.loops, frame) != level.loop_values:
+            return None
+        site.count += 1
+        level.instruction, self._first_operation = instruction, operation
+        visit = level.visit = Visit(site, earlier.caller, time, passes)
+        return visit
 
     def visit(self, steps: list[Step], time: int, operation: Operator | None = None) -> Visit:
         """The visit that is under way at `steps`, begun now if it is a new one."""
@@ -135,6 +163,10 @@ class Stack:
         if site is None:
             site = self._sites[key] = self._new_site(frame, instruction, caller_site)
         site.count += 1
+        if previous and previous.code is frame.f_code and previous.instruction != instruction:
+            before = previous.visit.site
+            if before.loops == site.loops and not _repeats_in_place(site, before):
+                before.successors[instruction] = site
 
         passes: tuple[int, ...] = ()
         values: tuple[int, ...] = ()
@@ -144,7 +176,7 @@ class Stack:
         if site.count <= DETAILED_VISITS and _deserves_detail(site):
             visit.detail = self._describe(site, frame)
             site.visits.append(visit)
-        return _Level(id(frame), frame.f_code, instruction, visit, values)
+        return _Level(id(frame), frame.f_code, instruction, visit, values, _called_from(frame))
 
     def _new_site(self, frame: FrameType, instruction: int, caller: Site | None) -> Site:
         code = frame.f_code
@@ -169,8 +201,16 @@ class Stack:
             caller.level + 1 if caller else 0,
             id(frame.f_globals),
         )
+        is_simple = statement is not None and not hasattr(statement, "body")
+        if statement and is_simple and isinstance(document.parent(statement), ast.FunctionDef):
+            self._enclosing.add(id(code))
         self._trace.sites.append(site)
         return site
+
+
+def _called_from(frame: FrameType) -> tuple[int, int] | None:
+    caller = frame.f_back
+    return None if caller is None else (id(caller), caller.f_lasti)
 
 
 def _is_whole_expression(operation: Operator | None, site: Site) -> bool:
@@ -215,6 +255,7 @@ def _count_passes(
     return kept + (1,) * (len(loops) - len(kept)), values
 
 
+@functools.lru_cache(maxsize=1024)
 def _repeats_in_place(site: Site, earlier: Site) -> bool:
     """From Python 3.12 a comprehension jumps back within its statement, in the same frame."""
     if site.statement is not earlier.statement or site.node is None:
@@ -225,8 +266,8 @@ def _repeats_in_place(site: Site, earlier: Site) -> bool:
 
 def _loop_values(loops: tuple[Loop, ...], frame: FrameType) -> tuple[int, ...]:
     """The identity of each loop's variable; it changes when the loop comes round."""
-    variables = local_variables(frame)
-    return tuple([id(variables.get(_loop_variable(loop))) for loop in loops])
+    names = map(_loop_variable, loops)
+    return tuple(map(id, map(local_variables(frame).get, names)))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -15,6 +15,7 @@ import torch.utils.checkpoint
 
 C: Any = torch._C
 Key: Any = C.DispatchKey
+ORDINARY = (torch.Tensor, torch.nn.Parameter)
 RAW_APPLY: Any = vars(C._FunctionBase)["apply"]
 
 REQUIRED = (
@@ -62,9 +63,10 @@ _HIDDEN_KEYS = _AUTOCAST_KEYS | key_set(
 )
 
 
-def plain_dispatch() -> Any:
-    """Under this guard our own operations reach no mode, transform, autocast or graph."""
-    return C._ForceDispatchKeyGuard(_USUAL_KEYS, _HIDDEN_KEYS)
+# Under this guard our own operations reach no mode, transform, autocast or graph.
+plain_dispatch = functools.partial(C._ForceDispatchKeyGuard, _USUAL_KEYS, _HIDDEN_KEYS)
+_STORAGE = C.TensorBase.untyped_storage
+_SET_DATA = C.TensorBase.data.__set__
 
 
 def autograd_dispatch() -> Any:
@@ -79,7 +81,7 @@ def unobserved() -> Iterator[None]:
 
 
 def set_data(tensor: torch.Tensor, value: torch.Tensor) -> None:
-    C.TensorBase.data.__set__(tensor, value)
+    _SET_DATA(tensor, value)
 
 
 def version_of(tensor: torch.Tensor) -> int:
@@ -94,7 +96,7 @@ def set_version(tensor: torch.Tensor, version: int) -> None:
 def storage_of(tensor: torch.Tensor) -> Any:
     """None for sparse and other tensors that own no plain memory."""
     try:
-        return C.TensorBase.untyped_storage(tensor)
+        return _STORAGE(tensor)
     except (RuntimeError, NotImplementedError):
         return None
 
