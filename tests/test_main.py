@@ -1,5 +1,6 @@
 """`python -m inplace_magic`."""
 
+import inspect
 import json
 import os
 import socket
@@ -7,10 +8,14 @@ import subprocess
 import sys
 
 import pytest
+from torch.nn.parallel import DistributedDataParallel
 
 FORWARD = "import torch\nw = torch.ones(1, requires_grad=True)\ngröße = w.exp()\ngröße += 1\n"
 FAULT = FORWARD + "größe.backward()\n"
 ABOUT = "import sys, __main__\nprint(sys.argv, __name__, __main__.__file__, sys.path[0])\n"
+BOTH_RAISE = [["saved-modified"]] * 2
+# In torch 2.11, DDP's buffer sync bumps versions, and two forwards before a backward really raise.
+HIDES_BUFFER_SYNC = "preserve_version_counter" in inspect.getsource(DistributedDataParallel)
 DDP = """
 import sys, torch
 from torch import nn
@@ -25,7 +30,7 @@ if "frozen" in sys.argv:
     net[1].eval()
 for _ in range(2):
     first = model(torch.randn(4, 6))
-    second = model(torch.randn(4, 6))
+    second = model(torch.randn(4, 6)) if {"twice", "frozen"} & set(sys.argv) else first
     if "fault" in sys.argv:
         second += 1
     try:
@@ -110,8 +115,10 @@ def test_bad_input_gets_one_line(python, arguments, cause):
     ("variant", "kinds"),
     [
         ("stock", [[], []]),
-        ("fault", [["saved-modified"]] * 2),
-        ("frozen", [[], ["silent-write"]]),  # rank 0's statistics replace those of rank 1
+        ("fault", BOTH_RAISE),
+        ("twice", [[], []] if HIDES_BUFFER_SYNC else BOTH_RAISE),
+        # Rank 0's statistics replace those of rank 1.
+        ("frozen", [[], ["silent-write"]] if HIDES_BUFFER_SYNC else BOTH_RAISE),
     ],
 )
 def test_two_ranks_under_torchrun(python, tmp_path, variant, kinds):

@@ -120,8 +120,9 @@ class Stack:
                 break
             same += 1
 
-        went_back = (
-            same < min(len(steps), len(levels)) and steps[same][1] < levels[same].instruction
+        # Back in the same frame, or in a new one: either way a loop may have come round.
+        went_back = same < min(len(steps), len(levels)) and (
+            steps[same][1] < levels[same].instruction or id(steps[same][0]) != levels[same].frame
         )
         if went_back or (same == len(steps) and operation is self._first_operation):
             # A loop with one call in its body comes round without any frame seeming to move.
