@@ -10,6 +10,11 @@ def test_the_line_magic_refuses_what_it_cannot_do(notebook, line):
         notebook.shell.run_line_magic("autograd_check", line)
 
 
+def test_a_terminal_waits_for_the_body_of_the_cell(notebook):
+    assert notebook.shell.check_complete("%%autograd_check\nx = 1")[0] == "incomplete"
+    assert notebook.shell.check_complete("%%autograd_check\nx = 1\n\n")[0] == "complete"
+
+
 def test_autograd_fix_without_a_fix(notebook):
     notebook.check("x = torch.ones(1)")
     with pytest.raises(UsageError, match="found nothing to fix"):

@@ -7,6 +7,7 @@ from tests.support import rewritten
 SETUP = "w = torch.ones(3, requires_grad=True)\nb = torch.ones(3)\n"
 TYPED = {
     "precedence": ("y = w.exp()\ny *= b + 1\n", "y = w.exp()\ny = y * (b + 1)\n"),
+    "no spaces": ("y = w.exp()\ny+=b\n", "y = w.exp()\ny=y+b\n"),
     "same precedence": ("y = w.exp()\ny -= b - 1\n", "y = w.exp()\ny = y - (b - 1)\n"),
     "own parentheses": ("y = w.exp()\ny /= (b + 1)\n", "y = w.exp()\ny = y / (b + 1)\n"),
     "conditional": ("y = w.exp()\ny += b if 1 else 2\n", "y = w.exp()\ny = y + (b if 1 else 2)\n"),

@@ -89,6 +89,9 @@ class Execution:
         start = f"get_ipython().run_line_magic('autograd_check', {arguments!r})\n"
         return [start, *["\n"] * (first + blank), *code.splitlines(keepends=True)]
 
+    # Keeps it out of `check_complete`, or a terminal would run the magic line on its own.
+    _transform.has_side_effects = True  # type: ignore[attr-defined]
+
     def _before(self) -> None:
         self._runs.stack.append(_Run())
 

@@ -159,7 +159,9 @@ def _plain_assignment(document: Document, node: ast.AugAssign) -> list[Edit]:
     value_start, value_end = edits.span(document, node.value)
     sign = document.text.index(f"{symbol}=", target_end)
     after_sign = sign + len(symbol) + 1
-    changes = [Edit(document, sign, after_sign, f"= {document.segment(node.target)} {symbol}")]
+    gap = " " * (sign > target_end)
+    plain = gap.join(["=", document.segment(node.target), symbol])
+    changes = [Edit(document, sign, after_sign, plain)]
     is_wrapped = "(" in document.text[after_sign:value_start]
     if _strength(node.value) <= strength and not is_wrapped:
         changes += [
