@@ -7,6 +7,7 @@ A program of its own, because importing `torch.testing._internal` changes global
 
 import argparse
 import contextlib
+import gc
 import itertools
 import sys
 import warnings
@@ -157,6 +158,7 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
+    gc.freeze()  # each warning runs a collection, which need not walk the operator database
     ops = [op for op in op_db[:: options.every] if options.only in op.full_name]
 
     runs, differing = sweep_sameness(ops, options.samples)
