@@ -52,9 +52,10 @@ class Table:
     def _row(self, sites: list[Site]) -> Row:
         first = sites[0]
         runs: Counter[Site | None] = Counter()
-        for site in sites:
+        counted_sites = [site for site in sites if site.is_counted]
+        for site in counted_sites:
             if not site.function.endswith(("comp>", "<genexpr>")) or len(sites) == 1:
-                runs[site.caller] = max(runs[site.caller], _runs(site, sites))
+                runs[site.caller] = max(runs[site.caller], _runs(site, counted_sites))
         text = first.document.line_text(first.line)
         row = Row(
             place(first), first.function, len(text) - len(text.lstrip()), max(1, runs.total())

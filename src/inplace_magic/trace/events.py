@@ -113,6 +113,7 @@ class Site:
     level: int
     namespace: int
     count: int = 0
+    is_counted: bool = True  # a line of NumPy is noticed only when it changes a saved tensor
     visits: list[Visit] = field(default_factory=list)  # those that have a Detail
     successors: dict[int, Site] = field(default_factory=dict)  # seen to follow, by instruction
     write_outcomes: set[str] = field(default_factory=set)

@@ -120,6 +120,7 @@ class NumpyWatch:
         self._ledger.time += 3
         with unobserved():
             visit = self._stack.visit(steps, self._ledger.time)
+        visit.site.is_counted = False
         for slot in changed:
             memory = slot.memory
             write = Write(
