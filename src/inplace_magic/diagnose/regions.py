@@ -16,18 +16,11 @@ MAX_ELEMENTS = 1 << 26
 MAP_ROWS, MAP_COLUMNS = 6, 24
 
 
-def end_of(layout: Layout) -> int:
-    if 0 in layout.shape:
-        return layout.offset
-    steps = zip(layout.shape, layout.stride, strict=True)
-    return layout.offset + 1 + sum((size - 1) * stride for size, stride in steps)
-
-
 @functools.lru_cache(maxsize=4096)
 def may_overlap(first: Layout, second: Layout) -> bool:
     """Exact, except that huge tensors whose address ranges cross are taken to overlap."""
-    start, end = min(first.offset, second.offset), max(end_of(first), end_of(second))
-    if max(first.offset, second.offset) >= min(end_of(first), end_of(second)):
+    start, end = min(first.offset, second.offset), max(first.end, second.end)
+    if max(first.offset, second.offset) >= min(first.end, second.end):
         return False
     if first.offset == second.offset or end - start > MAX_ELEMENTS:
         return True
@@ -37,8 +30,8 @@ def may_overlap(first: Layout, second: Layout) -> bool:
 def draw(
     name: str, base: Layout, saved: Sequence[Layout], written: Sequence[Layout]
 ) -> MemoryMap | None:
-    start, end = base.offset, end_of(base)
-    inside = all(start <= part.offset and end_of(part) <= end for part in (*saved, *written))
+    start, end = base.offset, base.end
+    inside = all(start <= part.offset and part.end <= end for part in (*saved, *written))
     if not inside or not 1 < math.prod(base.shape) <= MAX_ELEMENTS or end - start > MAX_ELEMENTS:
         return None
     is_saved, is_written = (_within(_mask(p, start, end), base, start) for p in (saved, written))

@@ -7,7 +7,7 @@ from inplace_magic.diagnose.places import (
     caller_marks,
     iteration_words,
     line_words,
-    listed,
+    listed_code,
     loop_between,
     mark,
     places,
@@ -26,8 +26,7 @@ def carried_note(incident: Incident) -> list[str]:
     paths = dict.fromkeys(name.path for seam in incident.seams for name in carriers(seam))
     if not paths:
         return []
-    held = listed([f"`{path}`" for path in paths])
-    return [f"This backward reaches the graph of an earlier one through {held}."]
+    return [f"This backward reaches the graph of an earlier one through {listed_code(paths)}."]
 
 
 def reuse_finding(incident: Incident, home: str) -> Finding:

@@ -12,7 +12,7 @@ from inplace_magic.diagnose.places import (
     caller_marks,
     iteration_words,
     line_words,
-    listed,
+    listed_code,
     loop_between,
     mark,
     places,
@@ -251,8 +251,8 @@ def _notes(fault: Fault, lead: Pair, names: Names) -> list[str]:
         )
     if len(fault.pairs) > 1:
         found = (_saved_name(p.stale, names, incident) for p in fault.pairs[:_PAIRS_EXAMINED])
-        known = [f"`{name}`" for name in dict.fromkeys(found) if name]
-        which = f", in {listed(known)}" if known else ""
+        known = [name for name in dict.fromkeys(found) if name]
+        which = f", in {listed_code(known)}" if known else ""
         notes.append(f"{len(fault.pairs):,} saves are affected{which}.")
     if incident.count > 1:
         notes.append(f"This happened in {incident.count:,} backward passes.")
@@ -293,7 +293,7 @@ def _memory_map(fault: Fault, pair: Pair, chain: list[View]) -> MemoryMap | None
     wholes += [(None, view.source.layout) for view in chain]
     if not wholes:
         return None
-    name, base = max(wholes, key=lambda whole: regions.end_of(whole[1]) - whole[1].offset)
+    name, base = max(wholes, key=lambda whole: whole[1].end - whole[1].offset)
     written = list({write.layout for write in writes})
     saved = list({p.stale.layout for p in fault.pairs if p.writes[:1] == pair.writes[:1]})
     return regions.draw(name or "the shared memory", base, saved, written)

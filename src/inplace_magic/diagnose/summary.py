@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from inplace_magic.diagnose.faults import Fault, find_faults
 from inplace_magic.diagnose.names import Names
-from inplace_magic.diagnose.places import counted, listed, loop_between
+from inplace_magic.diagnose.places import counted, listed_code, loop_between
 from inplace_magic.diagnose.refused import refusal_finding
 from inplace_magic.diagnose.reuse import carried_note, reuse_finding
 from inplace_magic.diagnose.stale import stale_finding, unexplained_finding
@@ -81,10 +81,9 @@ def fill(report: Report, diagnosis: Diagnosis, by: Grouping | None, *, failed: b
 def _aftermath(names: Names) -> list[str]:
     def some(memories: set[int], noun: str) -> str:
         found = (names.of_memory(memory, names.trace.scope) for memory in sorted(memories))
-        known = [f"`{name}`" for name in found if name]
-        if len(known) == len(memories):
-            return listed(known, 2)
-        return counted(len(memories), noun)
+        known = [name for name in found if name]
+        is_named = len(known) == len(memories)
+        return listed_code(known, 2) if is_named else counted(len(memories), noun)
 
     lines = []
     if accumulated := names.trace.accumulated:

@@ -98,10 +98,7 @@ class AutogradMagics(Magics):
         changes = [change for change in report.fix.sources if change.is_cell]
         changes.sort(key=lambda change: (change.file == report.file, len(change.file), change.file))
         for change in changes:
-            lines = (
-                visible(text.replace("\t", "\0")).replace("␀", "\t")
-                for text in change.after.splitlines()
-            )
+            lines = (visible(text, tab="\t") for text in change.after.splitlines())
             print(f"# {change.file}, rewritten", *lines, "", sep="\n")
         self._insert([change.after.rstrip("\r\n") for change in changes])
 

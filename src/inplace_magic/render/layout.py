@@ -27,9 +27,9 @@ _VISIBLE = {code: 0x2400 + code for code in range(0x20) if code != 9} | dict.fro
 )
 
 
-def visible(text: str) -> str:
+def visible(text: str, tab: str = "    ") -> str:
     """The user's text with escape codes made harmless."""
-    return text.translate(_VISIBLE).replace("\t", "    ").replace(BYTE_ORDER_MARK, "")
+    return text.translate(_VISIBLE).replace("\t", tab).replace(BYTE_ORDER_MARK, "")
 
 
 @dataclass

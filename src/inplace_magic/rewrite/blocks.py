@@ -11,7 +11,7 @@ from inplace_magic.diagnose.places import loop_between
 from inplace_magic.rewrite.edits import CannotEdit
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
-from inplace_magic.trace.events import Scope, Site, Trace, Visit
+from inplace_magic.trace.events import Detail, Scope, Site, Trace, Visit
 
 
 def statement_in(block: list[ast.stmt], visit: Visit) -> ast.stmt | None:
@@ -55,12 +55,13 @@ def order_of(fault: Fault) -> Order:
     raise CannotEdit
 
 
-def visits_during(statements: list[ast.stmt], trace: Trace) -> list[Visit]:
-    return [v for site in trace.sites for v in site.visits if statement_in(statements, v)]
+def details_during(statements: list[ast.stmt], trace: Trace) -> list[Detail]:
+    visits = (visit for site in trace.sites for visit in site.visits)
+    return [visit.detail for visit in visits if visit.detail and statement_in(statements, visit)]
 
 
 def calls_of(statements: Iterable[ast.stmt], *names: str) -> Iterator[ast.Call]:
-    for node in (node for statement in statements for node in ast.walk(statement)):
+    for node in expressions.walk(*statements):
         if isinstance(node, ast.Call) and expressions.called_name(node) in names:
             yield node
 
@@ -96,8 +97,5 @@ def name_parameters(wanted: frozenset[int], scope: Scope, site: Site) -> str | N
             left.remove(tensor.memory)
     if left or not 0 < len(parts) <= 4:
         return None
-    return (
-        f"list({parts[0][1:]})"
-        if len(parts) == 1 and parts[0][0] == "*"
-        else f"[{', '.join(parts)}]"
-    )
+    is_one_module = len(parts) == 1 and parts[0].startswith("*")
+    return f"list({parts[0][1:]})" if is_one_module else f"[{', '.join(parts)}]"

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from inplace_magic.diagnose.faults import Fault
 from inplace_magic.diagnose.names import Names, operation_name
-from inplace_magic.diagnose.places import listed
+from inplace_magic.diagnose.places import listed, listed_code
 from inplace_magic.diagnose.views import view_chain, viewed_node
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.edits import Candidate, CannotEdit, Edit
-from inplace_magic.rewrite.liveness import is_read_after, need_for_write
+from inplace_magic.rewrite.liveness import is_needed, is_read_after
 from inplace_magic.source import expressions
 from inplace_magic.trace.events import Save
 
@@ -38,9 +38,8 @@ def copy_saved(fault: Fault, names: Names) -> Iterator[Candidate]:
     if all(names.is_result(save) for save in fault.saves):
         yield Candidate(tuple(found), f"let {savers} keep its result, and go on with a copy")
     else:
-        yield Candidate(
-            tuple(found), f"give {savers} {'their' if ' and ' in savers else 'its'} own copy"
-        )
+        whose = "their" if " and " in savers else "its"
+        yield Candidate(tuple(found), f"give {savers} {whose} own copy")
 
 
 def _operands(save: Save, names: Names) -> list[ast.expr]:
@@ -56,8 +55,7 @@ def _operands(save: Save, names: Names) -> list[ast.expr]:
         raise CannotEdit
     nodes = [node for node in nodes if node not in set(expressions.chain(target))]
     # The same line may also run with `None` or a number there, as for a first hidden state.
-    twins = (site for site in names.trace.sites if site.node is example.visit.site.node)
-    runs = [visit.detail.values for site in twins for visit in site.visits if visit.detail]
+    runs = [run.values for run in names.trace.details(like=example.visit.site)]
     if not nodes or any(n in detail.values and n not in values for n in nodes for values in runs):
         raise CannotEdit
     return nodes
@@ -67,15 +65,14 @@ def _through_copy(save: Save) -> list[Edit]:
     """`x.relu_()` as a statement saves `x` itself. Run it on a copy, so aliases still see it."""
     site = save.visit.site
     target = expressions.receiver(site.node)
-    is_statement = isinstance(site.statement, ast.Expr) and site.statement.value is site.node
+    is_statement = expressions.is_discarded(site.statement, site.node)
     if not is_statement or target is None or target is not expressions.write_target(site.node):
         return []
-    if site.node is None or any(isinstance(n, ast.Call) for n in ast.walk(target)):
+    if site.node is None or expressions.has_part(target, ast.Call):
         return []
     document = site.document
-    start, end = edits.span(document, site.node)
-    opening = Edit(document, start, start, f"{document.segment(target)}.copy_(")
-    return [opening, *edits.append(document, target, ".clone()"), Edit(document, end, end, ")")]
+    copying_back = edits.surround(document, site.node, f"{document.segment(target)}.copy_(", ")")
+    return [*copying_back, *edits.append(document, target, ".clone()")]
 
 
 def _result(save: Save, fault: Fault, names: Names) -> list[ast.expr]:
@@ -87,10 +84,7 @@ def _result(save: Save, fault: Fault, names: Names) -> list[ast.expr]:
         raise CannotEdit
     if example.memory not in detail.born:  # an in-place operator saved what it had written
         write = next((w for w in detail.writes if w.memory == example.memory and w.scope), None)
-        is_dropped = isinstance(site.document.parent(node), ast.Expr)
-        if write is None or is_dropped:
-            raise CannotEdit
-        if need_for_write(write.visit, write.scope, write.memory, write.layout, None) != "no":
+        if write is None or expressions.is_discarded(site.statement, node) or is_needed(write):
             raise CannotEdit
     name = expressions.assigned_name(site.statement, node)
     scopes = [fault.incident.scope, *(write.scope for write in fault.writes if write.scope)]
@@ -135,11 +129,10 @@ def copy_alias(fault: Fault, names: Names) -> Iterator[Candidate]:
             is_read_after(s, path.partition(".")[0]) for s in sites for path in spared
         )
     if found:
-        kept = listed([f"`{path}`" for path in sorted(spared)])
         yield Candidate(
             tuple(found),
             "write to a copy, not to an alias",
-            f"The write no longer reaches {kept}."
+            f"The write no longer reaches {listed_code(sorted(spared))}."
             + ("" if is_read_again else " Other values stay the same."),
             keeps_values=not is_read_again,
             is_other_choice=is_read_again,

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from inplace_magic.report import Change
 from inplace_magic.source.document import Document, Located, split_lines
+from inplace_magic.source.expressions import walk
 
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
 
@@ -49,6 +50,19 @@ def replace(document: Document, node: Located, text: str) -> Edit:
     return Edit(document, *span(document, node), text)
 
 
+def insert(document: Document, position: int, text: str) -> Edit:
+    return Edit(document, position, position, text)
+
+
+def prefix(document: Document, node: Located, text: str) -> Edit:
+    return insert(document, span(document, node)[0], text)
+
+
+def surround(document: Document, node: Located, opening: str, closing: str) -> list[Edit]:
+    """As insertions, so that edits inside `node` do not clash with it."""
+    return [prefix(document, node, opening), insert(document, span(document, node)[1], closing)]
+
+
 def as_atom(document: Document, node: ast.expr) -> str:
     """The text of `node`, in parentheses unless `.method()` can follow it."""
     text = document.segment(node)
@@ -56,22 +70,20 @@ def as_atom(document: Document, node: ast.expr) -> str:
 
 
 def append(document: Document, node: ast.expr, suffix: str) -> list[Edit]:
-    """As insertions, so that edits inside `node` do not clash with it."""
-    start, end = span(document, node)
     if isinstance(node, _ATOMS):
-        return [Edit(document, end, end, suffix)]
-    return [Edit(document, start, start, "("), Edit(document, end, end, f"){suffix}")]
+        return [insert(document, span(document, node)[1], suffix)]
+    return surround(document, node, "(", f"){suffix}")
 
 
 def add_argument(document: Document, call: ast.Call, text: str) -> Edit:
     arguments: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
     close = span(document, call)[1] - 1
     if not arguments:
-        return Edit(document, close, close, text)
+        return insert(document, close, text)
     end = max(span(document, argument)[1] for argument in arguments)
     if ")" in document.text[end:close] or end > close:
         raise CannotEdit
-    return Edit(document, end, end, f", {text}")
+    return insert(document, end, f", {text}")
 
 
 def remove_argument(document: Document, call: ast.Call, argument: ast.keyword) -> Edit:
@@ -123,7 +135,12 @@ def insert_lines_after(document: Document, statement: ast.stmt, text: str) -> Ed
     end = line_range(document, statement)[1]
     if not document.text[:end].endswith(("\n", "\r")):
         text = document.newline + text.rstrip("\r\n")
-    return Edit(document, end, end, text)
+    return insert(document, end, text)
+
+
+def move_after(document: Document, moved: Sequence[ast.stmt], anchor: ast.stmt) -> list[Edit]:
+    text = lines_of(document, moved[0], moved[-1])
+    return [delete(document, moved[0], moved[-1]), insert_lines_after(document, anchor, text)]
 
 
 def insert_before(document: Document, statement: ast.stmt, code: str) -> Edit:
@@ -132,8 +149,8 @@ def insert_before(document: Document, statement: ast.stmt, code: str) -> Edit:
     if start - len(indent) == document.line_start(document.typed_line(statement.lineno)):
         if document.text.startswith("elif", start):
             raise CannotEdit
-        return Edit(document, start, start, code + document.newline + indent)
-    return Edit(document, start, start, f"{code}; ")
+        return insert(document, start, code + document.newline + indent)
+    return insert(document, start, f"{code}; ")
 
 
 def insert_after(document: Document, statement: ast.stmt, code: str) -> Edit:
@@ -144,12 +161,12 @@ def insert_after(document: Document, statement: ast.stmt, code: str) -> Edit:
         if hasattr(statement, "body"):
             raise
         end = span(document, statement)[1]
-        return Edit(document, end, end, f"; {code}")
+        return insert(document, end, f"; {code}")
 
 
 def reindent(document: Document, statements: Sequence[ast.stmt], indent: str) -> str:
     """The lines of `statements`, moved to another depth."""
-    for node in (node for statement in statements for node in ast.walk(statement)):
+    for node in walk(*statements):
         if isinstance(node, ast.Constant | ast.JoinedStr) and node.lineno != node.end_lineno:
             raise CannotEdit  # indenting would change a string
     old = indentation(document, statements[0])

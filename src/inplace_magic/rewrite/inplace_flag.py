@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from collections.abc import Iterable, Iterator
 
 from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.blocks import calls_of
 from inplace_magic.rewrite.edits import Candidate, Edit
-from inplace_magic.rewrite.liveness import need_for_write
+from inplace_magic.rewrite.liveness import is_needed
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
 from inplace_magic.trace.events import Library, ModuleInfo, Scope, Trace, Visit
@@ -24,11 +24,8 @@ def switch_off(
     if not modules or not all(module and module.in_place for module in modules):
         return
     kinds = {module.kind for module in modules if module}
-    if any(
-        isinstance(visit.site.statement, ast.Expr) and visit.site.statement.value is visit.site.node
-        for visit, _ in writers
-    ):
-        return  # called for its effect alone
+    if any(expressions.is_discarded(v.site.statement, v.site.node) for v, _ in writers):
+        return
     is_sure = not _is_relied_on(trace, kinds)
     summary = f"switch `inplace` off on `{'`, `'.join(sorted(kinds))}`"
 
@@ -54,11 +51,10 @@ def switch_off(
     }
     if roots & expressions.names_bound(statement):
         return
-    code = (outermost.document.newline + edits.indentation(outermost.document, statement)).join(
-        lines
-    )
-    edits.line_range(outermost.document, statement)
-    edit = edits.insert_before(outermost.document, statement, code)
+    document = outermost.document
+    edits.line_range(document, statement)  # raises if the statement shares its line
+    line_break = document.newline + edits.indentation(document, statement)
+    edit = edits.insert_before(document, statement, line_break.join(lines))
     yield Candidate((edit,), summary, is_sure=is_sure)
 
 
@@ -81,13 +77,10 @@ def _loop_over_modules(
 
 def _is_relied_on(trace: Trace, kinds: set[str]) -> bool:
     """Whether some code was seen to read a module's input after the module had changed it."""
-    for site in trace.sites:
-        for write in (w for visit in site.visits if visit.detail for w in visit.detail.writes):
-            module = write.library.module if write.library else None
-            if module and module.in_place and module.kind in kinds and write.scope:
-                need = need_for_write(write.visit, write.scope, write.memory, write.layout, None)
-                if need != "no":
-                    return True
+    for write in (write for detail in trace.details() for write in detail.writes):
+        module = write.library.module if write.library else None
+        if module and module.in_place and module.kind in kinds and write.scope and is_needed(write):
+            return True
     return False
 
 
@@ -95,12 +88,7 @@ def _constructors(kind: str, documents: list[Document]) -> list[Edit]:
     """Only when a single source builds such modules, or we could be editing another model."""
     found = []
     for document in documents:
-        for call in ast.walk(document.tree):
-            if (
-                not isinstance(call, ast.Call)
-                or expressions.called_name(call) != kind.rpartition(".")[2]
-            ):
-                continue
+        for call in calls_of(document.tree.body, kind.rpartition(".")[2]):
             flag = expressions.keyword(call, "inplace")
             if flag and expressions.is_true(flag):
                 found.append(edits.remove_argument(document, call, flag))

@@ -13,6 +13,8 @@ from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
 from inplace_magic.trace.events import Refusal, Scope
 
+_FILLING = ("zero_", "fill_", "normal_", "uniform_", "copy_")
+
 
 def is_outside_forward(refusal: Refusal) -> bool:
     """Whether the write is a parameter update or an initialisation."""
@@ -43,11 +45,8 @@ def has_graph_operand(refusal: Refusal) -> bool:
         # Copying one parameter into another ties or averages weights; it trains neither.
         if is_other and tensor and not is_cut and not (tensor.is_parameter and target.is_parameter):
             return True
-        if (
-            isinstance(parent, ast.Call)
-            and parent.func is node
-            and scope.nearby_parameters.get(node)
-        ):
+        is_called = isinstance(parent, ast.Call) and parent.func is node
+        if is_called and scope.nearby_parameters.get(node):
             return True
     return False
 
@@ -55,13 +54,7 @@ def has_graph_operand(refusal: Refusal) -> bool:
 def _is_filling(statement: ast.stmt, refusal: Refusal) -> bool:
     """Sets values without reading the old ones, in a tensor that the user made as a leaf."""
     called = expressions.called_name(refusal.visit.site.node)
-    sets = isinstance(statement, ast.Assign) or called in (
-        "zero_",
-        "fill_",
-        "normal_",
-        "uniform_",
-        "copy_",
-    )
+    sets = isinstance(statement, ast.Assign) or called in _FILLING
     return sets and not (refusal.made_leaf and refusal.made_leaf[1])
 
 
@@ -69,13 +62,9 @@ def no_grad(refusal: Refusal) -> Iterator[Candidate]:
     site, scope = refusal.visit.site, refusal.scope
     document = site.document
     block, index = own_block(site)
-    groups = []
+    runs = itertools.groupby(block[index:], lambda s: s is block[index] or _updates(s, scope))
+    groups = [list(run) for writes, run in runs if writes]
     try:
-        for writes, run in itertools.groupby(
-            block[index:], lambda s: s is block[index] or _updates(s, scope)
-        ):
-            if writes:
-                groups.append(list(run))
         for group in groups:
             edits.line_range(document, group[0], group[-1])
     except CannotEdit:  # `for p in parameters: p -= ...` on one line
@@ -85,15 +74,8 @@ def no_grad(refusal: Refusal) -> Iterator[Candidate]:
         groups = [[parent]]
     found = [_wrap(document, group) for group in groups]
     if site.namespace not in scope.with_torch:
-        found.insert(
-            0,
-            Edit(
-                document,
-                found[0].start,
-                found[0].start,
-                edits.indentation(document, groups[0][0]) + "import torch" + document.newline,
-            ),
-        )
+        line = edits.indentation(document, groups[0][0]) + "import torch" + document.newline
+        found.insert(0, edits.insert(document, found[0].start, line))
     yield Candidate(
         tuple(found),
         "make the change under `torch.no_grad()`",

@@ -7,7 +7,7 @@ from typing import Literal
 
 from inplace_magic.diagnose.regions import may_overlap
 from inplace_magic.source import expressions
-from inplace_magic.trace.events import Layout, Name, Scope, Site, Visit
+from inplace_magic.trace.events import Layout, Name, Scope, Site, Visit, Write
 
 # "later cells": only a global that this source does not read again. "yes" includes "unknown".
 Need = Literal["no", "later cells", "yes"]
@@ -34,6 +34,10 @@ def need_for_write(
         if name.is_global and not any(_rebinds(v.site, name) for v in visit.chain()):
             need = "later cells"
     return need
+
+
+def is_needed(write: Write, rebound: ast.expr | None = None) -> bool:
+    return need_for_write(write.visit, write.scope, write.memory, write.layout, rebound) != "no"
 
 
 def can_rebind(site: Site, target: ast.expr, scope: Scope | None) -> bool:
@@ -85,10 +89,9 @@ def _may_be_read(name: Name, visit: Visit) -> bool:
 
 def _rebinds(site: Site, name: Name) -> bool:
     statement = site.statement
-    is_assignment = isinstance(statement, ast.Assign) and not site.function
-    return (
-        is_assignment and statement is not None and name.root in expressions.names_bound(statement)
-    )
+    if site.function or not isinstance(statement, ast.Assign):
+        return False
+    return name.root in expressions.names_bound(statement)
 
 
 def _is_same_holder(name: Name, mine: Name) -> bool:

@@ -8,7 +8,7 @@ import dataclasses
 import re
 from collections.abc import Iterator
 
-from inplace_magic.diagnose.places import listed, loop_between, loop_passes
+from inplace_magic.diagnose.places import listed_code, loop_between, loop_passes
 from inplace_magic.diagnose.reuse import carriers
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import (
@@ -27,8 +27,9 @@ from inplace_magic.trace.events import Incident, Seam, Trace, Visit
 
 def repeating_loop(incident: Incident) -> tuple[Loop, Visit] | None:
     """The loop that came round since the earlier backward, and the visit in its frame."""
-    for seam in incident.seams if incident.backward else ():
-        assert incident.backward is not None
+    if incident.backward is None:
+        return None
+    for seam in incident.seams:
         if between := loop_between(seam.used_by.visit, incident.backward.visit):
             return between[0], between[3]
     return None
@@ -65,12 +66,12 @@ def detach_carried(incident: Incident, trace: Trace) -> Iterator[Candidate]:
     anchor = max((s for s in passes if s), key=loop.body.index, default=None)
     if anchor is None or not lines:
         return
-    if site.statement is not None and len({b.visit.site for b in trace.backwards}) == 1:
+    if site.statement is not None and _has_one_backward_line(trace):
         anchor = site.statement  # inside `if step % n == 0:`, say
     changes = [edits.insert_after(site.document, anchor, line) for line in lines.values()]
     yield Candidate(
         (*_drop_retain_graph(trace), *changes),
-        f"detach {listed([f'`{name}`' for name in lines])} after each backward",
+        f"detach {listed_code(lines)} after each backward",
         "This changes the computation: values carry over, but gradients stop at each iteration.",
         keeps_values=False,
     )
@@ -79,11 +80,7 @@ def detach_carried(incident: Incident, trace: Trace) -> Iterator[Candidate]:
 def clear_results(incident: Incident, trace: Trace) -> Iterator[Candidate]:
     """For a list of results that grows across updates, such as saved log-probabilities."""
     found = repeating_loop(incident)
-    if (
-        found is None
-        or incident.backward is None
-        or len({b.visit.site for b in trace.backwards}) > 1
-    ):
+    if found is None or incident.backward is None or not _has_one_backward_line(trace):
         return
     site = incident.backward.visit.site
     assert site.statement is not None
@@ -94,9 +91,8 @@ def clear_results(incident: Incident, trace: Trace) -> Iterator[Candidate]:
             name for name in carriers(seam) if name.visible_from(site) and name.code[-1] == "]"
         ]
         held = {name.code.rpartition("[")[0] for name in items}
-        if not _is_inside(seam, found[0]) or not (
-            used := {name for name in held if name in nearby}
-        ):
+        used = {name for name in held if name in nearby}
+        if not used or not _is_inside(seam, found[0]):
             return
         lists |= used
     # A list that runs in step with these, of rewards say, would have to be cleared too.
@@ -117,10 +113,14 @@ def clear_results(incident: Incident, trace: Trace) -> Iterator[Candidate]:
                 edits.insert_after(site.document, block[-1], f"{name}.clear()")
                 for name in sorted(lists)
             ),
-            f"clear {listed([f'`{name}`' for name in sorted(lists)])} after each update",
+            f"clear {listed_code(sorted(lists))} after each update",
             "This changes the computation: each update uses only the results since the last one.",
             keeps_values=False,
         )
+
+
+def _has_one_backward_line(trace: Trace) -> bool:
+    return len({backward.visit.site for backward in trace.backwards}) == 1
 
 
 def _grows(container: str, trace: Trace) -> bool:
@@ -198,7 +198,7 @@ def _detach_cached(incident: Incident, loop: Loop, level: Visit) -> Iterator[Can
             found.append(edits.insert_before(document, loop, f"{name} = {name}.detach()"))
     yield Candidate(
         tuple(found),
-        f"detach {listed([f'`{name}`' for name in sorted(used)])}, computed once before the loop",
+        f"detach {listed_code(sorted(used))}, computed once before the loop",
         "This changes the computation: it counts as a constant, and no gradient flows through it.",
         keeps_values=False,
     )
@@ -232,18 +232,18 @@ def _move_into_loop(
             needed = (needed - bound) | expressions.names_read(statement)
             moved.insert(0, statement)
     staying = [s for s in before[before.index(moved[0]) :] if s not in moved]
-    made = set().union(*map(expressions.names_bound, moved))
+    made = expressions.names_bound(*moved)
     if needed & (made | expressions.names_bound(loop)) or made & expressions.names_bound(loop):
         return
     indent = edits.indentation(document, loop.body[0])
     text = "".join(edits.reindent(document, [statement], indent) for statement in moved)
     start = edits.line_range(document, loop.body[0])[0]
-    found = [Edit(document, start, start, text), *_drop_retain_graph(trace)]
-    if not any(expressions.names_read(statement) & made for statement in staying):
+    found = [edits.insert(document, start, text), *_drop_retain_graph(trace)]
+    if not expressions.names_read(*staying) & made:
         found += [edits.delete(document, statement) for statement in moved]
     yield Candidate(
         tuple(found),
-        f"compute {listed([f'`{name}`' for name in sorted(made)])} inside the loop",
+        f"compute {listed_code(sorted(made))} inside the loop",
         "This changes the computation: each iteration uses the parameters as they are then.",
         keeps_values=False,
     )
@@ -280,10 +280,8 @@ def keep_graph(incident: Incident) -> Iterator[Candidate]:
     found = []
     for site in {used_by.visit.site for _, used_by in incident.freed}:
         call = site.node
-        if not isinstance(call, ast.Call) or expressions.called_name(call) not in (
-            "backward",
-            "grad",
-        ):
+        takes_flag = expressions.called_name(call) in ("backward", "grad")
+        if not (isinstance(call, ast.Call) and takes_flag):
             return
         if expressions.keyword(call, "retain_graph"):
             return

@@ -10,10 +10,10 @@ import torch
 from inplace_magic.diagnose.faults import Fault
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.edits import Candidate, CannotEdit, Edit
-from inplace_magic.rewrite.liveness import can_rebind, need_for_write
+from inplace_magic.rewrite.liveness import can_rebind, is_needed, need_for_write
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
-from inplace_magic.trace.events import Site, Trace, Write
+from inplace_magic.trace.events import Site, Trace
 
 _OPERATORS: dict[type, tuple[str, int]] = {
     ast.BitOr: ("|", 1),
@@ -40,14 +40,11 @@ def for_fault(fault: Fault, trace: Trace) -> Iterator[Candidate]:
     found: list[Edit] = []
     is_sure = True
     for site in nodes.values():
-        if (
-            site.statement is not None
-            and site.node is not site.statement
-            and isinstance(site.statement, ast.AugAssign)
-            and site.statement in nodes
-        ):
+        whole = site.statement
+        if isinstance(whole, ast.AugAssign) and whole in nodes and site.node is not whole:
             continue  # `x[i] += y` stores its result back; the statement stands for both
-        writes = observed_writes(trace, site) + [w for w in fault.writes if w.visit.site is site]
+        writes = [write for detail in trace.details(like=site) for write in detail.writes]
+        writes += [write for write in fault.writes if write.visit.site is site]
         surveyed = [write for write in writes if write.scope]
         if not surveyed or not all(write.is_replaceable for write in surveyed):
             return
@@ -55,11 +52,7 @@ def for_fault(fault: Fault, trace: Trace) -> Iterator[Candidate]:
         if rebound and not can_rebind(site, rebound, surveyed[0].scope):
             return
         found += changes
-        for write in surveyed:
-            is_sure &= (
-                need_for_write(write.visit, write.scope, write.memory, write.layout, rebound)
-                == "no"
-            )
+        is_sure &= not any(is_needed(write, rebound) for write in surveyed)
     yield Candidate(
         tuple(found), "compute a new tensor instead of writing in place", is_sure=is_sure
     )
@@ -71,20 +64,18 @@ def copy_before_writing(fault: Fault) -> Iterator[Candidate]:
     if write is None or write.route != "counted" or write.scope is None:
         return
     site = write.visit.site
-    target = list(expressions.chain(expressions.write_target(site.node)))[-1:]
-    aliases = write.scope.aliases(write.memory)
-    whole = next((t for n, t in aliases if target and n.path == ast.unparse(target[0])), None)
-    if whole is None or whole.is_parameter or not can_rebind(site, target[0], write.scope):
+    target = _written_variable(site)
+    if target is None:
         return
-    name = ast.unparse(target[0])
-    same_frame = all(w.visit.caller is write.visit.caller for w in fault.writes)
-    roots = (
-        list(expressions.chain(expressions.write_target(w.visit.site.node)))[-1:]
-        for w in fault.writes
-    )
-    if not same_frame or any([ast.unparse(node) for node in root] != [name] for root in roots):
+    name = target.id
+    whole = next((t for n, t in write.scope.aliases(write.memory) if n.path == name), None)
+    if whole is None or whole.is_parameter or not can_rebind(site, target, write.scope):
         return
-    need = need_for_write(write.visit, write.scope, write.memory, whole.layout, target[0])
+    for other in fault.writes:
+        variable = _written_variable(other.visit.site)
+        if other.visit.caller is not write.visit.caller or not variable or variable.id != name:
+            return
+    need = need_for_write(write.visit, write.scope, write.memory, whole.layout, target)
     saves_later = any(save.time > write.time for save in fault.saves)
     edit = edits.insert_before(site.document, _statement(site), f"{name} = {name}.clone()")
     yield Candidate(
@@ -92,10 +83,9 @@ def copy_before_writing(fault: Fault) -> Iterator[Candidate]:
     )
 
 
-def observed_writes(trace: Trace, site: Site) -> list[Write]:
-    """From every caller: an edit to a helper changes them all."""
-    twins = (other for other in trace.sites if other.node is site.node)
-    return [w for other in twins for v in other.visits if v.detail for w in v.detail.writes]
+def _written_variable(site: Site) -> ast.Name | None:
+    parts = expressions.chain(expressions.write_target(site.node))
+    return next((part for part in parts if isinstance(part, ast.Name)), None)
 
 
 def plain_form(site: Site) -> tuple[list[Edit], ast.expr | None]:
@@ -121,12 +111,11 @@ def plain_form(site: Site) -> tuple[list[Edit], ast.expr | None]:
     ]
     changes = [_plain_call(document, call) for call in calls]
     statement = _statement(site)
-    if not (isinstance(statement, ast.Expr) and statement.value is node):
+    if not expressions.is_discarded(statement, node):
         return changes, None
     if not isinstance(target, ast.Name | ast.Attribute):
         raise CannotEdit
-    start = edits.span(document, statement)[0]
-    return [Edit(document, start, start, f"{document.segment(target)} = "), *changes], target
+    return [edits.prefix(document, statement, f"{document.segment(target)} = "), *changes], target
 
 
 def _statement(site: Site) -> ast.stmt:
@@ -151,12 +140,12 @@ def _plain_call(document: Document, call: ast.Call) -> Edit:
 
 
 def _plain_assignment(document: Document, node: ast.AugAssign) -> list[Edit]:
-    has_effects = any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node.target))
+    has_effects = expressions.has_part(node.target, ast.Call, ast.NamedExpr)
     if type(node.op) not in _OPERATORS or has_effects:
         raise CannotEdit
     symbol, strength = _OPERATORS[type(node.op)]
     target_end = edits.span(document, node.target)[1]
-    value_start, value_end = edits.span(document, node.value)
+    value_start = edits.span(document, node.value)[0]
     sign = document.text.index(f"{symbol}=", target_end)
     after_sign = sign + len(symbol) + 1
     gap = " " * (sign > target_end)
@@ -164,10 +153,7 @@ def _plain_assignment(document: Document, node: ast.AugAssign) -> list[Edit]:
     changes = [Edit(document, sign, after_sign, plain)]
     is_wrapped = "(" in document.text[after_sign:value_start]
     if _strength(node.value) <= strength and not is_wrapped:
-        changes += [
-            Edit(document, value_start, value_start, "("),
-            Edit(document, value_end, value_end, ")"),
-        ]
+        changes += edits.surround(document, node.value, "(", ")")
     return changes
 
 

@@ -29,9 +29,9 @@ MAX_COMBINATIONS = 6
 
 @dataclass
 class Plan:
-    candidates: list[Candidate] = field(
-        default_factory=list
-    )  # each covers all findings; best first
+    """Each candidate covers all findings. The best comes first."""
+
+    candidates: list[Candidate] = field(default_factory=list)
     other_choices: list[Candidate] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
 
@@ -98,9 +98,7 @@ def _families(cause: Cause, diagnosis: Diagnosis) -> list[Family]:
         return []
     if old_graphs.repeating_loop(cause):
         return _for_loop(cause, diagnosis)
-    if cause.backward and not any(
-        b is cause.freed[0][1] for b in diagnosis.names.trace.backwards if cause.freed
-    ):
+    if not cause.freed or cause.freed[0][1] not in diagnosis.names.trace.backwards:
         return []  # the cell with the backward call was run twice
     return [
         lambda: old_graphs.spare_shared_part(cause),
@@ -127,13 +125,8 @@ def _for_fault(fault: Fault, diagnosis: Diagnosis) -> list[Family]:
     if old_graphs.repeating_loop(incident):
         return _for_loop(incident, diagnosis)
     if steps.is_update(fault):
-        can_delay = any(_try(lambda: steps.delay(fault, trace)))
-        can_restrict = any(_try(lambda: steps.restrict(incident)))
-        return [
-            lambda: steps.restrict(incident),
-            lambda: steps.delay(fault, trace),
-            lambda: steps.recompute(fault, is_other_choice=can_delay or can_restrict),
-        ]
+        same = [*_try(lambda: steps.restrict(incident)), *_try(lambda: steps.delay(fault, trace))]
+        return [lambda: iter(same), lambda: steps.recompute(fault, is_other_choice=bool(same))]
     reordering: list[Family] = [
         lambda: reorder.write_last(fault, trace),
         lambda: reorder.backward_first(fault),

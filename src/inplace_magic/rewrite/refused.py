@@ -10,7 +10,7 @@ from inplace_magic.diagnose.origins import EXPANDING, expansion
 from inplace_magic.diagnose.refused import is_splitting, overlaps_source, restricting_view
 from inplace_magic.diagnose.summary import Diagnosis
 from inplace_magic.rewrite import edits, inplace_flag, leaves, views
-from inplace_magic.rewrite.edits import Candidate, CannotEdit, Edit
+from inplace_magic.rewrite.edits import Candidate, CannotEdit
 from inplace_magic.rewrite.liveness import Need, can_rebind, need_for_write
 from inplace_magic.rewrite.out_of_place import plain_form
 from inplace_magic.source import expressions
@@ -82,11 +82,8 @@ def _new_tensor(refusal: Refusal) -> Iterator[Candidate]:
         # The leaf itself must stay as it is, so its other names cannot be meant to see the write.
         is_asked_for = bool(name) and f"{name}.grad" in site.document.text
         is_constraint = tensor.is_parameter and not leaves.has_graph_operand(refusal)
-        if (
-            is_asked_for
-            or is_constraint
-            or (tensor.is_parameter and isinstance(holder, ast.Attribute))
-        ):
+        is_on_module = tensor.is_parameter and isinstance(holder, ast.Attribute)
+        if is_asked_for or is_constraint or is_on_module:
             return
     elif "custom Function" not in refusal.message and _need(refusal, holder) == "yes":
         return
@@ -114,7 +111,6 @@ def _assign_result(refusal: Refusal) -> Iterator[Candidate]:
     if out is None or not isinstance(call, ast.Call) or isinstance(out.value, ast.Tuple | ast.List):
         return
     target = out.value
-    start, end = edits.span(document, call)
     found = [edits.remove_argument(document, call, out)]
     holder = _holder(refusal, target)
     is_own = (
@@ -124,12 +120,11 @@ def _assign_result(refusal: Refusal) -> Iterator[Candidate]:
     )
     is_slice = isinstance(target, ast.Subscript) and holder is not target
     text = edits.as_atom(document, target)
-    if isinstance(statement, ast.Expr) and statement.value is call:
-        found.append(
-            Edit(document, start, start, f"{text} = " if is_own or is_slice else f"{text}[...] = ")
-        )
+    if expressions.is_discarded(statement, call):
+        assignment = f"{text} = " if is_own or is_slice else f"{text}[...] = "
+        found.append(edits.prefix(document, call, assignment))
     else:
-        found += [Edit(document, start, start, f"{text}.copy_("), Edit(document, end, end, ")")]
+        found += edits.surround(document, call, f"{text}.copy_(", ")")
     yield Candidate(tuple(found), "assign the result instead of using `out=`")
 
 

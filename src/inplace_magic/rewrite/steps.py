@@ -10,12 +10,12 @@ from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import (
     backward_call,
     calls_of,
+    details_during,
     name_parameters,
     order_of,
     own_block,
     parameters_of,
     statement_in,
-    visits_during,
 )
 from inplace_magic.rewrite.edits import Candidate, Edit
 from inplace_magic.source import expressions
@@ -35,7 +35,7 @@ def is_update(fault: Fault) -> bool:
 
 def _uses_gradient(site: Site) -> bool:
     scope = site.loops[-1] if site.loops and site.function else site.statement
-    return scope is not None and "grad" in ast.unparse(scope).replace("no_grad", "")
+    return scope is not None and expressions.mentions_gradient(scope)
 
 
 def restrict(incident: Incident) -> Iterator[Candidate]:
@@ -76,9 +76,7 @@ def _steps_after(site: Site, scope: Scope) -> dict[ast.Call, frozenset[int]]:
 def _inputs(step: ast.Call, wanted: frozenset[int], backward: Backward, scope: Scope) -> str:
     site = backward.visit.site
     optimizer = next(n for n in expressions.operands(step) if n in scope.nearby_parameters)
-    varies = any(
-        expressions.names_read(optimizer) & expressions.names_bound(loop) for loop in site.loops
-    )
+    varies = expressions.names_read(optimizer) & expressions.names_bound(*site.loops)
     is_fixed = not varies and (not site.function or ast.unparse(optimizer).startswith("self."))
     if is_fixed and wanted <= backward.leaves and (named := name_parameters(wanted, scope, site)):
         return named
@@ -98,13 +96,9 @@ def delay(fault: Fault, trace: Trace) -> Iterator[Candidate]:
         return
     stepped = _written_during(trace, moved) | fault.memories
     for statement in block[order.last + 1 : order.backward]:
-        zeroing = [parameters_of(call, scope) for call in calls_of([statement], "zero_grad")]
-        if (
-            zeroing
-            and zeroing[0]
-            and zeroing[0] & stepped
-            and statement is block[order.first + len(moved)]
-        ):
+        zeroing = next(calls_of([statement], "zero_grad"), None)
+        zeroed = parameters_of(zeroing, scope) if zeroing else None
+        if zeroed and zeroed & stepped and statement is block[order.first + len(moved)]:
             moved.append(statement)  # `step(); zero_grad()` belong together
         elif _depends_on_step(statement, stepped, scope, trace):
             return
@@ -118,12 +112,12 @@ def delay(fault: Fault, trace: Trace) -> Iterator[Candidate]:
         return  # a second step on the same parameters needs the first to have happened
     if has_own_gradients and backward.leaves & stepped:
         others = backward.leaves - stepped
-        if len(steps) == 1 and next(iter(steps.values())) >= others:
-            inputs: str | None = _inputs(
-                next(iter(steps)), next(iter(steps.values())), backward, scope
-            )
-        else:
-            inputs = name_parameters(others, scope, site)
+        inputs: str | None
+        match list(steps.items()):
+            case [(step, wanted)] if wanted >= others:
+                inputs = _inputs(step, wanted, backward, scope)
+            case _:
+                inputs = name_parameters(others, scope, site)
         if inputs is None or site.statement is not block[order.backward]:
             return
         found.append(edits.add_argument(site.document, backward_call(site), f"inputs={inputs}"))
@@ -131,9 +125,7 @@ def delay(fault: Fault, trace: Trace) -> Iterator[Candidate]:
         found.append(
             edits.add_argument(freeing.document, backward_call(freeing), "retain_graph=True")
         )
-    found.append(edits.delete(document, moved[0], moved[-1]))
-    text = edits.lines_of(document, moved[0], moved[-1])
-    found.append(edits.insert_lines_after(document, block[order.backward], text))
+    found += edits.move_after(document, moved, block[order.backward])
     if has_own_gradients:
         effect = f"{_SAME_UPDATES} Both losses see the weights from before the step."
         summary = (
@@ -146,22 +138,19 @@ def delay(fault: Fault, trace: Trace) -> Iterator[Candidate]:
 
 
 def _written_during(trace: Trace, statements: list[ast.stmt]) -> set[int]:
-    visits = visits_during(statements, trace)
-    written = {w.memory for visit in visits if visit.detail for w in visit.detail.writes}
+    written = {w.memory for detail in details_during(statements, trace) for w in detail.writes}
     return written & trace.stepped
 
 
 def _depends_on_step(statement: ast.stmt, stepped: set[int], scope: Scope, trace: Trace) -> bool:
-    if any(calls_of([statement], "step", "backward")) or expressions.mentions_attribute(
-        statement, "grad"
-    ):
+    reads_gradient = expressions.mentions_attribute(statement, "grad")
+    if reads_gradient or any(calls_of([statement], "step", "backward")):
         return True
     for call in calls_of([statement], "zero_grad"):
         parameters = parameters_of(call, scope)
         if parameters is None or parameters & stepped:
             return True
-    visits = visits_during([statement], trace)
-    return any(visit.detail and visit.detail.read & stepped for visit in visits)
+    return any(detail.read & stepped for detail in details_during([statement], trace))
 
 
 def recompute(fault: Fault, *, is_other_choice: bool) -> Iterator[Candidate]:
@@ -177,9 +166,7 @@ def recompute(fault: Fault, *, is_other_choice: bool) -> Iterator[Candidate]:
         if statement in spoiled or expressions.names_read(statement) & tainted:
             tainted |= expressions.names_bound(statement)
             affected.append(statement)
-    needed = set().union(
-        *map(expressions.names_read, order.block[order.last + 1 : order.backward + 1])
-    )
+    needed = expressions.names_read(*order.block[order.last + 1 : order.backward + 1])
     again: list[ast.stmt] = []
     for statement in reversed(affected):
         if expressions.names_bound(statement) & needed:
@@ -195,7 +182,7 @@ def recompute(fault: Fault, *, is_other_choice: bool) -> Iterator[Candidate]:
     ]
     staying = [statement for statement in order.block[: order.last + 1] if statement not in again]
     for statement in reversed(again):
-        if any(expressions.names_bound(statement) & expressions.names_read(s) for s in staying):
+        if expressions.names_bound(statement) & expressions.names_read(*staying):
             staying.append(statement)
         else:
             found.append(edits.delete(document, statement))
@@ -213,6 +200,6 @@ def _can_repeat(statement: ast.stmt, before: list[ast.stmt], again: list[ast.stm
     if not isinstance(statement, ast.Assign):
         return False
     position = before.index(statement)
-    remade = set().union(*(expressions.names_bound(s) for s in again[: again.index(statement)]))
-    rebound = set().union(*map(expressions.names_bound, before[position:]))
+    remade = expressions.names_bound(*again[: again.index(statement)])
+    rebound = expressions.names_bound(*before[position:])
     return not (expressions.names_read(statement) - remade) & rebound

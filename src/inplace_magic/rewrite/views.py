@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from inplace_magic.diagnose.names import Names
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.blocks import statement_in
+from inplace_magic.rewrite.blocks import details_during
 from inplace_magic.rewrite.edits import Candidate, CannotEdit, Edit
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
@@ -60,12 +60,8 @@ def copy_parts(view: View) -> Iterator[Candidate]:
     site = view.visit.site
     if not isinstance(site.node, ast.Call) or expressions.called_name(site.node) not in _SPLITTING:
         return
-    start, end = edits.span(site.document, site.node)
-    found = (
-        Edit(site.document, start, start, "[part.clone() for part in "),
-        Edit(site.document, end, end, "]"),
-    )
-    yield Candidate(found, "work on copies of the parts")
+    found = edits.surround(site.document, site.node, "[part.clone() for part in ", "]")
+    yield Candidate(tuple(found), "work on copies of the parts")
 
 
 def _replace_splitting(document: Document, call: ast.Call, view: View) -> Edit:
@@ -113,11 +109,8 @@ def _replace_splitting(document: Document, call: ast.Call, view: View) -> Edit:
     elif len({p.layout.shape for p in view.results[:-1]}) <= 1 and sizes not in (
         view.visit.detail.containers if view.visit.detail else [sizes]
     ):
-        size = (
-            edits.as_atom(document, sizes)
-            if not isinstance(sizes, ast.Constant)
-            else document.segment(sizes)
-        )
+        is_number = isinstance(sizes, ast.Constant)
+        size = document.segment(sizes) if is_number else edits.as_atom(document, sizes)
         text = f"[{part(f'{i}:{i} + {size}')} for {i} in range(0, {whole}.size({dim}), {size})]"
         return edits.replace(document, call, text)
     else:
@@ -142,7 +135,7 @@ def _running_sums(document: Document, sizes: list[ast.expr]) -> list[str]:
 
 
 def _repeatable(document: Document, node: ast.expr) -> str:
-    if any(isinstance(part, ast.Call | ast.BinOp) for part in ast.walk(node)):
+    if expressions.has_part(node, ast.Call, ast.BinOp):
         raise CannotEdit  # writing it twice would compute it twice
     return edits.as_atom(document, node)
 
@@ -162,15 +155,8 @@ def drop_decorator(view: View, trace: Trace) -> Iterator[Candidate]:
             pass
         case _:
             return
-    inside = [
-        v.detail
-        for s in trace.sites
-        for v in s.visits
-        if v.detail and statement_in(function.body, v)
-    ]
-    if expressions.called_name(decorator) == "no_grad" and not any(
-        d.born or d.writes for d in inside
-    ):
+    computes = any(d.born or d.writes for d in details_during(function.body, trace))
+    if expressions.called_name(decorator) == "no_grad" and not computes:
         line = site.document.typed_line(decorator.lineno)
         edit = Edit(
             site.document, site.document.line_start(line), site.document.line_start(line + 1), ""
@@ -186,7 +172,7 @@ def leave_no_grad(view: View) -> Iterator[Candidate]:
         return
     later = context.body[context.body.index(statement) + 1 :]
     bound = expressions.names_bound(statement)
-    if any(expressions.names_bound(s) & (bound | expressions.names_read(statement)) for s in later):
+    if expressions.names_bound(*later) & (bound | expressions.names_read(statement)):
         return
     if bound & expressions.names_read(statement) or len(context.items) > 1:
         return
@@ -195,6 +181,6 @@ def leave_no_grad(view: View) -> Iterator[Candidate]:
         found = [Edit(document, *edits.line_range(document, context), text)]
     else:
         found = [edits.insert_lines_after(document, context, text)]
-        if not any(expressions.names_read(s) & bound for s in later):
+        if not expressions.names_read(*later) & bound:
             found.append(edits.delete(document, statement))
     yield Candidate(tuple(found), "make the view outside `no_grad`, so that the write is recorded")

@@ -94,16 +94,32 @@ def is_torch_module(node: ast.expr) -> bool:
     return ast.unparse(node).partition(".")[0] in ("torch", "F", "nn", "init")
 
 
-def names_read(node: ast.AST) -> set[str]:
-    read = {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
-    updated = (n.target for n in ast.walk(node) if isinstance(n, ast.AugAssign))
+def walk(*trees: ast.AST) -> Iterator[ast.AST]:
+    for tree in trees:
+        yield from ast.walk(tree)
+
+
+def names_read(*trees: ast.AST) -> set[str]:
+    read = {n.id for n in walk(*trees) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
+    updated = (n.target for n in walk(*trees) if isinstance(n, ast.AugAssign))
     return read | {target.id for target in updated if isinstance(target, ast.Name)}
 
 
-def names_bound(node: ast.AST) -> set[str]:
-    return {
-        n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
-    }
+def names_bound(*trees: ast.AST) -> set[str]:
+    return {n.id for n in walk(*trees) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+
+
+def has_part(node: ast.AST, *kinds: type[ast.AST]) -> bool:
+    return any(isinstance(part, kinds) for part in ast.walk(node))
+
+
+def mentions_gradient(*trees: ast.AST) -> bool:
+    return any("grad" in ast.unparse(tree).replace("no_grad", "") for tree in trees)
+
+
+def is_discarded(statement: ast.stmt | None, node: ast.AST | None) -> bool:
+    """Whether `node` is the whole of `statement`, run for its effect alone."""
+    return isinstance(statement, ast.Expr) and statement.value is node
 
 
 def mentions_attribute(node: ast.AST, *names: str) -> bool:

@@ -16,7 +16,7 @@ from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.saves import Call
 from inplace_magic.trace.silent import SilentWatch
-from inplace_magic.trace.torch_api import version_of
+from inplace_magic.trace.torch_api import message_of, version_of
 
 LISTED = 64
 
@@ -105,23 +105,17 @@ class BackwardPass:
 
     def _blame_pass(self, memory: Memory | None, operation: str) -> None:
         """A bump that happened while the mode was off belongs to the line of the backward call."""
+        visit, time = self._event.visit, self._event.time
         slot = memory.newest_slot() if memory else None
-        if (
-            memory
-            and slot
-            and not (memory.last_write and memory.last_write.time > self._event.time)
-        ):
-            visit, time, version = (
-                self._event.visit,
-                self._event.time + 1,
-                slot.counter._version - 1,
-            )
-            write = Write(visit, time, operation, memory.serial, slot.layout, 0, version, "counted")
-            write.outcome, write.hit = "hit", slot.visit.site
-            self._recorder.writes.commit(memory, write)
+        if not (memory and slot) or (memory.last_write and memory.last_write.time > time):
+            return
+        version = slot.counter._version - 1
+        write = Write(visit, time + 1, operation, memory.serial, slot.layout, 0, version, "counted")
+        write.outcome, write.hit = "hit", slot.visit.site
+        self._recorder.writes.commit(memory, write)
 
     def _note_failure(self, error: BaseException) -> None:
-        message = str(error) if isinstance(error, RuntimeError) else ""
+        message = message_of(error)
         is_modified = incidents.MODIFIED in message
         if not (is_modified or incidents.FREED in message):
             return

@@ -7,27 +7,14 @@ from typing import Any
 
 from torch import Tensor
 
-from inplace_magic.trace.ledger import Ledger, Memory, Slot
+from inplace_magic.trace.events import Layout
+from inplace_magic.trace.ledger import Ledger, Memory, Slot, layout_of
 from inplace_magic.trace.operators import Arguments, Keywords, Operator
 
 Reads = frozenset[Slot]
 # The gradients of these do not depend on the values that go in.
-_LINEAR = frozenset(
-    {
-        "add",
-        "add_",
-        "sub",
-        "sub_",
-        "neg",
-        "sum",
-        "mean",
-        "cat",
-        "stack",
-        "clone",
-        "copy_",
-        "_to_copy",
-    }
-)
+_SUMMING = ("add", "add_", "sub", "sub_", "neg", "sum", "mean")
+_LINEAR = frozenset({*_SUMMING, "cat", "stack", "clone", "copy_", "_to_copy"})
 
 
 def is_checkpoint_hook(hooks: Any) -> bool:
@@ -49,7 +36,7 @@ class Region:
         self._ledger = ledger
         self._reads: dict[Memory, Reads] = {}
         self._inside: set[Memory] = set(passed)
-        self._outside: dict[tuple[object, ...], Slot] = {}
+        self._outside: dict[tuple[Memory, Layout], Slot] = {}
         self.inputs = inputs
         self.is_reentrant = is_reentrant
         self.needed: set[Slot] = set()  # a reentrant region has no nodes to hand its reads to
@@ -72,7 +59,7 @@ class Region:
                 continue
             reads = self._reads.get(memory, frozenset())
             if memory not in self._inside:
-                key = (memory, tensor.storage_offset(), tensor.shape, tensor.stride())
+                key = (memory, layout_of(tensor))
                 if key not in self._outside:
                     self._outside[key] = new_slot(tensor, memory)
                 reads |= {self._outside[key]}

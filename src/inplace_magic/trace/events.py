@@ -24,6 +24,13 @@ class Layout(NamedTuple):
     shape: tuple[int, ...]
     stride: tuple[int, ...]
 
+    @property
+    def end(self) -> int:
+        if 0 in self.shape:
+            return self.offset
+        steps = zip(self.shape, self.stride, strict=True)
+        return self.offset + 1 + sum((size - 1) * stride for size, stride in steps)
+
 
 @dataclass(slots=True, eq=False)
 class TensorInfo:
@@ -295,3 +302,9 @@ class Trace:
     unseen: set[str] = field(default_factory=set)
     uses_earlier_graph: bool = False
     fault: str | None = None  # our own
+
+    def details(self, like: Site | None = None) -> Iterator[Detail]:
+        """With `like`, those of its expression from every caller: an edit changes them all."""
+        for site in self.sites:
+            if like is None or site.node is like.node:
+                yield from (visit.detail for visit in site.visits if visit.detail)

@@ -40,6 +40,7 @@ from inplace_magic.trace.torch_api import (
 )
 
 RECORD_KEY = "inplace_magic"
+TICK = 3  # a call has three moments: it saves its inputs, writes, and saves its result
 CHECKED: tuple[Keeper, ...] = ("node", "checkpoint-input")
 _COPY_ALLOWANCE = 1 << 22  # elements copied for the fingerprints of one memory
 _NOTHING = torch.empty(0, device="cpu")
@@ -200,14 +201,11 @@ class Slot:
     def values(self) -> Tensor | None:
         """The values that backward would read now."""
         storage = self.memory.storage()
-        offset, shape, stride = self.moved_to or self.place
-        reach = (
-            offset + 1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True))
-        )
-        if storage is None or reach * self.dtype.itemsize > storage.nbytes():
+        layout = self.moved_to or self.layout
+        if storage is None or layout.end * self.dtype.itemsize > storage.nbytes():
             return None  # `set_` would grow a storage that was freed by resizing
         empty = torch.empty(0, dtype=self.dtype, device=storage.device)
-        return empty.set_(storage, offset, shape, stride)
+        return empty.set_(storage, *layout)
 
     def remember(self) -> None:
         if self.before is None and self.values_matter and (values := self.values()) is not None:
@@ -264,6 +262,10 @@ class Ledger:
         self._forget = self.memories.pop
         self.time = 0
         self.last_backward_time = 0
+
+    def tick(self) -> int:
+        self.time += TICK
+        return self.time
 
     def memory(self, tensor: Tensor) -> Memory | None:
         storage = storage_of(tensor)

@@ -18,7 +18,6 @@ from inplace_magic.trace.torch_api import autograd_dispatch, saved_tensor_hooks,
 
 Node = Any
 RAW = "_raw_saved_"
-STATISTICS = ("running_mean", "running_var")
 _PROBED: dict[tuple[object, ...], list[tuple[str, int | None]]] = {}
 
 

@@ -117,14 +117,12 @@ class NumpyWatch:
         if not steps or id(steps[-1][0]) != frame_id:
             return
         steps[-1] = (steps[-1][0], instruction)
-        self._ledger.time += 3
+        now = self._ledger.tick()
         with unobserved():
-            visit = self._stack.visit(steps, self._ledger.time)
+            visit = self._stack.visit(steps, now)
         visit.site.is_counted = False
         for slot in changed:
             memory = slot.memory
-            write = Write(
-                visit, self._ledger.time, "numpy", memory.serial, slot.layout, 0, -1, "numpy"
-            )
+            write = Write(visit, now, "numpy", memory.serial, slot.layout, 0, -1, "numpy")
             write.hit = slot.visit.site
             memory.log(write)

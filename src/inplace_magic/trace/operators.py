@@ -14,7 +14,7 @@ from inplace_magic.trace.torch_api import ORDINARY, C, Key, key_set, set_version
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
-_STATISTICS = ("running_mean", "running_var")
+STATISTICS = ("running_mean", "running_var")
 _TRAINING_FLAGS = ("training", "train", "use_input_stats")
 _LAZY_VALUE_KEYS = key_set(Key.Conjugate, Key.Negative, Key.ZeroTensor)
 _TRACKING_KEYS = _LAZY_VALUE_KEYS | key_set(Key.ADInplaceOrView)
@@ -59,8 +59,8 @@ class Operator:
         names = self.argument_names
         flag = next((names.index(name) for name in _TRAINING_FLAGS if name in names), None)
         gathers = self.name.startswith("batch_norm_gather_stats")
-        if _STATISTICS[0] in names and "backward" not in self.name and (flag or gathers):
-            self.written = sorted({*self.written, *(names.index(name) for name in _STATISTICS)})
+        if STATISTICS[0] in names and "backward" not in self.name and (flag or gathers):
+            self.written = sorted({*self.written, *(names.index(name) for name in STATISTICS)})
             self.route, self.training_flag = "statistics", flag
         elif self.namespace == "c10d" and self.name not in _COLLECTIVES_THAT_ONLY_READ:
             self.written, self.route = [0], "uncounted"

@@ -17,7 +17,7 @@ from inplace_magic.source.expressions import called_name
 from inplace_magic.trace.checkpoints import Region, is_checkpoint_hook
 from inplace_magic.trace.events import Detail, Trace, View, Write
 from inplace_magic.trace.fingerprint import Fingerprint
-from inplace_magic.trace.ledger import Ledger, Memory, Slot
+from inplace_magic.trace.ledger import TICK, Ledger, Memory, Slot, layout_of
 from inplace_magic.trace.numpy_watch import NumpyWatch
 from inplace_magic.trace.operators import Arguments, Keywords, Operator, tensors_in
 from inplace_magic.trace.saves import MAX_DETAIL, Call, SaveReader
@@ -26,6 +26,7 @@ from inplace_magic.trace.stack import Stack, Step
 from inplace_magic.trace.torch_api import (
     C,
     base_of,
+    is_foreign,
     plain_dispatch,
     saved_tensor_hooks,
     storage_of,
@@ -52,7 +53,7 @@ class Recorder:
         self.writes = WriteLog(ledger, self.scopes)
         self.is_working = True
         self.wrapped_functions = 0  # custom Functions that are running inside our wrapper
-        self.began = ledger.time = ledger.time + 3
+        self.began = ledger.tick()
         self.accumulated: weakref.WeakSet[Memory] = weakref.WeakSet()
         self.pending: Call | None = None
         self.reentrant_region: Region | None = None
@@ -87,7 +88,7 @@ class Recorder:
     def call_at(
         self, frame: FrameType | None, operation: Operator | None = None
     ) -> tuple[Call, list[Step]]:
-        time = self.ledger.time = self.ledger.time + 3
+        time = self.ledger.tick()
         steps = self.steps(frame)
         call = Call(self.stack.visit(steps, time, operation), time)
         if call.visit.detail:
@@ -115,7 +116,7 @@ class Recorder:
         is_routine = not (
             operator.written or hooks or self.reentrant_region or self.heard is not None
         )
-        time = self.ledger.time + 3
+        time = self.ledger.time + TICK
         visit = self.stack.advance(frame, time, operator) if frame and is_routine else None
         if visit is None:
             call, steps = self.call_at(frame, operator)
@@ -128,14 +129,12 @@ class Recorder:
         if operator.is_view:
             return call, operands, (), False
 
-        records = is_foreign = False
+        records = False
         for tensor in operands:
             records = records or tensor.requires_grad
-            storage = storage_of(tensor)
-            is_foreign = is_foreign or (storage is not None and not storage.resizable())
         records = records and torch.is_grad_enabled()
         call.position, call.operator = _position(frame), operator
-        if is_foreign and (records or hooks or self.reentrant_region):
+        if records or hooks or self.reentrant_region:
             self._guard_foreign(operands, call, frame)
         if is_routine:
             return call, operands, (), records
@@ -198,9 +197,7 @@ class Recorder:
         self, operator: Operator, operands: list[Tensor], results: list[Tensor], call: Call
     ) -> None:
         if operator.name == "lift_fresh":  # how `torch.from_numpy` announces its result
-            storage = storage_of(results[0])
-            is_foreign = storage is not None and not storage.resizable()
-            if is_foreign and (memory := self.ledger.memory(results[0])):
+            if is_foreign(storage_of(results[0])) and (memory := self.ledger.memory(results[0])):
                 memory.is_shared_with_numpy = True
                 memory.exported = call.visit
         elif call.visit.detail or len(results) > 1:
@@ -240,7 +237,7 @@ class Recorder:
         """NumPy may write to an operand before the next operator lets us read this node."""
         for tensor in operands:
             storage = storage_of(tensor)
-            if storage is None or storage.resizable() or not tensor.is_cpu:
+            if not (is_foreign(storage) and tensor.is_cpu):
                 continue
             memory = self.ledger.readable_memory(tensor)
             if memory is None:
@@ -250,7 +247,7 @@ class Recorder:
             is_large_weight = is_weight and storage.nbytes() > MAX_WATCHED_WEIGHT_BYTES
             if memory.is_shared_with_numpy or not (is_large_weight or storage.is_shared()):
                 memory.is_shared_with_numpy = True
-                key = (memory, tensor.storage_offset(), tensor.shape, tensor.stride())
+                key = (memory, layout_of(tensor))
                 with plain_dispatch():
                     call.early = {**(call.early or {}), key: Fingerprint(tensor)}
                 self.numpy_watch.start(self.steps(frame))

@@ -15,7 +15,7 @@ from inplace_magic.trace.events import Refusal, Site
 from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.stack import Step
-from inplace_magic.trace.torch_api import leaf_behind
+from inplace_magic.trace.torch_api import leaf_behind, message_of
 
 LATE = "its base or another view of its base has been modified inplace"
 _KINDS: tuple[tuple[str, Kind], ...] = (
@@ -30,7 +30,7 @@ _KINDS: tuple[tuple[str, Kind], ...] = (
 
 
 def kind_of(error: BaseException) -> Kind | None:
-    message = str(error) if isinstance(error, RuntimeError) else ""
+    message = message_of(error)
     return next((kind for phrase, kind in _KINDS if phrase in message), None)
 
 

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from inplace_magic.trace import nodes
 from inplace_magic.trace.checkpoints import Reads, Region
-from inplace_magic.trace.events import Keeper, Library, Visit
+from inplace_magic.trace.events import Keeper, Layout, Library, Visit
 from inplace_magic.trace.fingerprint import Fingerprint
 from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory, NodeRecord, Slot
 from inplace_magic.trace.numpy_watch import NumpyWatch
-from inplace_magic.trace.operators import Arguments, Keywords, Operator, tensors_in
+from inplace_magic.trace.operators import STATISTICS, Arguments, Keywords, Operator, tensors_in
 from inplace_magic.trace.torch_api import base_of
 
 MAX_DETAIL = 5000  # events of one kind in one visit: `trainer.fit()` is a single visit
@@ -37,7 +37,7 @@ class Call:
     reads: dict[str, Reads] | None = None
     hidden: list[Slot] | None = None
     hides_saves: bool = False
-    early: dict[tuple[object, ...], Fingerprint] | None = None
+    early: dict[tuple[Memory, Layout], Fingerprint] | None = None
 
 
 class SaveReader:
@@ -102,7 +102,7 @@ class SaveReader:
             for tensor in tensors:
                 if memory := self._ledger.readable_memory(tensor):
                     slots.append(self.new_slot(tensor, memory, call, kind, name, keeper))
-                    if name in nodes.STATISTICS and nodes.is_training(node):
+                    if name in STATISTICS and nodes.is_training(node):
                         slots[-1].values_matter = False
         if call.region and call.reads is not None and (packed or call.hides_saves):
             slots += call.region.slots_for(packed or ["*"], call.reads)
@@ -146,7 +146,7 @@ class SaveReader:
             if not memory.history or memory.history[-1] is not write:
                 memory.log(write)
         if call.early or memory.is_shared_with_numpy:
-            slot.before = (call.early or {}).get((memory, *slot.place))
+            slot.before = (call.early or {}).get((memory, slot.layout))
             if memory.is_shared_with_numpy:
                 self._numpy_watch.add(slot)
         slot.library = call.library

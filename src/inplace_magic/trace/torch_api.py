@@ -101,6 +101,16 @@ def storage_of(tensor: torch.Tensor) -> Any:
         return None
 
 
+def is_foreign(storage: Any) -> bool:
+    """Whether someone else owns the memory, or shares it: NumPy, a file, another process."""
+    return storage is not None and not storage.resizable()
+
+
+def message_of(error: BaseException | None) -> str:
+    """Autograd raises plain RuntimeErrors, told apart by their text."""
+    return str(error) if isinstance(error, RuntimeError) else ""
+
+
 def is_plain(tensor: torch.Tensor) -> bool:
     """Whether the values lie in the tensor's own storage, at its strides."""
     keys = C._dispatch_keys(tensor)

@@ -18,6 +18,7 @@ from inplace_magic.trace.patches import RUNNING
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.stack import Step
 from inplace_magic.trace.torch_api import (
+    message_of,
     on_new_node,
     push_mode,
     remove_mode,
@@ -115,7 +116,7 @@ class Tracer:
         trace.accumulated = {memory.serial for memory in recorder.accumulated}
         trace.stepped = {memory.serial for memory in recorder.writes.stepped}
         if error is not None and not trace.incidents:
-            message = str(error) if isinstance(error, RuntimeError) else ""
+            message = message_of(error)
             if incidents.MODIFIED in message:  # by a backward pass that we did not see
                 trace.incidents.append(Incident(None, "modified", trace.scope, message=message))
         if not any(incident.raised for incident in trace.incidents) and self._doomed_slots():

@@ -73,7 +73,7 @@ class WriteLog:
             memory.log(write)
         else:
             memory.history = None
-        if memory.is_leaf and memory not in self.stepped:
+        if memory.is_leaf:
             self.stepped.add(memory)
         if memory.clones:
             _credit_clones(memory.clones, visit.site)
