@@ -1,4 +1,5 @@
-from inplace_magic.diagnose.regions import draw, may_overlap
+from inplace_magic.diagnose.memory_map import draw
+from inplace_magic.diagnose.regions import may_overlap
 from inplace_magic.trace.events import Layout
 
 GRID = Layout(0, (3, 4), (4, 1))

@@ -12,6 +12,10 @@ from inplace_magic.diagnose.regions import may_overlap
 from inplace_magic.trace.events import Incident, Save, Site, Stale, Write
 
 T = TypeVar("T")
+PAIRS_EXAMINED = 200
+SHAPE_ONLY = frozenset(
+    {"squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_", "as_strided_"}
+)
 _SILENT_WRITES_TRIED = 256
 
 

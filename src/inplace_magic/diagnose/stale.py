@@ -2,34 +2,28 @@
 
 from __future__ import annotations
 
-import math
-import re
-
 from inplace_magic.diagnose import regions
-from inplace_magic.diagnose.faults import Fault, Pair, first_of_each, line_of
-from inplace_magic.diagnose.names import Names, library_phrase, operation_name
+from inplace_magic.diagnose.faults import (
+    PAIRS_EXAMINED,
+    SHAPE_ONLY,
+    Fault,
+    Pair,
+    line_of,
+)
+from inplace_magic.diagnose.memory_map import memory_map
+from inplace_magic.diagnose.names import Names, operation_name
 from inplace_magic.diagnose.places import (
-    caller_marks,
-    iteration_words,
     line_words,
     listed_code,
-    loop_between,
     mark,
     places,
     quoted,
 )
-from inplace_magic.diagnose.views import view_chain, view_marks
-from inplace_magic.report import Finding, Mark, MemoryMap
-from inplace_magic.source import expressions
-from inplace_magic.trace.events import Incident, Layout, Save, Stale, View, Write
+from inplace_magic.diagnose.stale_marks import stale_marks
+from inplace_magic.diagnose.views import view_chain
+from inplace_magic.report import Finding
+from inplace_magic.trace.events import Incident, Save, Stale, View, Write
 
-MARKED_LINES = 4
-_PAIRS_EXAMINED = 200
-SHAPE_ONLY = frozenset(
-    {"squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_", "as_strided_"}
-)
-_SCATTERED = re.compile(r"_?index|masked|scatter|put_|embedding|tri[lu]_|fill_diagonal")
-_BILINEAR = ("mul", "matmul", "dot", "linear")
 _UNCOUNTED = {
     "alias": "the write went through an alias with its own version counter, such as `.data`",
     "assignment": "assigning to `.data` does not move the version counter",
@@ -58,18 +52,9 @@ def stale_finding(fault: Fault, names: Names, home: str) -> Finding:
         places(save.visit.site for save in fault.saves),
     )
     chain = _chain(incident, lead)
-    finding.marks = [
-        *view_marks(chain),
-        *_export_marks(incident, lead),
-        *_save_marks(fault, names),
-        *_write_marks(fault, names),
-        *_backward_marks(fault),
-    ]
-    events: list[Save | Write] = [*lead.writes[:1], *filter(None, [lead.stale.save])]
-    calls = (call for event in events for call in caller_marks(event.visit))
-    finding.marks += first_of_each(((call.line, call.start), call) for call in calls)
+    finding.marks = stale_marks(fault, lead, chain, names)
     finding.notes = _notes(fault, lead, names)
-    finding.memory = _memory_map(fault, lead, chain)
+    finding.memory = memory_map(fault, lead, chain)
     return finding
 
 
@@ -128,101 +113,6 @@ def _chain(incident: Incident, pair: Pair) -> list[View]:
     return [v for e in events for v in view_chain(views, e.identity, e.layout, e.time)]
 
 
-def _export_marks(incident: Incident, pair: Pair) -> list[Mark]:
-    visit = incident.exported.get(pair.stale.memory)
-    if visit and visit.site.line and any(write.route == "numpy" for write in pair.writes):
-        return [mark(visit.site, "view", "tensor and array share this memory: nothing is copied")]
-    return []
-
-
-def _save_marks(fault: Fault, names: Names) -> list[Mark]:
-    by_line = first_of_each(
-        ((line_of(save.visit.site), names.of_save(save, fault.incident.scope)), (save, pair))
-        for pair in fault.pairs[:_PAIRS_EXAMINED]
-        if (save := pair.stale.save) and save.visit.site.line
-    )
-    marks: dict[object, Mark] = {}
-    for save, pair in by_line:
-        operands = names.saved_operands(save) if not names.is_result(save) else []
-        node = operands[0] if operands else None
-        label = _save_label(save, names, fault.incident, is_operand=bool(operands))
-        label += iteration_words(save.visit, pair.writes[0].visit if pair.writes else None)
-        if operands and (other := _gradient_of(save, names)):
-            label += f", for the gradient of `{other}`"
-        marks.setdefault(node or save.visit.site.node, mark(save.visit.site, "save", label, node))
-    return list(marks.values())[:MARKED_LINES]
-
-
-def _save_label(save: Save, names: Names, incident: Incident, *, is_operand: bool) -> str:
-    example = names.example(save)
-    library = example.library if example and example.memory == save.memory else save.library
-    saver = library_phrase(library) if library and library.module else operation_name(save.node)
-    what = "this" if is_operand else quoted(names.of_save(save, incident.scope))
-    if save.keeper == "ctx":
-        return f"{saver} keeps {what} as `ctx.{save.slot}`"
-    if save.keeper == "checkpoint":
-        return f"reads {what} inside a checkpoint"
-    if save.keeper == "checkpoint-input":
-        return f"the checkpoint saves {what if what != 'a tensor' else 'its input'}"
-    return (
-        f"{saver} saves {'its result' if names.is_result(save) else what} at version {save.version}"
-    )
-
-
-def _gradient_of(save: Save, names: Names) -> str | None:
-    """A product keeps each factor for the sake of the other."""
-    example = names.example(save)
-    if example is None or example.library or operation_name(save.node) not in _BILINEAR:
-        return None
-    site, saved = example.visit.site, names.saved_operands(save)
-    values = ((n, names.value(example.visit, n)) for n in expressions.operands(site.node))
-    others = [(node, value) for node, value in values if value and node not in saved]
-    if len(others) == 1 and others[0][1].requires_grad:
-        return site.document.brief(others[0][0])
-    return None
-
-
-def _write_marks(fault: Fault, names: Names) -> list[Mark]:
-    marks = []
-    for write in first_of_each((line_of(w.visit.site), w) for w in fault.writes)[:MARKED_LINES]:
-        pair = next(pair for pair in fault.pairs if write in pair.writes)
-        library = write.library
-        node = None if library and library.module else names.written_node(write)
-        if write.operation == "accumulate":
-            label = "adds to this `.grad` in place"
-        elif write.operation == "hook":
-            label = "something that ran during this backward pass wrote it"
-        elif library and (library.module or node is None):
-            name = quoted(names.of_memory(write.memory, fault.incident.scope), "it")
-            label = f"{library_phrase(library)} writes {name} in place with `{write.operation}`"
-        else:
-            label = "changes only the shape, in place" if write.operation in SHAPE_ONLY else ""
-        label = label or "written in place"
-        label += iteration_words(write.visit, pair.stale.save.visit if pair.stale.save else None)
-        facts = (
-            [] if fault.is_silent else [f"version {write.version} → {write.version + write.bumps}"]
-        )
-        if len(pair.writes) == 1 and (count := pair.stale.changed_count):
-            total = math.prod(pair.stale.layout.shape)
-            share = f"{count:,} of {total:,}" if count < total else f"all {total:,}"
-            facts.append(f"{share} saved values replaced" if total > 1 else "saved value replaced")
-        label += f": {', '.join(facts)}" if facts else ""
-        marks.append(mark(write.visit.site, "write", label, node))
-    return marks
-
-
-def _backward_marks(fault: Fault) -> list[Mark]:
-    backward = fault.incident.backward
-    if backward is None or not backward.visit.site.line:
-        return []
-    label = "used the new values" if fault.is_silent else "needs the old values"
-    if not fault.is_silent and not any(pair.stale.changed is not False for pair in fault.pairs):
-        label = "finds the version changed, and raises"
-    if fault.writes and loop_between(fault.writes[0].visit, backward.visit):
-        label += iteration_words(backward.visit, fault.writes[0].visit)
-    return [mark(backward.visit.site, "backward", label)]
-
-
 def _notes(fault: Fault, lead: Pair, names: Names) -> list[str]:
     incident, save = fault.incident, lead.stale.save
     notes = []
@@ -250,7 +140,7 @@ def _notes(fault: Fault, lead: Pair, names: Names) -> list[str]:
             "too (`%autograd_check on` checks every cell) to see the rest."
         )
     if len(fault.pairs) > 1:
-        found = (_saved_name(p.stale, names, incident) for p in fault.pairs[:_PAIRS_EXAMINED])
+        found = (_saved_name(p.stale, names, incident) for p in fault.pairs[:PAIRS_EXAMINED])
         known = [name for name in dict.fromkeys(found) if name]
         which = f", in {listed_code(known)}" if known else ""
         notes.append(f"{len(fault.pairs):,} saves are affected{which}.")
@@ -263,7 +153,7 @@ def _values_note(fault: Fault) -> str:
     counter = "A tensor's version counts the in-place writes to it"
     if any(pair.stale.changed for pair in fault.pairs):
         return f"Saving makes no copy, so the values really were overwritten. {counter}."
-    if all(_is_elsewhere(pair) for pair in fault.pairs[:_PAIRS_EXAMINED]):
+    if all(_is_elsewhere(pair) for pair in fault.pairs[:PAIRS_EXAMINED]):
         return (
             f"The saved values are intact; only the version counter is shared. {counter} or to "
             "any of its views, and PyTorch checks only that count."
@@ -271,29 +161,3 @@ def _values_note(fault: Fault) -> str:
     if all(pair.stale.changed is False for pair in fault.pairs):
         return f"The saved values are still the same. {counter}; PyTorch checks only that count."
     return f"{counter}, and PyTorch refuses a saved tensor whose count has moved."
-
-
-def _memory_map(fault: Fault, pair: Pair, chain: list[View]) -> MemoryMap | None:
-    incident = fault.incident
-    stale, saved_at = pair.stale, pair.stale.save.time if pair.stale.save else 0
-    writes = [w for w in incident.writes.get(stale.memory, []) if w.time > saved_at]
-    # With these, the target tensor is not the set of elements that were written.
-    if not pair.writes or any(
-        w.operation in SHAPE_ONLY
-        or w.route in ("numpy", "assignment")
-        or _SCATTERED.match(w.operation)
-        for w in writes
-    ):
-        return None
-    wholes: list[tuple[str | None, Layout]] = [
-        (name.path, tensor.layout)
-        for scope in (pair.writes[0].scope, incident.scope)
-        for name, tensor in (scope.aliases(stale.memory) if scope else ())
-    ]
-    wholes += [(None, view.source.layout) for view in chain]
-    if not wholes:
-        return None
-    name, base = max(wholes, key=lambda whole: whole[1].end - whole[1].offset)
-    written = list({write.layout for write in writes})
-    saved = list({p.stale.layout for p in fault.pairs if p.writes[:1] == pair.writes[:1]})
-    return regions.draw(name or "the shared memory", base, saved, written)

@@ -10,6 +10,8 @@ from inplace_magic.diagnose.faults import Fault
 from inplace_magic.diagnose.summary import Cause, Diagnosis
 from inplace_magic.report import Fix
 from inplace_magic.rewrite import (
+    cached,
+    carried,
     copies,
     edits,
     inplace_flag,
@@ -111,9 +113,9 @@ def _for_loop(incident: Incident, diagnosis: Diagnosis) -> list[Family]:
     trace = diagnosis.names.trace
     return [
         lambda: steps.restrict(incident),
-        lambda: old_graphs.detach_carried(incident, trace),
-        lambda: old_graphs.clear_results(incident, trace),
-        lambda: old_graphs.cached_before_loop(incident, trace),
+        lambda: carried.detach_carried(incident, trace),
+        lambda: carried.clear_results(incident, trace),
+        lambda: cached.cached_before_loop(incident, trace),
     ]
 
 

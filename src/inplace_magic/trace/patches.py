@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from types import FrameType
 from typing import Any
 
 import torch
@@ -20,6 +21,8 @@ from inplace_magic.trace.backward import BackwardPass
 from inplace_magic.trace.callbacks import observing_hooks
 from inplace_magic.trace.ledger import RECORD_KEY
 from inplace_magic.trace.mode import TracingMode
+from inplace_magic.trace.recorder import Recorder
+from inplace_magic.trace.running import RUNNING, current_mode, mode_off, observe
 from inplace_magic.trace.torch_api import (
     RAW_APPLY,
     C,
@@ -28,8 +31,6 @@ from inplace_magic.trace.torch_api import (
     hide_from_compiler,
     push_mode,
     remove_mode,
-    top_mode,
-    unobserved,
 )
 
 Function = Callable[..., Any]
@@ -37,11 +38,6 @@ _ABSENT = object()
 _OPTIMIZERS = ("adadelta", "adagrad", "adam", "adamax", "nadam", "radam", "rmsprop", "sgd")
 
 
-class Running(threading.local):
-    mode: TracingMode | None = None
-
-
-RUNNING = Running()
 _passes: list[TracingMode] = []  # checks that are inside a backward pass, on any thread
 
 
@@ -66,8 +62,8 @@ def install(undo: ExitStack) -> None:
 
     for code in (
         TracingMode.__torch_dispatch__.__code__,
-        _observe.__code__,
-        _current_mode.__code__,
+        observe.__code__,
+        current_mode.__code__,
         note_new_node.__code__,
     ):
         hide_from_compiler(code, callees_too=True)
@@ -94,29 +90,11 @@ def install(undo: ExitStack) -> None:
     undo.callback(composites.install())
 
 
-def _observe(mode: TracingMode | None, step: Function, *args: Any, **kwargs: Any) -> Any:
-    """Run a step of ours where the user's modes cannot see it, and no fault of it can escape."""
-    if mode is None or not mode.recorder.is_working:
-        return None
-    try:
-        with unobserved():
-            return step(*args, **kwargs)
-    except Exception as error:
-        mode.recorder.fail(error)
-        return None
-
-
-def _current_mode() -> TracingMode | None:
-    """Our mode, if it is on. Autograd's threads have it on their stack but not in RUNNING."""
-    mode = RUNNING.mode or top_mode()
-    return mode if type(mode) is TracingMode and has_mode(mode) else None
-
-
 def _noting(note: Function) -> Callable[[Function], Function]:
     def make(original: Function) -> Function:
         def noting(*args: Any, **kwargs: Any) -> Any:
-            if not torch.compiler.is_dynamo_compiling() and (mode := _current_mode()):
-                _observe(mode, note, mode.recorder, sys._getframe(1), *args[:2])
+            if not torch.compiler.is_dynamo_compiling() and (mode := current_mode()):
+                observe(mode, note, mode.recorder, sys._getframe(1), *args[:2])
             return original(*args, **kwargs)
 
         return noting
@@ -124,23 +102,25 @@ def _noting(note: Function) -> Callable[[Function], Function]:
     return make
 
 
-def _note_checkpoint(recorder: Any, frame: Any, *_: Any) -> None:
+def _note_checkpoint(recorder: Recorder, frame: FrameType, *_: Any) -> None:
     side_doors.note_checkpoint(recorder, frame)
 
 
-def _note_export(recorder: Any, frame: Any, tensor: Tensor, *_: Any) -> None:
+def _note_export(recorder: Recorder, frame: FrameType, tensor: Tensor, *_: Any) -> None:
     side_doors.note_numpy_export(recorder, frame, tensor)
 
 
-def _note_elementwise(name: str, recorder: Any, frame: Any, tensor: Tensor, *_: Any) -> None:
+def _note_elementwise(
+    name: str, recorder: Recorder, frame: FrameType, tensor: Tensor, *_: Any
+) -> None:
     side_doors.note_write(recorder, frame, tensor, name, "uncounted")
 
 
-def _note_thread(recorder: Any, frame: Any, thread: threading.Thread, *_: Any) -> None:
+def _note_thread(recorder: Recorder, frame: FrameType, thread: threading.Thread, *_: Any) -> None:
     _note_task(recorder, frame, None, getattr(thread, "_target", None) or thread.run)
 
 
-def _note_task(recorder: Any, frame: Any, executor: Any, task: Any = None) -> None:
+def _note_task(recorder: Recorder, frame: FrameType, executor: Any, task: Any = None) -> None:
     code = getattr(getattr(task, "func", task), "__code__", None)
     if SHELF.document((code or frame.f_code).co_filename):
         recorder.trace.unseen.add("thread")
@@ -149,42 +129,29 @@ def _note_task(recorder: Any, frame: Any, executor: Any, task: Any = None) -> No
 def _around_constructor(original: Function) -> Function:
     def construct(cls: type, *args: Any, **kwargs: Any) -> Any:
         # A mode gives the new tensor a plain Python object, which a subclass then cannot claim.
-        mode = None if cls is Tensor or torch.compiler.is_dynamo_compiling() else _current_mode()
+        mode = None if cls is Tensor or torch.compiler.is_dynamo_compiling() else current_mode()
         if mode is None:
             return original(cls, *args, **kwargs)
-        with _mode_off(mode):
+        with mode_off(mode):
             return original(cls, *args, **kwargs)
 
     return construct
 
 
-@contextmanager
-def _mode_off(mode: TracingMode) -> Iterator[None]:
-    """Only when it is on top: under another mode, PyTorch behaves the same with or without ours."""
-    is_on_top = top_mode() is mode
-    try:
-        if is_on_top:
-            remove_mode(mode)
-        yield
-    finally:
-        if is_on_top and not has_mode(mode):
-            push_mode(mode)
-
-
 def _around_update(original: Function) -> Function:
     def update(*args: Any, **kwargs: Any) -> Any:
-        mode = None if torch.compiler.is_dynamo_compiling() or len(args) < 2 else _current_mode()
+        mode = None if torch.compiler.is_dynamo_compiling() or len(args) < 2 else current_mode()
         if mode is None:
             return original(*args, **kwargs)
         recorder, name = mode.recorder, original.__name__
-        updates = _observe(
+        updates = observe(
             mode, side_doors.begin_update, recorder, sys._getframe(1), name, *args[:2]
         )
         if updates is None:
             return original(*args, **kwargs)
-        with _mode_off(mode):
+        with mode_off(mode):
             result = original(*args, **kwargs)
-        _observe(mode, side_doors.end_update, recorder, updates)
+        observe(mode, side_doors.end_update, recorder, updates)
         return result
 
     return update
@@ -193,14 +160,14 @@ def _around_update(original: Function) -> Function:
 def _around_function(frames_above: int) -> Function:
     def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
         run = RAW_APPLY.__get__(None, cls)
-        mode = _current_mode()
+        mode = current_mode()
         if mode is None or cls.__name__ == "_NoopSaveInputs":  # how torch 2.11 checkpoints inputs
             return run(*args, **kwargs)
         recorder = mode.recorder
-        _observe(mode, recorder.settle)
+        observe(mode, recorder.settle)
         outer, region = recorder.reentrant_region, None
         if outer is None and "Checkpoint" in cls.__name__ and torch.is_grad_enabled():
-            region = _observe(mode, side_doors.reentrant_region, recorder, args)
+            region = observe(mode, side_doors.reentrant_region, recorder, args)
             recorder.reentrant_region = region
         try:
             recorder.wrapped_functions += 1
@@ -209,7 +176,7 @@ def _around_function(frames_above: int) -> Function:
             recorder.wrapped_functions -= 1
             recorder.reentrant_region = outer
         frame = sys._getframe(1 + frames_above)
-        _observe(mode, side_doors.note_function, recorder, frame, cls, result, region)
+        observe(mode, side_doors.note_function, recorder, frame, cls, result, region)
         return result
 
     return apply
@@ -217,21 +184,17 @@ def _around_function(frames_above: int) -> Function:
 
 def note_new_node(node: Any) -> None:
     """For a custom Function called through an `apply` that was bound before it was wrapped."""
-    mode = _current_mode() if isinstance(node, BackwardCFunction) else None
+    mode = current_mode() if isinstance(node, BackwardCFunction) else None
     if mode and not mode.recorder.wrapped_functions:
-        _observe(mode, side_doors.note_function_node, mode.recorder, sys._getframe(1), node)
+        observe(mode, side_doors.note_function_node, mode.recorder, sys._getframe(1), node)
 
 
 def _around_custom_backward(original: Function) -> Function:
     def backward(context: Any, *args: Any) -> Any:
         # On CUDA this is one of autograd's threads, where RUNNING is empty.
         mode = RUNNING.mode or (_passes[-1] if len(set(_passes)) == 1 else None)
-        if (
-            mode not in _passes
-            or mode is None
-            or has_mode(mode)
-            or RECORD_KEY not in context.metadata
-        ):
+        is_ours = mode in _passes and RECORD_KEY in context.metadata
+        if mode is None or not is_ours or has_mode(mode):
             return original(context, *args)
         try:
             push_mode(mode)
@@ -244,14 +207,14 @@ def _around_custom_backward(original: Function) -> Function:
 
 def _around_backward(original: Function) -> Function:
     def run_backward(*args: Any, **kwargs: Any) -> Any:
-        mode = _current_mode()
+        mode = current_mode()
         if mode is None:
             return original(*args, **kwargs)
-        observed = _observe(mode, _begin_pass, mode, sys._getframe(1), *args, **kwargs)
+        observed = observe(mode, _begin_pass, mode, sys._getframe(1), *args, **kwargs)
         result = error = None
         try:
             _passes.append(mode)
-            with _mode_off(mode), observing_hooks(mode):
+            with mode_off(mode), observing_hooks(mode):
                 result = original(*args, **kwargs)
             return result
         except BaseException as raised:
@@ -260,7 +223,7 @@ def _around_backward(original: Function) -> Function:
         finally:
             _passes.remove(mode)
             if observed:
-                _observe(mode, observed.finish, result, error)
+                observe(mode, observed.finish, result, error)
             observed = error = None  # a traceback holds this frame; these hold the graph
 
     return run_backward
@@ -268,7 +231,7 @@ def _around_backward(original: Function) -> Function:
 
 def _begin_pass(
     mode: TracingMode,
-    frame: Any,
+    frame: FrameType,
     outputs: Any,
     gradients: Any,
     retains: bool,

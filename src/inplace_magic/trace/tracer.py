@@ -14,8 +14,8 @@ from inplace_magic.trace import incidents, patches, refusals
 from inplace_magic.trace.events import Incident, Trace
 from inplace_magic.trace.ledger import SHARED_LEDGER, Ledger, Slot
 from inplace_magic.trace.mode import TracingMode
-from inplace_magic.trace.patches import RUNNING
 from inplace_magic.trace.recorder import Recorder
+from inplace_magic.trace.running import RUNNING
 from inplace_magic.trace.stack import Step
 from inplace_magic.trace.torch_api import (
     message_of,

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
-import io
 import random
 import sys
 import types
@@ -15,38 +13,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inplace_magic.source.shelf import is_installed
-from inplace_magic.source.variables import is_a, is_user_class, own_attributes, user_variables
+from inplace_magic.source.variables import is_a, user_variables
 from inplace_magic.trace import torch_api
+from inplace_magic.verify.reach import Reach, is_numpy_random, slot_values
 
 SIZE_LIMIT = 2 << 30
 Restore = Callable[[], object]
-_ATOMS = (int, float, complex, str, bytes, bool, type(None), range, types.CodeType, types.FrameType)
-# Live machinery of the process, which is not the user's state.
-_MACHINERY = frozenset(
-    [
-        "IPython",
-        "ipykernel",
-        "zmq",
-        "traitlets",
-        "tornado",
-        "comm",
-        "ipywidgets",
-        "logging",
-        "threading",
-        "asyncio",
-        "concurrent",
-        "multiprocessing",
-        "socket",
-        "io",
-        "_io",
-        "matplotlib",
-        "rich",
-        "inplace_magic",
-        "_pytest",
-        "weakref",
-    ]
-)
 
 
 class SnapshotTooLarge(Exception):
@@ -58,7 +30,7 @@ class Snapshot:
         """With `earlier`, covers the same objects: no others can be reached after restoring it."""
         self._namespace = namespace
         self._variables = user_variables(namespace)
-        self._reach: _Reach = earlier._reach if earlier else _Reach(self._variables)
+        self._reach: Reach = earlier._reach if earlier else Reach(self._variables)
         if self._reach.size > SIZE_LIMIT:
             raise SnapshotTooLarge(
                 f"the tensors and arrays in this notebook take {self._reach.size / 2**30:.1f} GiB, "
@@ -87,117 +59,6 @@ class Snapshot:
             for name in user_variables(self._namespace).keys() - self._variables.keys():
                 del self._namespace[name]
         self._namespace.update(self._variables)
-
-
-class _Reach:
-    def __init__(self, variables: dict[str, Any]) -> None:
-        self.tensors: list[Tensor] = []
-        self.storages: list[Any] = []
-        self.others: list[Any] = []
-        self.iterators: set[str] = set()
-        self.size = 0
-        self.seen: dict[int, Any] = {}
-        module_hooks = vars(torch.nn.modules.module)
-        waiting: list[tuple[object, Any]] = [
-            *variables.items(),
-            *((name, table) for name, table in module_hooks.items() if name.startswith("_global_")),
-        ]
-        with torch_api.C.DisableTorchFunction():
-            while waiting:
-                name, value = waiting.pop()
-                if type(value) in _ATOMS:
-                    continue
-                if hasattr(type(value), "__next__") and not is_a(value, io.IOBase):
-                    self.iterators.add(str(name))
-                elif id(value) not in self.seen:
-                    self.seen[id(value)] = value
-                    waiting += self._enter(name, value)
-
-    def _enter(self, name: object, value: Any) -> Iterator[tuple[object, Any]]:
-        numpy = sys.modules.get("numpy")
-        if is_a(value, Tensor):
-            yield from self._enter_tensor(value)
-        elif numpy and is_a(value, numpy.ndarray):
-            if value.flags.writeable and not is_a(value, numpy.memmap):
-                self.others.append(value)
-                self.size += value.nbytes
-        elif is_a(value, (torch.Generator, random.Random, bytearray)) or _is_numpy_random(value):
-            self.others.append(value)
-        elif is_a(value, types.ModuleType):
-            filename = vars(value).get("__file__")
-            if filename and not is_installed(filename):
-                self.others.append(value)
-                yield from user_variables(vars(value)).items()
-        elif is_a(value, type):
-            if is_user_class(value):
-                self.others.append(value)
-                yield from user_variables(vars(value)).items()
-        elif is_a(value, types.FunctionType):
-            if not is_installed(value.__code__.co_filename):
-                yield from (
-                    (name, part) for part in (*(value.__closure__ or ()), value.__defaults__)
-                )
-                yield name, vars(value)
-                yield (
-                    name,
-                    sys.modules.get(value.__module__) if value.__module__ != "__main__" else None,
-                )
-        elif is_a(value, types.CellType):
-            with contextlib.suppress(ValueError):  # an empty cell
-                yield name, value.cell_contents
-                self.others.append(value)
-        elif is_a(value, types.MethodType):
-            yield name, value.__self__
-        elif type(value).__module__.partition(".")[0] not in _MACHINERY:
-            yield from self._enter_object(name, value)
-
-    def _enter_object(self, name: object, value: Any) -> Iterator[tuple[object, Any]]:
-        if is_a(value, dict):
-            if "__builtins__" in dict.keys(value):
-                return  # a whole namespace
-            self.others.append(value)
-            yield from dict.items(value)
-        elif is_a(value, (list, set, deque)):
-            self.others.append(value)
-            yield from ((name, item) for item in value)
-        elif is_a(value, (tuple, frozenset)):
-            yield from ((name, item) for item in value)
-        if hasattr(type(value), "__dictoffset__") and type(value).__dictoffset__:
-            yield name, own_attributes(value)
-        if is_user_class(type(value)) and (slots := _slots(value)):
-            self.others.append(value)
-            yield from slots.items()
-
-    def _enter_tensor(self, tensor: Tensor) -> Iterator[tuple[object, Any]]:
-        self.tensors.append(tensor)
-        storage = torch_api.storage_of(tensor) if torch_api.is_plain(tensor) else None
-        if storage is None:
-            self.size += (
-                0 if tensor.is_meta or tensor.is_sparse else tensor.numel() * tensor.element_size()
-            )
-        elif id(storage) not in self.seen:
-            self.seen[id(storage)] = storage
-            self.storages.append(storage)
-            self.size += storage.nbytes()
-        yield "", vars(tensor)
-        yield "", torch_api.base_of(tensor)
-        if torch_api.is_leaf(tensor):
-            yield "grad", tensor.grad
-
-
-def _is_numpy_random(value: Any) -> bool:
-    module = sys.modules.get("numpy.random")
-    return module is not None and is_a(value, (module.Generator, module.RandomState))
-
-
-def _slots(value: Any) -> dict[str, Any]:
-    members = (
-        name
-        for kind in type(value).__mro__
-        for name, member in vars(kind).items()
-        if is_a(member, types.MemberDescriptorType) and not name.startswith("__")
-    )
-    return {name: getattr(value, name) for name in members if hasattr(value, name)}
 
 
 def _remember_tensor(tensor: Tensor) -> Restore:
@@ -262,10 +123,10 @@ def _remember(value: Any) -> Restore:
     if is_a(value, random.Random):
         state = value.getstate()
         return lambda: value.setstate(state)
-    if _is_numpy_random(value) and hasattr(value, "bit_generator"):
+    if is_numpy_random(value) and hasattr(value, "bit_generator"):
         bits = copy.deepcopy(value.bit_generator.state)
         return lambda: setattr(value.bit_generator, "state", bits)
-    if is_a(value, torch.Generator) or _is_numpy_random(value):
+    if is_a(value, torch.Generator) or is_numpy_random(value):
         seed = value.get_state()
         return lambda: value.set_state(seed)
     if hasattr(type(value), "__array_interface__"):
@@ -278,10 +139,10 @@ def _remember(value: Any) -> Restore:
 
 def _remember_attributes(owner: Any) -> Restore:
     is_namespace = is_a(owner, (type, types.ModuleType))
-    attributes = user_variables(vars(owner)) if is_namespace else _slots(owner)
+    attributes = user_variables(vars(owner)) if is_namespace else slot_values(owner)
 
     def restore() -> None:
-        current = vars(owner) if is_namespace else _slots(owner)
+        current = vars(owner) if is_namespace else slot_values(owner)
         for name, value in attributes.items():
             if name not in current or current[name] is not value:
                 (setattr if is_namespace else object.__setattr__)(owner, name, value)
