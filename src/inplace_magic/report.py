@@ -49,7 +49,7 @@ class Mark:
 class MemoryMap:
     """Which parts of a tensor were saved (`s`), written (`w`), both (`x`) or neither (`.`)."""
 
-    name: str
+    name: str | None
     shape: tuple[int, ...]
     rows: tuple[str, ...]
     scale: str

@@ -331,3 +331,59 @@ def test_a_long_recurrence_on_one_buffer_is_one_finding(notebook):
     (finding,) = report.findings
     assert "500 saves are affected" in finding.notes[-1]
     assert "w * states[t].clone()" in report.fix.sources[0].after
+
+
+@pytest.mark.parametrize(("written", "overlaps"), [(3, True), (1, False)])
+def test_real_and_complex_views_of_one_memory_are_compared_in_bytes(notebook, written, overlaps):
+    report = notebook.check(f"""
+        z = torch.ones(4, dtype=torch.cfloat, requires_grad=True) * 1
+        size = z[3:].abs()
+        z.real[{written}] = 1
+    """)
+    assert ("saved another part of it" not in report.findings[0].message) is overlaps
+    assert report.findings[0].memory is None
+
+
+def test_a_chain_over_several_lines_is_marked_at_the_method_that_saves(notebook):
+    report = notebook.check("""
+        y = (
+            torch.ones(3, requires_grad=True)
+            .exp()
+        )
+        y += 1
+    """)
+    (saving,) = (mark for mark in report.findings[0].marks if mark.role == "save")
+    assert saving.text[saving.start : saving.end] == "exp()"
+    assert summary(report)[0][2] == ["y = ("]
+
+
+@pytest.mark.parametrize(
+    ("passes", "words"),
+    [
+        (1, "1 of 3 saved values replaced"),
+        (3, "all 3 saved values replaced by this and later writes"),
+    ],
+)
+def test_changed_values_are_not_all_put_down_to_the_first_write(notebook, passes, words):
+    report = notebook.check(FORWARD + f"for i in range({passes}):\n    y[i] = 0")
+    (writing,) = (mark for mark in report.findings[0].marks if mark.role == "write")
+    assert writing.label.endswith(words)
+
+
+def test_a_saved_tensor_without_a_name_is_called_what_the_writer_calls_it(notebook):
+    report = notebook.check("""
+        def drop_first(chosen):
+            chosen[0] = 0
+        def route(scores):
+            top, chosen = scores.max(dim=1)
+            drop_first(chosen)
+            return top
+        route(torch.eye(2, requires_grad=True)).sum().backward()
+    """)
+    assert "overwrites `chosen`" in report.findings[0].message
+
+
+def test_a_fix_to_an_earlier_cell_says_to_run_that_cell_again(notebook):
+    notebook.setup("def grow(t):\n    return t.exp()")
+    report = notebook.check("y = grow(torch.ones(3, requires_grad=True))\ny[0] = 0")
+    assert "In[2] (edit it, then run it again)" in str(report)

@@ -86,3 +86,21 @@ def test_a_long_cell_folds_to_a_screen_and_keeps_the_lines_of_a_finding(notebook
     assert len(report.rows) == 24 and report.rows[-1].blamed
     assert report.folded == ["38 more lines: add --by line."]
     assert len(notebook.check(cell, "--by line").rows) == 62
+
+
+def test_an_augmented_item_assignment_shows_both_of_its_bumps(notebook):
+    report = notebook.check("x = torch.ones(2, requires_grad=True).exp()\nx[:1] += 1")
+    assert notebook["x._version"] == 2
+    assert rows(report)["x[:1] += 1"].bumps == ["x 0→2"]
+    assert "version 0 → 2" in str(report)
+
+
+def test_a_numpy_write_has_a_row_and_its_array_no_version_counter(notebook):
+    report = notebook.check("""
+        y = torch.ones(2, requires_grad=True).exp()
+        array = y.detach().numpy()
+        array[0] = 0
+        y.sum().backward()
+    """)
+    assert rows(report)["array[0] = 0"].bumps == ["array no bump"]
+    assert "same version counter" not in str(report)

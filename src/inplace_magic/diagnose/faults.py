@@ -45,7 +45,7 @@ class Fault:
     @cached_property
     def writes(self) -> list[Write]:
         """The earliest from each site."""
-        writes = sorted({w for pair in self.pairs for w in pair.writes}, key=lambda w: w.time)
+        writes = sorted((w for pair in self.pairs for w in pair.writes), key=lambda w: w.time)
         return first_of_each((write.visit.site, write) for write in writes)
 
     @cached_property

@@ -41,14 +41,15 @@ def memory_map(fault: Fault, pair: Pair, chain: list[View]) -> MemoryMap | None:
     name, base = max(wholes, key=lambda whole: whole[1].end - whole[1].offset)
     written = list({write.layout for write in writes})
     saved = list({p.stale.layout for p in fault.pairs if p.writes[:1] == pair.writes[:1]})
-    return draw(name or "the shared memory", base, saved, written)
+    return draw(name, base, saved, written)
 
 
 def draw(
-    name: str, base: Layout, saved: Sequence[Layout], written: Sequence[Layout]
+    name: str | None, base: Layout, saved: Sequence[Layout], written: Sequence[Layout]
 ) -> MemoryMap | None:
     start, end = base.offset, base.end
-    inside = all(start <= part.offset and part.end <= end for part in (*saved, *written))
+    parts = (*saved, *written)
+    inside = all(p.width == base.width and start <= p.offset and p.end <= end for p in parts)
     if not inside or not 1 < math.prod(base.shape) <= MAX_ELEMENTS or end - start > MAX_ELEMENTS:
         return None
     is_saved, is_written = (within(mask_of(p, start, end), base, start) for p in (saved, written))

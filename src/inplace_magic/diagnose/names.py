@@ -146,7 +146,7 @@ def operation_name(node: str) -> str:
     if node.endswith("Backward"):
         return node.removesuffix("Backward")  # a custom Function keeps its own name
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", re.sub(r"Backward\d+$", "", node)).lower()
-    name = re.sub(r"^(native|mkldnn|cudnn)_", "", name)
+    name = re.sub(r"^(native|mkldnn|cudnn|linalg(_vector)?)_|_(ex|[rc]2[rc])$", "", name)
     return "attention" if name.startswith("scaled_dot_product") else _FAMILIAR.get(name, name)
 
 

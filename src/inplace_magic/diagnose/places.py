@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterable, Sequence
 
 from inplace_magic.report import Mark, Place, Role
@@ -28,6 +29,8 @@ def mark(site: Site, role: Role, label: str, node: Located | None = None) -> Mar
 def mark_in(document: Document, node: Located | None, line: int, role: Role, label: str) -> Mark:
     """Marks the first line of `node`, or all of `line` where the node has no typed position."""
     corners = document.corners(node) if node else None
+    if corners and (method := _method_start(document, node)):
+        corners = method, corners[1]
     line = corners[0][0] if corners else line
     text = document.line_text(line)
     start, end = len(text) - len(text.lstrip()), len(text.rstrip())
@@ -37,6 +40,16 @@ def mark_in(document: Document, node: Located | None, line: int, role: Role, lab
     whole = document.typed_line(document.statement_of(node).lineno) if node else line
     opening = (whole, document.line_text(whole)) if whole < line else None
     return Mark(document.name, line, text, start, end, role, label, opening)
+
+
+def _method_start(document: Document, node: Located | None) -> tuple[int, int] | None:
+    """In a chain of calls over several lines, the line that does the work is the method's own."""
+    match node:
+        case ast.Call(ast.Attribute(attr=name) as method) if method.end_lineno != node.lineno:
+            if corners := document.corners(method):
+                line, end = corners[1]
+                return line, end - len(name)
+    return None
 
 
 def caller_marks(visit: Visit) -> list[Mark]:

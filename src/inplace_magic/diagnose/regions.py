@@ -16,12 +16,20 @@ MAX_ELEMENTS = 1 << 26
 @functools.lru_cache(maxsize=4096)
 def may_overlap(first: Layout, second: Layout) -> bool:
     """Exact, except that huge tensors whose address ranges cross are taken to overlap."""
+    width = min(first.width, second.width)
+    first, second = _in_units(first, width), _in_units(second, width)
     start, end = min(first.offset, second.offset), max(first.end, second.end)
     if max(first.offset, second.offset) >= min(first.end, second.end):
         return False
     if first.offset == second.offset or end - start > MAX_ELEMENTS:
         return True
     return bool(within(mask_of([first], start, end), second, start).any())
+
+
+def _in_units(layout: Layout, width: int) -> Layout:
+    parts = layout.width // width
+    strides = (stride * parts for stride in layout.stride)
+    return Layout(layout.offset * parts, (*layout.shape, parts), (*strides, 1), width)
 
 
 def mask_of(parts: Sequence[Layout], start: int, end: int) -> Tensor:

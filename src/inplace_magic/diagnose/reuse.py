@@ -68,7 +68,5 @@ def reuse_finding(incident: Incident, home: str) -> Finding:
             "so it would only turn this error into the in-place one."
         )
     elif loop_between(earlier.visit, now):
-        finding.notes.append(
-            "Each backward frees what it goes through, so each pass needs its own."
-        )
+        finding.notes.append("Each backward frees the saved tensors of all that it goes through.")
     return finding

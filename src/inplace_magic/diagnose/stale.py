@@ -87,7 +87,8 @@ def _saved_name(stale: Stale, names: Names, incident: Incident) -> str | None:
 
 def _headline(fault: Fault, lead: Pair, names: Names, home: str) -> str:
     save, incident = lead.stale.save, fault.incident
-    saved = quoted(_saved_name(lead.stale, names, incident))
+    name = _saved_name(lead.stale, names, incident)
+    saved = quoted(name)
     saver = line_words(save.visit.site, home) if save else "code that was not checked"
     if not lead.writes:
         return f"{saved} was modified after {saver} saved it, but the write was not seen"
@@ -98,8 +99,10 @@ def _headline(fault: Fault, lead: Pair, names: Names, home: str) -> str:
     if _is_elsewhere(lead):
         whole = quoted(names.of_write(write, incident.scope))
         return f"{writer} writes to {whole}, and {saver} saved another part of it for backward"
-    if "(" in saved and (written := names.of_write(write, incident.scope)):
-        saved = quoted(written)  # a variable says more than the call that made or viewed it
+    # A variable says more than the call that made or viewed it.
+    holder = names.of_memory(write.memory, write.scope or incident.scope)
+    known = [each for each in (name, names.of_write(write, incident.scope), holder) if each]
+    saved = quoted(min(known, key=lambda each: "(" in each, default=None))
     verb = "reshapes" if write.operation in SHAPE_ONLY else "overwrites"
     if fault.is_silent:
         use = "needs" if save and save.keeper == "checkpoint" else "saved"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import math
 
 from inplace_magic.diagnose.faults import (
@@ -20,6 +21,7 @@ from inplace_magic.diagnose.places import (
     mark,
     quoted,
 )
+from inplace_magic.diagnose.regions import may_overlap
 from inplace_magic.diagnose.views import view_marks
 from inplace_magic.report import Mark
 from inplace_magic.source import expressions
@@ -32,9 +34,12 @@ _BILINEAR = ("mul", "matmul", "dot", "linear")
 def stale_marks(fault: Fault, lead: Pair, chain: list[View], names: Names) -> list[Mark]:
     events: list[Save | Write] = [*lead.writes[:1], *filter(None, [lead.stale.save])]
     calls = (call for event in events for call in caller_marks(event.visit))
+    exports = _export_marks(fault.incident, lead)
+    # An array is no view with a version counter, though `.numpy()` dispatches one.
+    arrays = {(export.file, export.line, export.end) for export in exports}
     return [
-        *view_marks(chain),
-        *_export_marks(fault.incident, lead),
+        *(view for view in view_marks(chain) if (view.file, view.line, view.end) not in arrays),
+        *exports,
         *_save_marks(fault, names),
         *_write_marks(fault, names),
         *_backward_marks(fault),
@@ -113,16 +118,27 @@ def _write_marks(fault: Fault, names: Names) -> list[Mark]:
             label = "changes only the shape, in place" if write.operation in SHAPE_ONLY else ""
         label = label or "written in place"
         label += iteration_words(write.visit, pair.stale.save.visit if pair.stale.save else None)
-        facts = (
-            [] if fault.is_silent else [f"version {write.version} → {write.version + write.bumps}"]
-        )
-        if len(pair.writes) == 1 and (count := pair.stale.changed_count):
-            total = math.prod(pair.stale.layout.shape)
-            share = f"{count:,} of {total:,}" if count < total else f"all {total:,}"
-            facts.append(f"{share} saved values replaced" if total > 1 else "saved value replaced")
+        facts = _write_facts(fault, pair, write)
         label += f": {', '.join(facts)}" if facts else ""
         marks.append(mark(write.visit.site, "write", label, node))
     return marks
+
+
+def _write_facts(fault: Fault, pair: Pair, write: Write) -> list[str]:
+    statement = write.visit.site.statement
+    own = [write]
+    if isinstance(statement, ast.AugAssign):  # `x[i] += y` writes, then stores the result back
+        own = [other for other in pair.writes if other.visit.site.statement is statement]
+    version = own[-1].version + own[-1].bumps
+    facts = [] if fault.is_silent else [f"version {write.version} → {version}"]
+    if len(pair.writes) == len(own) and (count := pair.stale.changed_count):
+        total = math.prod(pair.stale.layout.shape)
+        share = f"{count:,} of {total:,}" if count < total else f"all {total:,}"
+        words = f"{share} saved values replaced" if total > 1 else "saved value replaced"
+        later = (w for w in fault.incident.writes[write.memory] if w.time > own[-1].time)
+        is_repeated = any(may_overlap(w.layout, pair.stale.layout) for w in later)
+        facts.append(words + " by this and later writes" * is_repeated)
+    return facts
 
 
 def _backward_marks(fault: Fault) -> list[Mark]:

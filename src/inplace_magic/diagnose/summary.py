@@ -89,7 +89,7 @@ def _aftermath(names: Names) -> list[str]:
     if accumulated := names.trace.accumulated:
         lines.append(
             f"This run already added to the `.grad` of {some(accumulated, 'tensor')}. "
-            "Zero those before you run it again, or they count twice."
+            "Zero the gradients before you run it again, or they count twice."
         )
     if stepped := names.trace.stepped:
         lines.append(f"This run already updated {some(stepped, 'parameter')}.")

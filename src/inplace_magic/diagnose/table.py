@@ -71,7 +71,7 @@ class Table:
         row.saves = self._saves([save for _, detail in details for save in detail.saves])
         # An operator may write to the tensor that it is still making.
         writes = [w for _, d in details for w in d.writes if w.memory not in d.born or w.hit]
-        row.bumps = self._bumps(writes)
+        row.bumps = self._bumps(sorted(writes, key=lambda write: write.time))
         row.notes = _unique(note for v, d in details for note in self._copy_notes(v, d, sites))
         if writes and not row.blamed:
             row.notes += self._why_harmless(sites, writes)
@@ -196,9 +196,11 @@ def _runs(site: Site, on_line: list[Site]) -> int:
     return min(other.count for other in on_line if other.caller is site.caller)
 
 
-def _weight(visit: Visit) -> tuple[bool, bool]:
+def _weight(visit: Visit) -> tuple[bool, ...]:
     detail = visit.detail
-    return bool(detail and any(w.hit for w in detail.writes)), bool(detail and detail.saves)
+    if detail is None:
+        return ()
+    return any(write.hit for write in detail.writes), bool(detail.writes), bool(detail.saves)
 
 
 def _interest(row: Row, involved: set[tuple[str, int]]) -> tuple[bool, ...]:

@@ -108,8 +108,8 @@ def _memory(picture: MemoryMap) -> str:
 def _fix(label: str, fix: Fix, home: str) -> str:
     lines = []
     for change in fix.sources:
-        if change.file != home or len(fix.sources) > 1:
-            lines.append(_heading(change.file))
+        if heading := layout.change_heading(change, fix, home):
+            lines.append(_heading(heading))
         for number, sign, code in layout.diff_lines(change):
             kind = {"+": "added", "-": "removed"}.get(sign, "")
             lines.append(_line(f"{number:>4} {sign} ", escape(code), kind))

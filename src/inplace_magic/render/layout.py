@@ -98,6 +98,12 @@ def diff_lines(change: Change) -> Iterator[tuple[int, str, str]]:
     return ((number, sign, text[indent:]) for number, sign, text in found)
 
 
+def change_heading(change: Change, fix: Fix, home: str) -> str | None:
+    if change.file == home:
+        return change.file if len(fix.sources) > 1 else None
+    return change.file + " (edit it, then run it again)" * change.is_cell
+
+
 def fix_words(fix: Fix) -> str:
     return f"{fix.summary}. {fix.effect}"
 
@@ -165,7 +171,8 @@ def row_code(row: Row, rows: list[Row]) -> str:
 def map_title(picture: MemoryMap) -> str:
     shape = "×".join(map(str, picture.shape))
     counts = f"{picture.saved:,} saved, {picture.written:,} written, {picture.both or 'none'} both"
-    return f"`{picture.name}` ({shape}): {counts}" + (f"; {picture.scale}" if picture.scale else "")
+    name = f"`{picture.name}`" if picture.name else "The shared memory"
+    return f"{name} ({shape}): {counts}" + (f"; {picture.scale}" if picture.scale else "")
 
 
 def map_legend(picture: MemoryMap) -> list[tuple[str, str]]:

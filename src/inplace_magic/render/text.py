@@ -115,8 +115,8 @@ def _memory(picture: MemoryMap) -> Iterator[RenderableType]:
 def _fix(label: str, fix: Fix, home: str) -> Iterator[RenderableType]:
     yield _labelled(label, layout.fix_words(fix))
     for change in fix.sources:
-        if change.file != home or len(fix.sources) > 1:
-            yield Text(f"     ┌ {visible(change.file)}", "dim")
+        if heading := layout.change_heading(change, fix, home):
+            yield Text(f"     ┌ {visible(heading)}", "dim")
         for number, sign, code in layout.diff_lines(change):
             style = {"+": "green", "-": "red"}.get(sign, "dim")
             yield _hanging(Text(f"{number:>4} {sign} ", style), Text(code, style))

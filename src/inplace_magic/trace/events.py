@@ -23,6 +23,7 @@ class Layout(NamedTuple):
     offset: int
     shape: tuple[int, ...]
     stride: tuple[int, ...]
+    width: int = 1  # bytes per element: `z.imag` and `x.view(dtype)` count in other units
 
     @property
     def end(self) -> int:

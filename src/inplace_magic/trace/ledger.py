@@ -186,7 +186,7 @@ class Slot:
     @property
     def layout(self) -> Layout:
         offset, shape, stride = self.place
-        return Layout(offset, tuple(shape), stride)
+        return Layout(offset, tuple(shape), stride, self.dtype.itemsize)
 
     def shares_counter(self, tensor: Tensor) -> bool:
         version = self.counter._version
@@ -202,10 +202,10 @@ class Slot:
         """The values that backward would read now."""
         storage = self.memory.storage()
         layout = self.moved_to or self.layout
-        if storage is None or layout.end * self.dtype.itemsize > storage.nbytes():
+        if storage is None or layout.end * layout.width > storage.nbytes():
             return None  # `set_` would grow a storage that was freed by resizing
         empty = torch.empty(0, dtype=self.dtype, device=storage.device)
-        return empty.set_(storage, *layout)
+        return empty.set_(storage, layout.offset, layout.shape, layout.stride)
 
     def remember(self) -> None:
         if self.before is None and self.values_matter and (values := self.values()) is not None:
@@ -308,7 +308,8 @@ class Ledger:
 
 
 def layout_of(tensor: Tensor) -> Layout:
-    return Layout(int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride())
+    offset = int(tensor.storage_offset())
+    return Layout(offset, tuple(tensor.shape), tensor.stride(), tensor.element_size())
 
 
 SHARED_LEDGER = Ledger()

@@ -126,3 +126,6 @@ class NumpyWatch:
             write = Write(visit, now, "numpy", memory.serial, slot.layout, 0, -1, "numpy")
             write.hit = slot.visit.site
             memory.log(write)
+            visit.site.write_outcomes.add("hit")
+            if visit.detail:
+                visit.detail.writes.append(write)
