@@ -3,6 +3,7 @@ import subprocess
 import sys
 import threading
 import traceback
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -27,6 +28,7 @@ PATCHED = (
     BackwardCFunction,
     threading.Thread,
     ThreadPoolExecutor,
+    warnings,
 )
 
 
@@ -198,3 +200,39 @@ def test_a_sample_of_pytorchs_own_operator_tests():
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "oracle:" in done.stdout
+
+
+def test_a_warning_from_a_kernel_names_the_same_line_as_without_a_check():
+    def origins():
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            torch.ones(1).var()
+        return [(warning.filename, warning.lineno) for warning in caught]
+
+    with autograd_check(show=False):
+        checked = origins()
+    assert checked == origins() and checked[0][0] == __file__
+
+
+def test_an_enclosing_check_knows_what_a_nested_one_left_behind():
+    weight = torch.ones(2, requires_grad=True)
+    with pytest.raises(RuntimeError), autograd_check(show=False) as report:
+        with autograd_check(show=False):
+            weight.sum().backward()
+        weight.exp().add_(1).sum().backward()
+    assert "already added to the `.grad` of `weight`" in report.aftermath[0]
+
+
+def test_an_error_from_an_unseen_backward_is_reported_after_an_earlier_finding():
+    weight, factor = torch.ones(2, requires_grad=True), torch.ones(2)
+
+    def program():
+        loss = (weight * factor).sum()
+        factor.data.add_(1)
+        loss.backward()
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(lambda: weight.exp().add_(1).sum().backward()).result()
+
+    assert [finding.kind for finding in check(program).findings] == [
+        "silent-write",
+        "saved-modified",
+    ]

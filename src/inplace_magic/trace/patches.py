@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -15,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from inplace_magic.source.shelf import SHELF
+from inplace_magic.source.shelf import PACKAGE_FOLDER, SHELF
 from inplace_magic.trace import composites, side_doors
 from inplace_magic.trace.backward import BackwardPass
 from inplace_magic.trace.callbacks import observing_hooks
@@ -84,6 +85,7 @@ def install(undo: ExitStack) -> None:
         wrap(sys.modules.get(f"torch.optim.{name}"), name, _around_update)
     wrap(threading.Thread, "start", _noting(_note_thread))
     wrap(ThreadPoolExecutor, "submit", _noting(_note_task))
+    wrap(warnings, "_showwarnmsg", _around_warning)
     data = C.TensorBase.data
     setter = _noting(side_doors.note_data_assignment)(data.__set__)
     undo.enter_context(replaced(Tensor, "data", property(data.__get__, setter)))
@@ -124,6 +126,18 @@ def _note_task(recorder: Recorder, frame: FrameType, executor: Any, task: Any = 
     code = getattr(getattr(task, "func", task), "__code__", None)
     if SHELF.document((code or frame.f_code).co_filename):
         recorder.trace.unseen.add("thread")
+
+
+def _around_warning(original: Function) -> Function:
+    def show(warning: warnings.WarningMessage) -> Any:
+        # A kernel's warning names the Python line that called it, which under a mode is ours.
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and warning.filename.startswith(PACKAGE_FOLDER):
+            warning.filename, warning.lineno = frame.f_code.co_filename, frame.f_lineno
+            frame = frame.f_back
+        return original(warning)
+
+    return show
 
 
 def _around_constructor(original: Function) -> Function:

@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any
 
 from inplace_magic.trace import incidents, patches, refusals
+from inplace_magic.trace.backward import LISTED
 from inplace_magic.trace.events import Incident, Trace
 from inplace_magic.trace.ledger import SHARED_LEDGER, Ledger, Slot
 from inplace_magic.trace.mode import TracingMode
@@ -85,7 +86,7 @@ class Tracer:
             recorder.fail(fault)
         recorder.is_working = False
         if self._outer:
-            _share(recorder.trace, self._outer.recorder.trace)
+            _share(recorder, self._outer.recorder)
         return recorder.trace
 
     def _switch_off(self) -> None:
@@ -115,10 +116,10 @@ class Tracer:
             trace.scope = recorder.scopes.everything(steps)
         trace.accumulated = {memory.serial for memory in recorder.accumulated}
         trace.stepped = {memory.serial for memory in recorder.writes.stepped}
-        if error is not None and not trace.incidents:
-            message = message_of(error)
-            if incidents.MODIFIED in message:  # by a backward pass that we did not see
-                trace.incidents.append(Incident(None, "modified", trace.scope, message=message))
+        message = message_of(error)
+        is_explained = any(incident.raised == "modified" for incident in trace.incidents)
+        if incidents.MODIFIED in message and not is_explained:  # by a pass that we did not see
+            trace.incidents.append(Incident(None, "modified", trace.scope, message=message))
         if not any(incident.raised for incident in trace.incidents) and self._doomed_slots():
             gc.collect()  # a graph that only a reference cycle holds is not one to warn about
             if doomed := self._doomed_slots():
@@ -144,8 +145,12 @@ def _frame_in(namespace: dict[str, Any]) -> FrameType:
     return frame
 
 
-def _share(inner: Trace, outer: Trace) -> None:
+def _share(nested: Recorder, enclosing: Recorder) -> None:
+    enclosing.accumulated |= nested.accumulated
+    enclosing.writes.stepped |= nested.writes.stepped
+    inner, outer = nested.trace, enclosing.trace
     outer.sites += inner.sites
+    outer.backwards += inner.backwards[: LISTED - len(outer.backwards)]
     outer.incidents += [incident for incident in inner.incidents if incident.backward]
     outer.operations += inner.operations
     outer.backward_passes += inner.backward_passes
