@@ -14,8 +14,6 @@ from tests.support import Notebook, without_magic
 
 FOLDER = Path(__file__).parent / "cases"
 CASES = sorted(path for path in FOLDER.rglob("*.py") if ".fixed" not in path.name)
-# No rewrite is certain for these without a trial. They must come with advice.
-ADVICE_WITHOUT_TRIAL = {"llama_steering_hook_edits_attention_head"}
 # The right fix changes the computation.
 NO_REFERENCE = {
     "foreach_step_between_two_task_losses",
@@ -91,9 +89,6 @@ def test_case(path, flags, tmp_path, monkeypatch):
         assert not marked or (named and named <= marked)
 
     fix = report["fix"]
-    if path.stem in ADVICE_WITHOUT_TRIAL and not flags:
-        assert fix is None and report["advice"]
-        return
     after = {source["before"].strip(): source["after"] for source in fix["sources"]}
     fixed = outcome([without_magic(after.get(c.strip(), c)) for c in cells], case.compared)
     assert not isinstance(fixed, str), fixed

@@ -91,10 +91,12 @@ class Check:
     def _recommend(self) -> None:
         report, plan = self.report, self.plan
         report.alternatives = [as_fix(choice) for choice in plan.other_choices]
-        if plan.recommended:
-            report.fix = as_fix(plan.recommended)
-        else:
+        best = plan.recommended
+        report.fix = as_fix(best) if best else None
+        if best is None:
             report.advice = list(plan.advice)
+        elif best.is_last_resort:
+            report.advice = [f"There may be a cheaper way. {words}" for words in plan.advice]
 
 
 def draw(report: Report) -> dict[str, str]:

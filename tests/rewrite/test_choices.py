@@ -26,7 +26,36 @@ CHOICES = {
         "def hook(module, args, out):\n    out *= 2\n"
         "act = nn.Tanh()\nact.register_forward_hook(hook)\ny = w * 1\ny = y + act(y)\n"
         "y.sum().backward()",
+        "saved_tensors_hooks(torch.clone, lambda t: t):\n    y = y + act(y)",
+    ),
+    "the saving line also runs backward": (
+        "def hook(module, args, out):\n    out *= 2\n"
+        "act = nn.Tanh()\nact.register_forward_hook(hook)\nact(w).sum().backward()",
         None,
+    ),
+    "an in-place operator saves its result": (
+        "y = w * 1\ny.exp_()\ny[0] = 0\ny.sum().backward()",
+        "y.exp_()\ny = y.clone()\ny[0] = 0",
+    ),
+    "an alias needs what follows an in-place operator": (
+        "y = w * 1\nalias = y\ny.exp_()\ny[0] = 0\nalias.sum().backward()",
+        "y.copy_(y.clone().exp_())",
+    ),
+    "an update through a temporary": (
+        "w.exp().sum().backward()\nmoved = w - w.grad\nw.copy_(moved.clamp(0, 1))",
+        "with torch.no_grad():\n    w.copy_(moved.clamp(0, 1))",
+    ),
+    "a step that is trained through": (
+        "w -= torch.autograd.grad(w.exp().sum(), w, create_graph=True)[0]\nw.sum().backward()",
+        "w = w - torch.autograd.grad",
+    ),
+    "a step by a named gradient that is trained through": (
+        "(slope,) = torch.autograd.grad(w.exp().sum(), w, create_graph=True)\nw -= slope",
+        "w = w - slope",
+    ),
+    "a function that expands several tensors": (
+        "a, b = torch.broadcast_tensors(torch.ones(1), w * 1)\na += w",
+        "[part.clone() for part in torch.broadcast_tensors(torch.ones(1), w * 1)]",
     ),
     "a detached alias": (
         "y = w.exp()\nloss = y.sum()\nshown = y.detach()\nshown -= 1\nloss.backward()",

@@ -10,7 +10,8 @@ from inplace_magic.source.document import Document
 from inplace_magic.source.expressions import called_name
 from inplace_magic.trace.events import Refusal
 
-EXPANDING = ("expand", "expand_as", "broadcast_to")
+EXPANDING_SEVERAL = ("meshgrid", "broadcast_tensors")
+EXPANDING = ("expand", "expand_as", "broadcast_to", *EXPANDING_SEVERAL)
 
 
 def expansion(refusal: Refusal, documents: Iterable[Document]) -> tuple[Document, ast.expr] | None:
@@ -45,7 +46,8 @@ def expansion(refusal: Refusal, documents: Iterable[Document]) -> tuple[Document
 def _assigned(node: ast.AST) -> set[str]:
     match node:
         case ast.Assign(targets=targets):
-            return {getattr(t, "attr", None) or getattr(t, "id", "") for t in targets}
+            parts = (part for target in targets for part in getattr(target, "elts", [target]))
+            return {getattr(part, "attr", None) or getattr(part, "id", "") for part in parts}
         case ast.Call(args=[ast.Constant(value=str(name)), *_]):
             if called_name(node) in ("register_buffer", "register_parameter"):
                 return {name}

@@ -164,10 +164,12 @@ def _explain_overlap(
         finding.notes = ["Source and target overlap, so values would be overwritten before use."]
         return
     finding.message = f"{writer} writes to {name}, whose elements share memory with each other"
+    found = expansion(refusal, documents)
+    maker = (expressions.called_name(found[1]) if found else None) or "expand"
     finding.notes = [
-        "`expand` repeats elements without copying, so they cannot get different values."
+        f"`{maker}` repeats elements without copying, so they cannot get different values."
     ]
-    if found := expansion(refusal, documents):
+    if found:
         document, node = found
         label = "the repeats made here are all the same memory"
         finding.marks.append(

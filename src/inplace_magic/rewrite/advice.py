@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from inplace_magic.diagnose.faults import Fault
+from inplace_magic.diagnose.places import line_words
 from inplace_magic.diagnose.summary import Cause
 from inplace_magic.report import Finding
 from inplace_magic.rewrite.old_graphs import repeating_loop
@@ -32,7 +33,7 @@ _BY_KEEPER = {
 }
 
 
-def advise(finding: Finding, cause: Cause) -> str | None:
+def advise(finding: Finding, cause: Cause, home: str) -> str | None:
     if isinstance(cause, Incident):
         return _OLD_GRAPH if cause.raised == "freed" else None
     if not isinstance(cause, Fault):
@@ -45,8 +46,12 @@ def advise(finding: Finding, cause: Cause) -> str | None:
             "each loss reaches only its own parameters; or run the forward again after the step."
         )
     keeper = cause.saves[0].keeper if cause.saves else ""
-    return _BY_KEEPER.get(
-        keeper,
-        "Run backward before the write, give the saving operation a `.clone()`, or write to a "
-        "`.clone()` if nothing else has to see the change.",
-    )
+    return _BY_KEEPER.get(keeper) or _around_the_write(cause, home)
+
+
+def _around_the_write(fault: Fault, home: str) -> str:
+    write = f"the write on {line_words(fault.writes[0].visit.site, home)}" if fault.writes else ""
+    first = f"Run backward before {write or 'the write'}"
+    if any(t.is_parameter and t.memory in fault.memories for _, t in fault.incident.scope.tensors):
+        return f"{first}, or run the forward pass after it if that should see the new weights."
+    return f"{first}, or write to a `.clone()` if nothing else has to see the change."

@@ -10,10 +10,13 @@ from inplace_magic.diagnose.names import Names, operation_name
 from inplace_magic.diagnose.places import listed, listed_code
 from inplace_magic.diagnose.views import view_chain, viewed_node
 from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.blocks import statement_in
 from inplace_magic.rewrite.edits import Candidate, CannotEdit, Edit
 from inplace_magic.rewrite.liveness import is_needed, is_read_after
 from inplace_magic.source import expressions
-from inplace_magic.trace.events import Save
+from inplace_magic.trace.events import Save, Site
+
+_COPYING_HOOKS = "with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda t: t):"
 
 
 def copy_saved(fault: Fault, names: Names) -> Iterator[Candidate]:
@@ -61,6 +64,10 @@ def _operands(save: Save, names: Names) -> list[ast.expr]:
     return nodes
 
 
+def needs_copying_back(fault: Fault, names: Names) -> bool:
+    return any(names.is_result(save) and _through_copy(save) for save in fault.saves)
+
+
 def _through_copy(save: Save) -> list[Edit]:
     """`x.relu_()` as a statement saves `x` itself. Run it on a copy, so aliases still see it."""
     site = save.visit.site
@@ -92,6 +99,35 @@ def _result(save: Save, fault: Fault, names: Names) -> list[ast.expr]:
     if not detail.result_is_value and not (name and ast.unparse(name) in holders):
         raise CannotEdit  # the call may return a tuple or some other object
     return [node]
+
+
+def copy_all_saved(fault: Fault) -> Iterator[Candidate]:
+    """For a tensor that is saved inside a library, where no `.clone()` can be put."""
+    saves, backward = fault.saves, fault.incident.backward
+    if not all(pair.stale.save for pair in fault.pairs) or any(s.keeper != "node" for s in saves):
+        return
+    found = []
+    for site in (save.visit.site for save in saves):
+        document, statement = site.document, site.statement
+        if statement is None or hasattr(statement, "body") or _runs_later(site):
+            return
+        if backward and statement_in([statement], backward.visit):
+            return  # `trainer.fit()`: this would switch PyTorch's check off for all of training
+        imports = [] if site.namespace in fault.incident.scope.with_torch else ["import torch"]
+        found.append(edits.put_under(document, [statement], *imports, _COPYING_HOOKS))
+    yield Candidate(
+        tuple(found),
+        "have autograd copy each tensor that it saves there",
+        "Values stay the same, but the copies cost memory, those of weights too.",
+        is_last_resort=True,
+    )
+
+
+def _runs_later(site: Site) -> bool:
+    """Whether the saving expression may run outside a block that is put around its statement."""
+    assert site.statement is not None
+    is_deferred = site.function.endswith(("<lambda>", "<genexpr>"))
+    return is_deferred or expressions.has_part(site.statement, ast.Yield, ast.YieldFrom, ast.Await)
 
 
 def copy_alias(fault: Fault, names: Names) -> Iterator[Candidate]:

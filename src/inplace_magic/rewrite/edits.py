@@ -33,6 +33,7 @@ class Candidate:
     effect: str = "Values stay the same."
     keeps_values: bool = True
     is_sure: bool = True  # else it is offered only once a trial has confirmed it
+    is_last_resort: bool = False  # right, but costly
     is_other_choice: bool = False  # valid too, with other numbers
     # Where a trial may differ from the program as written, on purpose.
     drops_gradients: bool = False
@@ -172,6 +173,14 @@ def reindent(document: Document, statements: Sequence[ast.stmt], indent: str) ->
     old = indentation(document, statements[0])
     lines = split_lines(lines_of(document, statements[0], statements[-1]))
     return "".join(indent + line.removeprefix(old) if line.strip() else line for line in lines)
+
+
+def put_under(document: Document, statements: Sequence[ast.stmt], *header: str) -> Edit:
+    """Indents `statements` beneath some new lines, the last of which opens a block."""
+    indent = indentation(document, statements[0])
+    opening = "".join(indent + line + document.newline for line in header)
+    body = reindent(document, statements, indent + indent_step(document))
+    return Edit(document, *line_range(document, statements[0], statements[-1]), opening + body)
 
 
 def apply(edits: Iterable[Edit]) -> list[Change]:

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import own_block
-from inplace_magic.rewrite.edits import Candidate, CannotEdit, Edit
+from inplace_magic.rewrite.edits import Candidate, CannotEdit
 from inplace_magic.source import expressions
-from inplace_magic.source.document import Document
 from inplace_magic.trace.events import Refusal, Scope
 
 _FILLING = ("zero_", "fill_", "normal_", "uniform_", "copy_")
@@ -22,7 +21,9 @@ def is_outside_forward(refusal: Refusal) -> bool:
     if statement is None or target is None or not refusal.is_leaf:
         return False
     if expressions.mentions_attribute(statement, "grad"):
-        return True
+        # As in meta-learning: a gradient with a graph of its own is there to be trained through.
+        asks = (expressions.keyword(node, "create_graph") for node in ast.walk(statement))
+        return not (refusal.gradient_has_graph or any(asks))
     if has_graph_operand(refusal):
         return False
     functions = [visit.site.function for visit in refusal.visit.chain()]
@@ -35,13 +36,15 @@ def has_graph_operand(refusal: Refusal) -> bool:
     """Whether the written value comes from something that gradients should reach."""
     site, target, scope = refusal.visit.site, refusal.target, refusal.scope
     assert site.statement is not None and target is not None
+    # After a backward pass, a value computed from the leaf alone is its next value.
+    own = {target.memory, *(refusal.own_results if refusal.has_gradient else ())}
     for node in ast.walk(site.statement):
         if not isinstance(node, ast.expr):
             continue
         tensor = scope.nearby_tensors.get(node)
         parent = site.document.parent(node)
         is_cut = isinstance(parent, ast.Attribute) and parent.attr in ("data", "detach", "shape")
-        is_other = tensor and tensor.requires_grad and tensor.memory != target.memory
+        is_other = tensor and tensor.requires_grad and tensor.memory not in own
         # Copying one parameter into another ties or averages weights; it trains neither.
         if is_other and tensor and not is_cut and not (tensor.is_parameter and target.is_parameter):
             return True
@@ -72,10 +75,11 @@ def no_grad(refusal: Refusal) -> Iterator[Candidate]:
         if not isinstance(parent, ast.For) or parent.lineno != block[index].lineno:
             raise
         groups = [[parent]]
-    found = [_wrap(document, group) for group in groups]
-    if site.namespace not in scope.with_torch:
-        line = edits.indentation(document, groups[0][0]) + "import torch" + document.newline
-        found.insert(0, edits.insert(document, found[0].start, line))
+    imports = [] if site.namespace in scope.with_torch else ["import torch"]
+    found = [
+        edits.put_under(document, group, *imports * (group is groups[0]), "with torch.no_grad():")
+        for group in groups
+    ]
     yield Candidate(
         tuple(found),
         "make the change under `torch.no_grad()`",
@@ -101,10 +105,3 @@ def _updates(statement: ast.stmt, scope: Scope) -> bool:
     operands = (scope.nearby_tensors.get(n) for n in ast.walk(statement) if isinstance(n, ast.expr))
     has_graph = any(t and t.requires_grad and not t.is_plain_leaf for t in operands)
     return is_leaf and not has_graph and not expressions.mentions_attribute(target, "grad", "data")
-
-
-def _wrap(document: Document, statements: list[ast.stmt]) -> Edit:
-    indent = edits.indentation(document, statements[0])
-    body = edits.reindent(document, statements, indent + edits.indent_step(document))
-    text = f"{indent}with torch.no_grad():{document.newline}{body}"
-    return Edit(document, *edits.line_range(document, statements[0], statements[-1]), text)

@@ -47,19 +47,24 @@ def make_plan(diagnosis: Diagnosis) -> Plan:
     ranked, others = [], []
     for finding, cause in diagnosis.findings:
         found = [candidate for family in _families(cause, diagnosis) for candidate in _try(family)]
-        ranked.append(
-            sorted((c for c in found if not c.is_other_choice), key=lambda c: not c.is_sure)
-        )
+        own = (candidate for candidate in found if not candidate.is_other_choice)
+        ranked.append(sorted(own, key=lambda c: (c.is_last_resort, not c.is_sure)))
         others.append([candidate for candidate in found if candidate.is_other_choice])
-        if (words := advise(finding, cause)) and words not in plan.advice:
+        if (words := advise(finding, cause, diagnosis.home)) and words not in plan.advice:
             plan.advice.append(words)
     if ranked:
-        joined = map(join, itertools.islice(itertools.product(*ranked), 8 * MAX_COMBINATIONS))
-        plan.candidates = list(filter(None, joined))[:MAX_COMBINATIONS]
+        plan.candidates = _combinations(ranked)
+        if plan.recommended is None:
+            plan.candidates += _combinations([[c for c in own if c.is_sure] for own in ranked])[:1]
     if any(others) and all(ranked):
         choice = join(tuple((other or best)[0] for other, best in zip(others, ranked, strict=True)))
         plan.other_choices = [choice] if choice else []
     return plan
+
+
+def _combinations(ranked: list[list[Candidate]]) -> list[Candidate]:
+    joined = map(join, itertools.islice(itertools.product(*ranked), 8 * MAX_COMBINATIONS))
+    return list(filter(None, joined))[:MAX_COMBINATIONS]
 
 
 def as_fix(candidate: Candidate) -> Fix:
@@ -79,6 +84,7 @@ def join(parts: tuple[Candidate, ...]) -> Candidate | None:
         min(parts, key=lambda part: (part.keeps_values, -len(part.effect))).effect,
         keeps_values=all(part.keeps_values for part in parts),
         is_sure=all(part.is_sure for part in parts),
+        is_last_resort=any(part.is_last_resort for part in parts),
         drops_gradients=any(part.drops_gradients for part in parts),
         spares=frozenset().union(*(part.spares for part in parts)),
     )
@@ -136,11 +142,17 @@ def _for_fault(fault: Fault, diagnosis: Diagnosis) -> list[Family]:
     if any(save.keeper == "checkpoint" for save in fault.saves):
         return reordering  # recomputation reads the variable, whichever tensor it then holds
     writers = [(write.visit, write.library) for write in fault.writes]
-    return [
-        lambda: copies.copy_alias(fault, names),
-        lambda: out_of_place.for_fault(fault, trace),
+    copying: list[Family] = [
         lambda: copies.copy_saved(fault, names),
         lambda: inplace_flag.switch_off(writers, incident.scope, trace, diagnosis.documents()),
         lambda: out_of_place.copy_before_writing(fault),
+    ]
+    if copies.needs_copying_back(fault, names):
+        copying.append(copying.pop(0))  # `x.copy_(x.clone().relu_())` is right, but hard to read
+    return [
+        lambda: copies.copy_alias(fault, names),
+        lambda: out_of_place.for_fault(fault, trace),
+        *copying,
         *reordering,
+        lambda: copies.copy_all_saved(fault),
     ]

@@ -6,7 +6,7 @@ import ast
 import dataclasses
 from collections.abc import Callable, Iterator
 
-from inplace_magic.diagnose.origins import EXPANDING, expansion
+from inplace_magic.diagnose.origins import EXPANDING, EXPANDING_SEVERAL, expansion
 from inplace_magic.diagnose.refused import is_splitting, overlaps_source, restricting_view
 from inplace_magic.diagnose.summary import Diagnosis
 from inplace_magic.rewrite import edits, inplace_flag, leaves, views
@@ -145,9 +145,9 @@ def _copy_source(refusal: Refusal, diagnosis: Diagnosis) -> Iterator[Candidate]:
 
 def _copy_expansion(refusal: Refusal, diagnosis: Diagnosis) -> Iterator[Candidate]:
     found = expansion(refusal, diagnosis.documents())
-    if found and expressions.called_name(found[1]) in EXPANDING:
-        yield Candidate(
-            tuple(edits.append(*found, ".clone()")),
-            "give each repeat its own memory",
-            "The starting values stay the same.",
-        )
+    called = expressions.called_name(found[1]) if found else None
+    if found and called in EXPANDING:
+        is_several = called in EXPANDING_SEVERAL
+        copying = views.clone_each(*found) if is_several else edits.append(*found, ".clone()")
+        effect = "The starting values stay the same."
+        yield Candidate(tuple(copying), "give each repeat its own memory", effect)

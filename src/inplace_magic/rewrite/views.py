@@ -60,8 +60,11 @@ def copy_parts(view: View) -> Iterator[Candidate]:
     site = view.visit.site
     if not isinstance(site.node, ast.Call) or expressions.called_name(site.node) not in _SPLITTING:
         return
-    found = edits.surround(site.document, site.node, "[part.clone() for part in ", "]")
-    yield Candidate(tuple(found), "work on copies of the parts")
+    yield Candidate(tuple(clone_each(site.document, site.node)), "work on copies of the parts")
+
+
+def clone_each(document: Document, parts: ast.expr) -> list[Edit]:
+    return edits.surround(document, parts, "[part.clone() for part in ", "]")
 
 
 def _replace_splitting(document: Document, call: ast.Call, view: View) -> Edit:

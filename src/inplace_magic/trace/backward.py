@@ -34,13 +34,12 @@ class BackwardPass:
         accumulates: bool,
     ) -> None:
         self._recorder = recorder
-        self._creates_graph = creates_graph
         recorder.settle()
         recorder.numpy_watch.stop()
         self._call, self.steps = recorder.call_at(frame)
         self._graph = Graph(outputs, inputs, accumulates)
         self._event = Backward(
-            self._call.visit, self._call.time, retains, bool(inputs), accumulates
+            self._call.visit, self._call.time, retains, bool(inputs), accumulates, creates_graph
         )
         self._gradients = [_gradient_state(leaf) for leaf in self._graph.leaves]
         slots = (slot for record in self._graph.records.values() for slot in record.slots)
@@ -69,7 +68,7 @@ class BackwardPass:
         if self._watch.used:
             self._note_silent_use()
         self._mark_used(failed=error is not None)
-        if self._creates_graph and error is None:
+        if event.creates_graph and error is None:
             made = [leaf.grad for leaf in graph.leaves] if event.accumulates else result
             call = Call(event.visit, event.time + 2)
             recorder.saves.adopt(tensors_in(made), call, lambda node: node not in graph.edges)

@@ -217,6 +217,7 @@ class Backward:
     retains: bool
     restricted: bool
     accumulates: bool
+    creates_graph: bool
     number: int = 0
     leaves: frozenset[int] = frozenset()
     scope: Scope | None = None  # just after it, for the first few
@@ -281,6 +282,8 @@ class Refusal:
     library: Library | None
     target: TensorInfo | None = None
     has_gradient: bool = False
+    gradient_has_graph: bool = False  # from `create_graph=True`
+    own_results: frozenset[int] = frozenset()  # operands that were computed from no other leaf
     is_saved: bool = False
     is_leaf: bool = False  # the target, or its base
     views: list[View] = field(default_factory=list)

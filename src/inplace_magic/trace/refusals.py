@@ -12,10 +12,12 @@ from inplace_magic.source import expressions
 from inplace_magic.source.shelf import PACKAGE_FOLDER, is_top_level
 from inplace_magic.source.variables import is_a, local_variables, look_up
 from inplace_magic.trace.events import Refusal, Site
+from inplace_magic.trace.graph import Graph
+from inplace_magic.trace.incidents import serials
 from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.stack import Step
-from inplace_magic.trace.torch_api import leaf_behind, message_of
+from inplace_magic.trace.torch_api import base_of, leaf_behind, message_of
 
 LATE = "its base or another view of its base has been modified inplace"
 _KINDS: tuple[tuple[str, Kind], ...] = (
@@ -63,12 +65,22 @@ def read_refusal(recorder: Recorder, error: BaseException) -> Refusal | None:
     leaf = leaf_behind(target)
     refusal.target = recorder.ledger.info(target)
     refusal.has_gradient = memory.is_leaf or (leaf is not None and leaf.grad is not None)
+    if leaf is not None:
+        refusal.gradient_has_graph = leaf.grad is not None and leaf.grad.requires_grad
+        if not any(backward.creates_graph for backward in recorder.trace.backwards):
+            own = (tensor for tensor in operands if _has_only_leaf(tensor, leaf))
+            refusal.own_results = serials(own, recorder.ledger)
     refusal.is_saved, refusal.is_leaf = bool(memory.slots), leaf is not None
     refusal.views = list(memory.views or ())
     refusal.born, refusal.made_leaf = memory.born, memory.made_leaf
     refusal.earlier_write = memory.last_write if is_late else None
     scope.complete &= not recorder.scopes.is_held_by_library(steps, memory)
     return refusal
+
+
+def _has_only_leaf(tensor: Tensor, leaf: Tensor) -> bool:
+    leaves = Graph([base_of(tensor)], (), accumulates=True).leaves
+    return len(leaves) == 1 and leaves[0] is leaf
 
 
 def _with_unnamed_target(refusal: Refusal, recorder: Recorder) -> Refusal:
