@@ -71,7 +71,7 @@ class BackwardPass:
         if event.creates_graph and error is None:
             made = [leaf.grad for leaf in graph.leaves] if event.accumulates else result
             call = Call(event.visit, event.time + 2)
-            recorder.saves.adopt(tensors_in(made), call, lambda node: node not in graph.edges)
+            recorder.saves.adopt(tensors_in(made), call, lambda node: node not in graph.nodes)
         # Faults that span iterations start in the first, so look at the variables only then.
         is_early = sum(b.visit.site is event.visit.site for b in trace.backwards) <= 1
         is_early &= trace.backward_passes <= LISTED

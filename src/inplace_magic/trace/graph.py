@@ -18,17 +18,15 @@ class Graph:
 
     def __init__(self, outputs: Sequence[Any], inputs: Sequence[Any], accumulates: bool) -> None:
         self.roots = [node for output in outputs if (node := _node_of(output)) is not None]
-        self.edges: dict[Node, list[Node]] = {}
+        self.nodes: dict[Node, None] = {}  # an ordered set
         waiting = list(self.roots)
         while waiting:
             node = waiting.pop()
-            if node not in self.edges:
-                following = self.edges[node] = []
+            if node is not None and node not in self.nodes:
+                self.nodes[node] = None
                 for child, _ in node.next_functions:
-                    if child is not None:
-                        following.append(child)
-                waiting += following
-        self.running = self._leading_to(inputs, accumulates) if inputs else self.edges
+                    waiting.append(child)
+        self.running = self._leading_to(inputs, accumulates) if inputs else self.nodes
 
         self.leaves: list[Tensor] = []
         self.records: dict[Node, NodeRecord] = {}
@@ -41,19 +39,27 @@ class Graph:
             elif slot_names(node.__class__):
                 self.unknown.append(node)
 
-    def _leading_to(self, inputs: Sequence[Any], accumulates: bool) -> dict[Node, list[Node]]:
+    def _leading_to(self, inputs: Sequence[Any], accumulates: bool) -> dict[Node, None]:
         leaves = {id(value) for value in inputs}
         wanted = {_node_of(value) for value in inputs}
         targets = [
             node
-            for node in self.edges
+            for node in self.nodes
             if node in wanted or (type(node) is _Accumulator and id(node.variable) in leaves)
         ]
         parents = self._parents
         # `grad` only captures what flows into a target's node; `backward` runs that node too.
         starts = targets if accumulates else [p for t in targets for p in parents.get(t, ())]
         reached = self.above(starts)
-        return {node: following for node, following in self.edges.items() if node in reached}
+        return {node: None for node in self.nodes if node in reached}
+
+    @cached_property
+    def edges(self) -> dict[Node, list[Node]]:
+        """Made on demand: an ordinary backward pass has no use for them."""
+        return {
+            node: [child for child, _ in node.next_functions if child is not None]
+            for node in self.nodes
+        }
 
     @cached_property
     def _parents(self) -> dict[Node, list[Node]]:

@@ -10,7 +10,8 @@ import itertools
 import weakref
 from bisect import bisect
 from collections import deque
-from functools import lru_cache, partial
+from functools import lru_cache
+from types import MethodType
 from typing import Any
 
 import torch
@@ -272,7 +273,8 @@ class Ledger:
         key = id(storage)
         memory = self.memories.get(key)
         if memory is None and storage is not None:
-            memory = self.memories[key] = Memory(weakref.ref(storage, partial(self._forget, key)))
+            forget = MethodType(self._forget, key)  # as `partial`, in one object and not three
+            memory = self.memories[key] = Memory(weakref.ref(storage, forget))
         return memory
 
     def known_memory(self, tensor: Tensor) -> Memory | None:

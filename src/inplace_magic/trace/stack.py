@@ -267,8 +267,8 @@ def _repeats_in_place(site: Site, earlier: Site) -> bool:
 
 def _loop_values(loops: tuple[Loop, ...], frame: FrameType) -> tuple[int, ...]:
     """The identity of each loop's variable; it changes when the loop comes round."""
-    names = map(_loop_variable, loops)
-    return tuple(map(id, map(local_variables(frame).get, names)))
+    variables = local_variables(frame)
+    return tuple([id(variables.get(_loop_variable(loop))) for loop in loops])
 
 
 @functools.lru_cache(maxsize=1024)
@@ -276,6 +276,6 @@ def _loop_variable(loop: Loop) -> str:
     """A name that the loop assigns and its body does not, or the empty string."""
     if isinstance(loop, ast.While):
         return ""
-    rebound = set().union(*map(names_bound, loop.body))
+    rebound = names_bound(*loop.body)
     names = (node.id for node in ast.walk(loop.target) if isinstance(node, ast.Name))
     return next((name for name in names if name not in rebound), "")
