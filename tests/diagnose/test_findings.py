@@ -381,6 +381,7 @@ def test_a_saved_tensor_without_a_name_is_called_what_the_writer_calls_it(notebo
         route(torch.eye(2, requires_grad=True)).sum().backward()
     """)
     assert "overwrites `chosen`" in report.findings[0].message
+    assert "max saves `chosen`" in str(report)
 
 
 def test_a_fix_to_an_earlier_cell_says_to_run_that_cell_again(notebook):

@@ -104,3 +104,8 @@ def test_a_numpy_write_has_a_row_and_its_array_no_version_counter(notebook):
     """)
     assert rows(report)["array[0] = 0"].bumps == ["array no bump"]
     assert "same version counter" not in str(report)
+
+
+def test_another_spelling_of_a_name_is_no_alias(notebook):
+    notebook.setup("net = nn.Sequential(nn.Linear(2, 2)).requires_grad_(False)")
+    assert notebook.check("net[0].bias.zero_();").rows[0].bumps == ["net[0].bias 1→2"]

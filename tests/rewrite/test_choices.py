@@ -33,6 +33,11 @@ CHOICES = {
         "act = nn.Tanh()\nact.register_forward_hook(hook)\nact(w).sum().backward()",
         None,
     ),
+    "the later term of a sum also needs the spoiled graph": (
+        "h = layer(w[:2]).sum()\na = h * 2\nb = w.sum()\nlayer.weight.data.mul_(2)\n"
+        "c = layer(w[:2]).sum()\n(a * c + b).backward()",
+        "lambda t: t):\n    h = layer(w[:2]).sum()",
+    ),
     "an in-place operator saves its result": (
         "y = w * 1\ny.exp_()\ny[0] = 0\ny.sum().backward()",
         "y.exp_()\ny = y.clone()\ny[0] = 0",

@@ -64,7 +64,10 @@ def _save_marks(fault: Fault, names: Names) -> list[Mark]:
     for save, pair in by_line:
         operands = names.saved_operands(save) if not names.is_result(save) else []
         node = operands[0] if operands else None
-        label = _save_label(save, names, fault.incident, is_operand=bool(operands))
+        # By the time of backward, the name that it had when it was written may be gone.
+        scopes = filter(None, [fault.incident.scope, *(write.scope for write in pair.writes)])
+        name = next(filter(None, (names.of_save(save, scope) for scope in scopes)), None)
+        label = _save_label(save, names, "this" if operands else quoted(name))
         label += iteration_words(save.visit, pair.writes[0].visit if pair.writes else None)
         if operands and (other := _gradient_of(save, names)):
             label += f", for the gradient of `{other}`"
@@ -72,11 +75,10 @@ def _save_marks(fault: Fault, names: Names) -> list[Mark]:
     return list(marks.values())[:MARKED_LINES]
 
 
-def _save_label(save: Save, names: Names, incident: Incident, *, is_operand: bool) -> str:
+def _save_label(save: Save, names: Names, what: str) -> str:
     example = names.example(save)
     library = example.library if example and example.memory == save.memory else save.library
     saver = library_phrase(library) if library and library.module else operation_name(save.node)
-    what = "this" if is_operand else quoted(names.of_save(save, incident.scope))
     if save.keeper == "ctx":
         return f"{saver} keeps {what} as `ctx.{save.slot}`"
     if save.keeper == "checkpoint":

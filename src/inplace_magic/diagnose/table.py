@@ -148,7 +148,8 @@ class Table:
                 else "no bump"
             )
             aliases = write.scope.aliases(write.memory) if write.scope else []
-            others = _unique(n.path for n, _ in aliases if n.path != name.removesuffix(".data"))
+            own = name.removesuffix(".data")
+            others = _unique(n.path for n, _ in aliases if own not in (n.path, n.code))
             entries.append(f"{name} {change}" + (f" (also {listed(others)})" if others else ""))
         shown = entries if self._by else entries[: NAMED_PER_CELL - 1]
         if rest := len(by_memory) - len(shown):

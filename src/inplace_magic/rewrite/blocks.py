@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from inplace_magic.diagnose.faults import Fault
@@ -58,6 +58,16 @@ def order_of(fault: Fault) -> Order:
 def details_during(statements: list[ast.stmt], trace: Trace) -> list[Detail]:
     visits = (visit for site in trace.sites for visit in site.visits)
     return [visit.detail for visit in visits if visit.detail and statement_in(statements, visit)]
+
+
+def depending_on(sources: Collection[ast.stmt | None], block: list[ast.stmt]) -> list[ast.stmt]:
+    """`sources`, and each statement of `block` that reads a name computed from them."""
+    found: list[ast.stmt] = []
+    for statement in block:
+        tainted = expressions.names_bound(*found)
+        if statement in sources or expressions.names_read(statement) & tainted:
+            found.append(statement)
+    return found
 
 
 def calls_of(statements: Iterable[ast.stmt], *names: str) -> Iterator[ast.Call]:

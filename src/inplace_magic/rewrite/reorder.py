@@ -8,7 +8,13 @@ from collections.abc import Iterator
 
 from inplace_magic.diagnose.faults import Fault
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.blocks import calls_of, details_during, order_of, statement_in
+from inplace_magic.rewrite.blocks import (
+    calls_of,
+    depending_on,
+    details_during,
+    order_of,
+    statement_in,
+)
 from inplace_magic.rewrite.edits import Candidate
 from inplace_magic.source import expressions
 from inplace_magic.trace.events import Trace
@@ -69,15 +75,17 @@ def backward_first(fault: Fault) -> Iterator[Candidate]:
         if with_graph.intersection(ast.walk(term))
         and not expressions.names_read(term) & bound_later
     ]
-    if not early or len(early) == len(terms):
-        return
-    parts = " + ".join(document.segment(term) for term in early)
-    root = parts if len(early) == 1 and isinstance(early[0], ast.Name) else f"({parts})"
     # The later loss may share a part of this graph, and must not reach the spoiled part.
-    spoiling = [statement_in(block[: order.first], save.visit) for save in fault.saves]
-    spoiled = expressions.names_bound(*filter(None, spoiling))
+    before = block[: order.first]
+    spoiling = [statement_in(before, save.visit) for save in fault.saves]
+    spoiled = expressions.names_bound(*depending_on(spoiling, before))
+    late = [term for term in terms if term not in early]
+    if not early or not late or expressions.names_read(*late) & (spoiled - bound_later):
+        return
     rest = [s for s in between if total not in ast.walk(s)]
     is_apart = all(spoiling) and not expressions.names_read(*rest) & spoiled
+    parts = " + ".join(document.segment(term) for term in early)
+    root = parts if len(early) == 1 and isinstance(early[0], ast.Name) else f"({parts})"
     found = [
         edits.insert_before(document, block[order.first], f"{root}.backward(retain_graph=True)")
     ]

@@ -10,6 +10,7 @@ from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import (
     backward_call,
     calls_of,
+    depending_on,
     details_during,
     name_parameters,
     order_of,
@@ -160,15 +161,9 @@ def recompute(fault: Fault, *, is_other_choice: bool) -> Iterator[Candidate]:
     spoiled = {statement_in(before, save.visit) for save in fault.saves}
     if None in spoiled or not spoiled:
         return
-    tainted: set[str] = set()
-    affected = []
-    for statement in before:
-        if statement in spoiled or expressions.names_read(statement) & tainted:
-            tainted |= expressions.names_bound(statement)
-            affected.append(statement)
     needed = expressions.names_read(*order.block[order.last + 1 : order.backward + 1])
     again: list[ast.stmt] = []
-    for statement in reversed(affected):
+    for statement in reversed(depending_on(spoiled, before)):
         if expressions.names_bound(statement) & needed:
             needed |= expressions.names_read(statement)
             again.insert(0, statement)
