@@ -50,8 +50,9 @@ def advise(finding: Finding, cause: Cause, home: str) -> str | None:
 
 
 def _around_the_write(fault: Fault, home: str) -> str:
-    write = f"the write on {line_words(fault.writes[0].visit.site, home)}" if fault.writes else ""
-    first = f"Run backward before {write or 'the write'}"
+    first = "Run backward before the write"
+    if fault.writes:
+        first += f" on {line_words(fault.writes[0].visit.site, home)}"
     if any(t.is_parameter and t.memory in fault.memories for _, t in fault.incident.scope.tensors):
         return f"{first}, or run the forward pass after it if that should see the new weights."
     return f"{first}, or write to a `.clone()` if nothing else has to see the change."

@@ -62,10 +62,11 @@ def details_during(statements: list[ast.stmt], trace: Trace) -> list[Detail]:
 
 def depending_on(sources: Collection[ast.stmt | None], block: list[ast.stmt]) -> list[ast.stmt]:
     """`sources`, and each statement of `block` that reads a name computed from them."""
-    found: list[ast.stmt] = []
+    found = []
+    tainted: set[str] = set()
     for statement in block:
-        tainted = expressions.names_bound(*found)
         if statement in sources or expressions.names_read(statement) & tainted:
+            tainted |= expressions.names_bound(statement)
             found.append(statement)
     return found
 
@@ -91,6 +92,11 @@ def backward_call(site: Site) -> ast.Call:
     if call.args or any(k.arg in ("inputs", None) for k in call.keywords):
         raise CannotEdit
     return call
+
+
+def torch_import(site: Site, scope: Scope) -> list[str]:
+    """The line, if any, that has to come before an edit at `site` may say `torch`."""
+    return [] if site.namespace in scope.with_torch else ["import torch"]
 
 
 def name_parameters(wanted: frozenset[int], scope: Scope, site: Site) -> str | None:

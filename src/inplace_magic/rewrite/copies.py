@@ -10,7 +10,7 @@ from inplace_magic.diagnose.names import Names, operation_name
 from inplace_magic.diagnose.places import listed, listed_code
 from inplace_magic.diagnose.views import view_chain, viewed_node
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.blocks import statement_in
+from inplace_magic.rewrite.blocks import statement_in, torch_import
 from inplace_magic.rewrite.edits import Candidate, CannotEdit, Edit
 from inplace_magic.rewrite.liveness import is_needed, is_read_after
 from inplace_magic.source import expressions
@@ -31,8 +31,8 @@ def copy_saved(fault: Fault, names: Names) -> Iterator[Candidate]:
             return
         if not names.is_result(save):
             nodes = _operands(save, names)
-        elif through := _through_copy(save):
-            found += through
+        elif target := _saved_receiver(site):
+            found += _through_copy(site, target)
             continue
         else:
             nodes = _result(save, fault, names)
@@ -65,18 +65,21 @@ def _operands(save: Save, names: Names) -> list[ast.expr]:
 
 
 def needs_copying_back(fault: Fault, names: Names) -> bool:
-    return any(names.is_result(save) and _through_copy(save) for save in fault.saves)
+    return any(names.is_result(save) and _saved_receiver(save.visit.site) for save in fault.saves)
 
 
-def _through_copy(save: Save) -> list[Edit]:
-    """`x.relu_()` as a statement saves `x` itself. Run it on a copy, so aliases still see it."""
-    site = save.visit.site
+def _saved_receiver(site: Site) -> ast.expr | None:
+    """`x.relu_()` as a statement saves `x` itself."""
     target = expressions.receiver(site.node)
+    if target is None or target is not expressions.write_target(site.node):
+        return None
     is_statement = expressions.is_discarded(site.statement, site.node)
-    if not is_statement or target is None or target is not expressions.write_target(site.node):
-        return []
-    if site.node is None or expressions.has_part(target, ast.Call):
-        return []
+    return target if is_statement and not expressions.has_part(target, ast.Call) else None
+
+
+def _through_copy(site: Site, target: ast.expr) -> list[Edit]:
+    """Runs the operation on a copy and copies the result back, so that aliases still see it."""
+    assert site.node is not None
     document = site.document
     copying_back = edits.surround(document, site.node, f"{document.segment(target)}.copy_(", ")")
     return [*copying_back, *edits.append(document, target, ".clone()")]
@@ -113,7 +116,7 @@ def copy_all_saved(fault: Fault) -> Iterator[Candidate]:
             return
         if backward and statement_in([statement], backward.visit):
             return  # `trainer.fit()`: this would switch PyTorch's check off for all of training
-        imports = [] if site.namespace in fault.incident.scope.with_torch else ["import torch"]
+        imports = torch_import(site, fault.incident.scope)
         found.append(edits.put_under(document, [statement], *imports, _COPYING_HOOKS))
     yield Candidate(
         tuple(found),

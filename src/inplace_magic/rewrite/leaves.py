@@ -7,11 +7,12 @@ import itertools
 from collections.abc import Iterator
 
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.blocks import own_block
+from inplace_magic.rewrite.blocks import own_block, torch_import
 from inplace_magic.rewrite.edits import Candidate, CannotEdit
 from inplace_magic.source import expressions
 from inplace_magic.trace.events import Refusal, Scope
 
+_NO_GRAD = "with torch.no_grad():"
 _FILLING = ("zero_", "fill_", "normal_", "uniform_", "copy_")
 
 
@@ -36,8 +37,7 @@ def has_graph_operand(refusal: Refusal) -> bool:
     """Whether the written value comes from something that gradients should reach."""
     site, target, scope = refusal.visit.site, refusal.target, refusal.scope
     assert site.statement is not None and target is not None
-    # After a backward pass, a value computed from the leaf alone is its next value.
-    own = {target.memory, *(refusal.own_results if refusal.has_gradient else ())}
+    own = {target.memory, *refusal.own_results}
     for node in ast.walk(site.statement):
         if not isinstance(node, ast.expr):
             continue
@@ -75,11 +75,8 @@ def no_grad(refusal: Refusal) -> Iterator[Candidate]:
         if not isinstance(parent, ast.For) or parent.lineno != block[index].lineno:
             raise
         groups = [[parent]]
-    imports = [] if site.namespace in scope.with_torch else ["import torch"]
-    found = [
-        edits.put_under(document, group, *imports * (group is groups[0]), "with torch.no_grad():")
-        for group in groups
-    ]
+    found = [edits.put_under(document, groups[0], *torch_import(site, scope), _NO_GRAD)]
+    found += [edits.put_under(document, group, _NO_GRAD) for group in groups[1:]]
     yield Candidate(
         tuple(found),
         "make the change under `torch.no_grad()`",

@@ -283,7 +283,7 @@ class Refusal:
     target: TensorInfo | None = None
     has_gradient: bool = False
     gradient_has_graph: bool = False  # from `create_graph=True`
-    own_results: frozenset[int] = frozenset()  # operands that were computed from no other leaf
+    own_results: frozenset[int] = frozenset()  # operands that hold the leaf's next value
     is_saved: bool = False
     is_leaf: bool = False  # the target, or its base
     views: list[View] = field(default_factory=list)

@@ -67,7 +67,8 @@ def read_refusal(recorder: Recorder, error: BaseException) -> Refusal | None:
     refusal.has_gradient = memory.is_leaf or (leaf is not None and leaf.grad is not None)
     if leaf is not None:
         refusal.gradient_has_graph = leaf.grad is not None and leaf.grad.requires_grad
-        if not any(backward.creates_graph for backward in recorder.trace.backwards):
+        # After an ordinary backward pass, a value computed from the leaf alone is its next value.
+        if refusal.has_gradient and not any(b.creates_graph for b in recorder.trace.backwards):
             own = (tensor for tensor in operands if _has_only_leaf(tensor, leaf))
             refusal.own_results = serials(own, recorder.ledger)
     refusal.is_saved, refusal.is_leaf = bool(memory.slots), leaf is not None
