@@ -11,7 +11,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from inplace_magic import autograd_check, last_report
-from inplace_magic.source.shelf import SHELF
+from inplace_magic.source.registry import SOURCES
 
 ROOT = Path(__file__).parent.parent
 
@@ -32,7 +32,7 @@ class Notebook:
         atexit.unregister(self.shell.atexit_operations)  # each would run a full collection
         InteractiveShell.clear_instance()
         sys.modules["__main__"] = self._main
-        SHELF.cells = None
+        SOURCES.cells = None
 
     def __getitem__(self, expression):
         return eval(expression, self.shell.user_ns)

@@ -17,7 +17,7 @@ from typing import NoReturn
 
 from inplace_magic.check import GROUPINGS, Check, print_report
 from inplace_magic.report import Report
-from inplace_magic.source.shelf import PACKAGE_FOLDER, SHELF
+from inplace_magic.source.registry import PACKAGE_FOLDER, SOURCES
 from inplace_magic.trace.torch_api import UnsupportedTorchError
 
 PROGRAM = "python -m inplace_magic"
@@ -104,7 +104,7 @@ def main() -> None:
     vars(module)["__builtins__"] = builtins
     run = _prepare(theirs[0], options.is_module, module)
     sys.argv[:], sys.modules["__main__"] = theirs, module
-    home = None if options.is_module else SHELF.document(os.path.abspath(theirs[0]))
+    home = None if options.is_module else SOURCES.document(os.path.abspath(theirs[0]))
     try:
         check = Check(home.name if home else "", by=options.by)
     except UnsupportedTorchError as unsupported:

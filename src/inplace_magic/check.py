@@ -16,7 +16,7 @@ from inplace_magic.render.html import as_html
 from inplace_magic.render.text import as_text
 from inplace_magic.report import Report
 from inplace_magic.rewrite.plan import Plan, as_fix, make_plan
-from inplace_magic.source.shelf import SHELF
+from inplace_magic.source.registry import SOURCES
 from inplace_magic.trace.torch_api import unobserved
 from inplace_magic.trace.tracebacks import hide_own_frames
 from inplace_magic.trace.tracer import Tracer
@@ -64,23 +64,23 @@ class Check:
             report.stopped_by = type(error).__name__
         if not report.file and trace.sites:
             report.file = trace.sites[0].document.name
-        fault = trace.fault
+        internal_error = trace.internal_error
         try:
             with unobserved():
-                self.diagnosis = diagnose(trace, report.file, SHELF.history)
+                self.diagnosis = diagnose(trace, report.file, SOURCES.history)
                 fill(report, self.diagnosis, self._by, failed=error is not None)
                 self.plan = make_plan(self.diagnosis)
                 self._recommend()
         except Exception as own:  # the user's result and error matter more than our report
-            fault = fault or f"{type(own).__name__}: {own}"
-        if fault:
-            self.note_fault(fault)
+            internal_error = internal_error or f"{type(own).__name__}: {own}"
+        if internal_error:
+            self.note_internal_error(internal_error)
         return report
 
-    def note_fault(self, fault: str) -> None:
+    def note_internal_error(self, reason: str) -> None:
         self.report.complete = False
         self.report.blind_spots.append(
-            f"The trace is incomplete, through a fault in inplace_magic itself: {fault}. "
+            f"The trace is incomplete, through an internal error in inplace_magic: {reason}. "
             "Your code ran as usual."
         )
 
@@ -135,9 +135,9 @@ class autograd_check:
             from inplace_magic.notebook import cells
 
             cells.attach_to_running_shell()
-        while frame is not None and not SHELF.document(frame.f_code.co_filename):
+        while frame is not None and not SOURCES.document(frame.f_code.co_filename):
             frame = frame.f_back  # entered through an ExitStack, say
-        home = SHELF.document(frame.f_code.co_filename) if frame else None
+        home = SOURCES.document(frame.f_code.co_filename) if frame else None
         check = Check(home.name if home else "", frame, self._by)
         check.start()
         self._checks.append(check)
@@ -152,7 +152,7 @@ class autograd_check:
         check = self._checks.pop()
         report = check.finish(error, sys._getframe(1))
         check.publish()
-        if self._show and SHELF.cells:
+        if self._show and SOURCES.cells:
             from inplace_magic.notebook.display import Display
 
             Display().show(report)

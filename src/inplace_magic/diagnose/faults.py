@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from inplace_magic.diagnose.regions import may_overlap
-from inplace_magic.trace.events import Incident, Save, Site, Stale, Write
+from inplace_magic.events import BackwardFailure, Save, Site, Stale, Write
 
 T = TypeVar("T")
 PAIRS_EXAMINED = 200
@@ -29,7 +29,7 @@ class Pair:
 class Fault:
     """Stale tensors that share a memory or a writing line: one finding."""
 
-    incident: Incident
+    failure: BackwardFailure
     pairs: list[Pair]
 
     @property
@@ -64,12 +64,12 @@ def line_of(site: Site) -> tuple[object, int]:
     return site.document, site.line
 
 
-def find_faults(incident: Incident) -> list[Fault]:
+def find_faults(failure: BackwardFailure) -> list[Fault]:
     by_site: dict[int, dict[Site, list[Write]]] = {}
-    for memory, writes in incident.writes.items():
+    for memory, writes in failure.writes.items():
         for write in writes:
             by_site.setdefault(memory, {}).setdefault(write.visit.site, []).append(write)
-    ordered = sorted(incident.stale, key=lambda stale: stale.save.time if stale.save else 0)
+    ordered = sorted(failure.stale, key=lambda stale: stale.save.time if stale.save else 0)
     pairs = [Pair(stale, _blame(stale, by_site.get(stale.memory, {}))) for stale in ordered]
 
     leader: dict[Hashable, Hashable] = {}
@@ -86,7 +86,7 @@ def find_faults(incident: Incident) -> list[Fault]:
     groups: dict[Hashable, list[Pair]] = {}
     for pair in pairs:
         groups.setdefault(group_of(pair.stale.memory), []).append(pair)
-    return [Fault(incident, group) for group in groups.values()]
+    return [Fault(failure, group) for group in groups.values()]
 
 
 def _blame(stale: Stale, by_site: dict[Site, list[Write]]) -> list[Write]:

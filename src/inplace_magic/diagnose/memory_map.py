@@ -11,17 +11,17 @@ from torch import Tensor
 
 from inplace_magic.diagnose.faults import SHAPE_ONLY, Fault, Pair
 from inplace_magic.diagnose.regions import MAX_ELEMENTS, mask_of, within
+from inplace_magic.events import Layout, View
 from inplace_magic.report import MemoryMap
-from inplace_magic.trace.events import Layout, View
 
 MAP_ROWS, MAP_COLUMNS = 6, 24
 _SCATTERED = re.compile(r"_?index|masked|scatter|put_|embedding|tri[lu]_|fill_diagonal")
 
 
 def memory_map(fault: Fault, pair: Pair, chain: list[View]) -> MemoryMap | None:
-    incident = fault.incident
+    failure = fault.failure
     stale, saved_at = pair.stale, pair.stale.save.time if pair.stale.save else 0
-    writes = [w for w in incident.writes.get(stale.memory, []) if w.time > saved_at]
+    writes = [w for w in failure.writes.get(stale.memory, []) if w.time > saved_at]
     # With these, the target tensor is not the set of elements that were written.
     if not pair.writes or any(
         w.operation in SHAPE_ONLY
@@ -32,7 +32,7 @@ def memory_map(fault: Fault, pair: Pair, chain: list[View]) -> MemoryMap | None:
         return None
     wholes: list[tuple[str | None, Layout]] = [
         (name.path, tensor.layout)
-        for scope in (pair.writes[0].scope, incident.scope)
+        for scope in (pair.writes[0].scope, failure.scope)
         for name, tensor in (scope.aliases(stale.memory) if scope else ())
     ]
     wholes += [(None, view.source.layout) for view in chain]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import re
 
+from inplace_magic.events import Library, Save, Scope, Site, TensorInfo, Trace, Visit, Write
 from inplace_magic.source import expressions
-from inplace_magic.trace.events import Library, Save, Scope, Site, TensorInfo, Trace, Visit, Write
 
 # An operator's name as the user would know it.
 _FAMILIAR = {

@@ -6,9 +6,9 @@ import ast
 from collections.abc import Iterable
 
 from inplace_magic.diagnose.views import view_chain
+from inplace_magic.events import Refusal
 from inplace_magic.source.document import Document
 from inplace_magic.source.expressions import called_name
-from inplace_magic.trace.events import Refusal
 
 EXPANDING_SEVERAL = ("meshgrid", "broadcast_tensors")
 EXPANDING = ("expand", "expand_as", "broadcast_to", *EXPANDING_SEVERAL)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Sequence
 
+from inplace_magic.events import Site, Visit
 from inplace_magic.report import Mark, Place, Role
 from inplace_magic.source.document import BYTE_ORDER_MARK, Document, Located, Loop
-from inplace_magic.trace.events import Site, Visit
 
 
 def place(site: Site) -> Place:

@@ -17,10 +17,10 @@ from inplace_magic.diagnose.places import (
     quoted,
 )
 from inplace_magic.diagnose.views import view_chain, view_marks
+from inplace_magic.events import Refusal, View
 from inplace_magic.report import Finding
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
-from inplace_magic.trace.events import Refusal, View
 
 
 def target_chain(refusal: Refusal) -> list[View]:

@@ -12,28 +12,28 @@ from inplace_magic.diagnose.places import (
     mark,
     places,
 )
+from inplace_magic.events import BackwardFailure, GraphJoin, Name
 from inplace_magic.report import Finding
-from inplace_magic.trace.events import Incident, Name, Seam
 
 
-def carriers(seam: Seam) -> list[Name]:
+def carriers(join: GraphJoin) -> list[Name]:
     """The variables that held the old graph when the earlier backward pass ended."""
-    tensors = seam.used_by.scope.tensors if seam.used_by.scope else []
-    return [name for name, t in tensors if t.memory in seam.memories and t.requires_grad]
+    tensors = join.used_by.scope.tensors if join.used_by.scope else []
+    return [name for name, t in tensors if t.memory in join.memories and t.requires_grad]
 
 
-def carried_note(incident: Incident) -> list[str]:
-    paths = dict.fromkeys(name.path for seam in incident.seams for name in carriers(seam))
+def carried_note(failure: BackwardFailure) -> list[str]:
+    paths = dict.fromkeys(name.path for join in failure.joins for name in carriers(join))
     if not paths:
         return []
     return [f"This backward reaches the graph of an earlier one through {listed_code(paths)}."]
 
 
-def reuse_finding(incident: Incident, home: str) -> Finding:
-    assert incident.backward is not None
-    now = incident.backward.visit
+def reuse_finding(failure: BackwardFailure, home: str) -> Finding:
+    assert failure.backward is not None
+    now = failure.backward.visit
     finding = Finding("graph-reused", "error", "")
-    if not incident.freed:
+    if not failure.freed:
         finding.message = f"{line_words(now.site, home)} runs backward through a freed graph"
         finding.marks = [mark(now.site, "backward", "needs saved tensors that are gone")]
         finding.notes = [
@@ -42,13 +42,13 @@ def reuse_finding(incident: Incident, home: str) -> Finding:
         ]
         return finding
 
-    built, earlier = incident.freed[0]
+    built, earlier = failure.freed[0]
     finding.message = (
         f"{line_words(now.site, home)} runs backward through what {line_words(built.site, home)} "
         "computed, but an earlier backward has freed that"
     )
     finding.saves = places([built.site])
-    for visit in first_of_each((line_of(v.site), v) for v, _ in incident.freed)[:3]:
+    for visit in first_of_each((line_of(v.site), v) for v, _ in failure.freed)[:3]:
         label = "builds this part of the graph" + iteration_words(visit, now)
         finding.marks.append(mark(visit.site, "save", label))
     finding.marks += caller_marks(built)
@@ -61,8 +61,8 @@ def reuse_finding(incident: Incident, home: str) -> Finding:
             mark(earlier.visit.site, "backward", first),
             mark(now.site, "write", again),
         ]
-    finding.notes = carried_note(incident)
-    if incident.leaves_below_fault & incident.written:
+    finding.notes = carried_note(failure)
+    if failure.leaves_below_fault & failure.written:
         finding.notes.append(
             "`retain_graph=True` will not help: parameters of that part have been updated since, "
             "so it would only turn this error into the in-place one."

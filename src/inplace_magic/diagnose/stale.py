@@ -21,8 +21,8 @@ from inplace_magic.diagnose.places import (
 )
 from inplace_magic.diagnose.stale_marks import stale_marks
 from inplace_magic.diagnose.views import view_chain
+from inplace_magic.events import BackwardFailure, Save, Stale, View, Write
 from inplace_magic.report import Finding
-from inplace_magic.trace.events import Incident, Save, Stale, View, Write
 
 _UNCOUNTED = {
     "alias": "the write went through an alias with its own version counter, such as `.data`",
@@ -41,9 +41,9 @@ _UNCHECKED = {
 
 
 def stale_finding(fault: Fault, names: Names, home: str) -> Finding:
-    incident = fault.incident
+    failure = fault.failure
     lead = next((pair for pair in fault.pairs if pair.writes), fault.pairs[0])
-    happened = incident.backward is not None or incident.raised is not None
+    happened = failure.backward is not None or failure.raised is not None
     finding = Finding(
         "silent-write" if fault.is_silent else "saved-modified",
         "error" if happened else "warning",
@@ -51,22 +51,22 @@ def stale_finding(fault: Fault, names: Names, home: str) -> Finding:
         places(write.visit.site for write in fault.writes),
         places(save.visit.site for save in fault.saves),
     )
-    chain = _chain(incident, lead)
+    chain = _chain(failure, lead)
     finding.marks = stale_marks(fault, lead, chain, names)
     finding.notes = _notes(fault, lead, names)
     finding.memory = memory_map(fault, lead, chain)
     return finding
 
 
-def unexplained_finding(incident: Incident) -> Finding:
+def unexplained_finding(failure: BackwardFailure) -> Finding:
     """PyTorch raised, but the tensor is in no graph that could be read."""
     finding = Finding(
         "saved-modified", "error", "a saved tensor was modified, but the write was not seen"
     )
-    if incident.backward:
-        finding.marks = [mark(incident.backward.visit.site, "backward", "raised the error")]
+    if failure.backward:
+        finding.marks = [mark(failure.backward.visit.site, "backward", "raised the error")]
     finding.notes = [
-        "PyTorch says: " + incident.message.partition("operation: ")[2].partition(" Hint:")[0],
+        "PyTorch says: " + failure.message.partition("operation: ")[2].partition(" Hint:")[0],
         "The tensor was saved or written where the check cannot look: in another thread, in "
         "compiled code or in a C++ extension.",
     ]
@@ -79,15 +79,15 @@ def _is_elsewhere(pair: Pair) -> bool:
     return bool(pair.writes) and not pair.stale.changed and not any(overlaps)
 
 
-def _saved_name(stale: Stale, names: Names, incident: Incident) -> str | None:
+def _saved_name(stale: Stale, names: Names, failure: BackwardFailure) -> str | None:
     if stale.save:
-        return names.of_save(stale.save, incident.scope)
-    return names.of_memory(stale.memory, incident.scope)
+        return names.of_save(stale.save, failure.scope)
+    return names.of_memory(stale.memory, failure.scope)
 
 
 def _headline(fault: Fault, lead: Pair, names: Names, home: str) -> str:
-    save, incident = lead.stale.save, fault.incident
-    name = _saved_name(lead.stale, names, incident)
+    save, failure = lead.stale.save, fault.failure
+    name = _saved_name(lead.stale, names, failure)
     saved = quoted(name)
     saver = line_words(save.visit.site, home) if save else "code that was not checked"
     if not lead.writes:
@@ -97,11 +97,11 @@ def _headline(fault: Fault, lead: Pair, names: Names, home: str) -> str:
     if save and line_of(save.visit.site) == line_of(write.visit.site):
         saver = "the same line"
     if _is_elsewhere(lead):
-        whole = quoted(names.of_write(write, incident.scope))
+        whole = quoted(names.of_write(write, failure.scope))
         return f"{writer} writes to {whole}, and {saver} saved another part of it for backward"
     # A variable says more than the call that made or viewed it.
-    holder = names.of_memory(write.memory, write.scope or incident.scope)
-    known = [each for each in (name, names.of_write(write, incident.scope), holder) if each]
+    holder = names.of_memory(write.memory, write.scope or failure.scope)
+    known = [each for each in (name, names.of_write(write, failure.scope), holder) if each]
     saved = quoted(min(known, key=lambda each: "(" in each, default=None))
     verb = "reshapes" if write.operation in SHAPE_ONLY else "overwrites"
     if fault.is_silent:
@@ -110,14 +110,14 @@ def _headline(fault: Fault, lead: Pair, names: Names, home: str) -> str:
     return f"{writer} {verb} {saved}, which {saver} saved for backward"
 
 
-def _chain(incident: Incident, pair: Pair) -> list[View]:
-    views = incident.views.get(pair.stale.memory, [])
+def _chain(failure: BackwardFailure, pair: Pair) -> list[View]:
+    views = failure.views.get(pair.stale.memory, [])
     events: list[Save | Write] = [*filter(None, [pair.stale.save]), *pair.writes[:1]]
     return [v for e in events for v in view_chain(views, e.identity, e.layout, e.time)]
 
 
 def _notes(fault: Fault, lead: Pair, names: Names) -> list[str]:
-    incident, save = fault.incident, lead.stale.save
+    failure, save = fault.failure, lead.stale.save
     notes = []
     if fault.is_silent:
         reason = _UNCHECKED.get(save.keeper if save else "")
@@ -127,7 +127,7 @@ def _notes(fault: Fault, lead: Pair, names: Names) -> list[str]:
         notes.append(f"The gradient is wrong, and PyTorch will not raise{because}.")
     elif lead.writes:
         notes.append(_values_note(fault))
-    if incident.backward is None and incident.raised is None:
+    if failure.backward is None and failure.raised is None:
         notes.append("No backward has run yet. One that goes through this result will fail.")
     if not all(pair.writes for pair in fault.pairs):
         notes.append(
@@ -143,12 +143,12 @@ def _notes(fault: Fault, lead: Pair, names: Names) -> list[str]:
             "too (`%autograd_check on` checks every cell) to see the rest."
         )
     if len(fault.pairs) > 1:
-        found = (_saved_name(p.stale, names, incident) for p in fault.pairs[:PAIRS_EXAMINED])
+        found = (_saved_name(p.stale, names, failure) for p in fault.pairs[:PAIRS_EXAMINED])
         known = [name for name in dict.fromkeys(found) if name]
         which = f", in {listed_code(known)}" if known else ""
         notes.append(f"{len(fault.pairs):,} saves are affected{which}.")
-    if incident.count > 1:
-        notes.append(f"This happened in {incident.count:,} backward passes.")
+    if failure.count > 1:
+        notes.append(f"This happened in {failure.count:,} backward passes.")
     return notes
 
 

@@ -23,9 +23,9 @@ from inplace_magic.diagnose.places import (
 )
 from inplace_magic.diagnose.regions import may_overlap
 from inplace_magic.diagnose.views import view_marks
+from inplace_magic.events import BackwardFailure, Save, View, Write
 from inplace_magic.report import Mark
 from inplace_magic.source import expressions
-from inplace_magic.trace.events import Incident, Save, View, Write
 
 MARKED_LINES = 4
 _BILINEAR = ("mul", "matmul", "dot", "linear")
@@ -34,7 +34,7 @@ _BILINEAR = ("mul", "matmul", "dot", "linear")
 def stale_marks(fault: Fault, lead: Pair, chain: list[View], names: Names) -> list[Mark]:
     events: list[Save | Write] = [*lead.writes[:1], *filter(None, [lead.stale.save])]
     calls = (call for event in events for call in caller_marks(event.visit))
-    exports = _export_marks(fault.incident, lead)
+    exports = _export_marks(fault.failure, lead)
     # An array is no view with a version counter, though `.numpy()` dispatches one.
     arrays = {(export.file, export.line, export.end) for export in exports}
     return [
@@ -47,8 +47,8 @@ def stale_marks(fault: Fault, lead: Pair, chain: list[View], names: Names) -> li
     ]
 
 
-def _export_marks(incident: Incident, pair: Pair) -> list[Mark]:
-    visit = incident.exported.get(pair.stale.memory)
+def _export_marks(failure: BackwardFailure, pair: Pair) -> list[Mark]:
+    visit = failure.exported.get(pair.stale.memory)
     if visit and visit.site.line and any(write.route == "numpy" for write in pair.writes):
         return [mark(visit.site, "view", "tensor and array share this memory: nothing is copied")]
     return []
@@ -56,7 +56,7 @@ def _export_marks(incident: Incident, pair: Pair) -> list[Mark]:
 
 def _save_marks(fault: Fault, names: Names) -> list[Mark]:
     by_line = first_of_each(
-        ((line_of(save.visit.site), names.of_save(save, fault.incident.scope)), (save, pair))
+        ((line_of(save.visit.site), names.of_save(save, fault.failure.scope)), (save, pair))
         for pair in fault.pairs[:PAIRS_EXAMINED]
         if (save := pair.stale.save) and save.visit.site.line
     )
@@ -65,7 +65,7 @@ def _save_marks(fault: Fault, names: Names) -> list[Mark]:
         operands = names.saved_operands(save) if not names.is_result(save) else []
         node = operands[0] if operands else None
         # By the time of backward, the name that it had when it was written may be gone.
-        scopes = filter(None, [fault.incident.scope, *(write.scope for write in pair.writes)])
+        scopes = filter(None, [fault.failure.scope, *(write.scope for write in pair.writes)])
         name = next(filter(None, (names.of_save(save, scope) for scope in scopes)), None)
         label = _save_label(save, names, "this" if operands else quoted(name))
         label += iteration_words(save.visit, pair.writes[0].visit if pair.writes else None)
@@ -114,7 +114,7 @@ def _write_marks(fault: Fault, names: Names) -> list[Mark]:
         elif write.operation == "hook":
             label = "something that ran during this backward pass wrote it"
         elif library and (library.module or node is None):
-            name = quoted(names.of_memory(write.memory, fault.incident.scope), "it")
+            name = quoted(names.of_memory(write.memory, fault.failure.scope), "it")
             label = f"{library_phrase(library)} writes {name} in place with `{write.operation}`"
         else:
             label = "changes only the shape, in place" if write.operation in SHAPE_ONLY else ""
@@ -137,14 +137,14 @@ def _write_facts(fault: Fault, pair: Pair, write: Write) -> list[str]:
         total = math.prod(pair.stale.layout.shape)
         share = f"{count:,} of {total:,}" if count < total else f"all {total:,}"
         words = f"{share} saved values replaced" if total > 1 else "saved value replaced"
-        later = (w for w in fault.incident.writes[write.memory] if w.time > own[-1].time)
+        later = (w for w in fault.failure.writes[write.memory] if w.time > own[-1].time)
         is_repeated = any(may_overlap(w.layout, pair.stale.layout) for w in later)
         facts.append(words + " by this and later writes" * is_repeated)
     return facts
 
 
 def _backward_marks(fault: Fault) -> list[Mark]:
-    backward = fault.incident.backward
+    backward = fault.failure.backward
     if backward is None or not backward.visit.site.line:
         return []
     label = "used the new values" if fault.is_silent else "needs the old values"

@@ -12,11 +12,11 @@ from inplace_magic.diagnose.refused import refusal_finding
 from inplace_magic.diagnose.reuse import carried_note, reuse_finding
 from inplace_magic.diagnose.stale import stale_finding, unexplained_finding
 from inplace_magic.diagnose.table import Grouping, Table
+from inplace_magic.events import BackwardFailure, Refusal, Trace
 from inplace_magic.report import Finding, Report
 from inplace_magic.source.document import Document
-from inplace_magic.trace.events import Incident, Refusal, Trace
 
-Cause = Fault | Incident | Refusal
+Cause = Fault | BackwardFailure | Refusal
 
 _UNSEEN = {
     "thread": "Code ran in another thread, which the check does not observe.",
@@ -52,16 +52,16 @@ def diagnose(trace: Trace, home: str, cells: Callable[[], Iterable[Document]]) -
 
 def _findings(trace: Trace, diagnosis: Diagnosis) -> Iterable[tuple[Finding, Cause]]:
     names, home = diagnosis.names, diagnosis.home
-    for incident in trace.incidents:
-        if incident.raised == "freed":
-            yield reuse_finding(incident, home), incident
-        elif not incident.stale:
-            yield unexplained_finding(incident), incident
-        for fault in find_faults(incident):
+    for failure in trace.failures:
+        if failure.raised == "freed":
+            yield reuse_finding(failure, home), failure
+        elif not failure.stale:
+            yield unexplained_finding(failure), failure
+        for fault in find_faults(failure):
             finding = stale_finding(fault, names, home)
-            now = incident.backward
-            if now and any(loop_between(s.used_by.visit, now.visit) for s in incident.seams):
-                finding.notes += carried_note(incident)
+            now = failure.backward
+            if now and any(loop_between(s.used_by.visit, now.visit) for s in failure.joins):
+                finding.notes += carried_note(failure)
             yield finding, fault
     if trace.refusal:
         yield refusal_finding(trace.refusal, names, home, diagnosis.documents()), trace.refusal

@@ -11,9 +11,9 @@ from inplace_magic.diagnose.faults import line_of
 from inplace_magic.diagnose.names import Names, operation_name
 from inplace_magic.diagnose.places import counted, line_words, listed, place
 from inplace_magic.diagnose.views import view_name, viewed_node
+from inplace_magic.events import Detail, Save, Site, Visit, Write
 from inplace_magic.report import Place, Row
 from inplace_magic.source import expressions
-from inplace_magic.trace.events import Detail, Save, Site, Visit, Write
 
 Grouping = Literal["line", "module", "op"]
 NAMED_PER_CELL = 4
@@ -181,14 +181,14 @@ class Table:
         if "hit" in outcomes:
             hit = next((write for write in writes if write.hit), None)
             saver = line_words(hit.hit, self._home) if hit and hit.hit else "an earlier line"
-            if any(incident.raised for incident in trace.incidents) or not trace.backward_passes:
+            if any(failure.raised for failure in trace.failures) or not trace.backward_passes:
                 return [f"no harm so far: no backward has needed what {saver} saved"]
             if hit and hit.route != "counted":
                 return [f"harmless: no gradient came from changed values of {saver}"]
             return [f"harmless: backward never needed what {saver} saved"]
         if "after backward" in outcomes:
             return ["harmless: backward had already run"]
-        is_blind = trace.unseen or trace.fault
+        is_blind = trace.unseen or trace.internal_error
         return ["nothing observed had saved it" if is_blind else "harmless: nothing had saved it"]
 
 

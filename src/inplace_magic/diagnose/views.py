@@ -6,10 +6,10 @@ import ast
 from collections.abc import Sequence
 
 from inplace_magic.diagnose.places import mark
+from inplace_magic.events import Layout, Site, View
 from inplace_magic.report import Mark
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Located
-from inplace_magic.trace.events import Layout, Site, View
 
 
 def view_chain(views: Sequence[View], identity: int, layout: Layout, time: float) -> list[View]:

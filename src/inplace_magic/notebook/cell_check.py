@@ -87,8 +87,8 @@ class CellCheck:
             report.fix.verification = "Not run yet: add `--verify`." * (not self._is_quiet)
         try:
             self._use_snapshot()
-        except Exception as fault:
-            check.note_fault(f"{type(fault).__name__}: {fault}")
+        except Exception as internal_error:
+            check.note_internal_error(f"{type(internal_error).__name__}: {internal_error}")
         if report.findings or not self._is_quiet:
             self._display.show(report)
 
@@ -96,7 +96,7 @@ class CellCheck:
         trace = self._check.diagnosis.names.trace if self._check.diagnosis else None
         if trace is None or not any(finding.marks for finding in self._check.report.findings):
             return False
-        known = [found.message for found in (*trace.incidents, trace.refusal) if found]
+        known = [found.message for found in (*trace.failures, trace.refusal) if found]
         return str(error) in filter(None, known)
 
     def _stop(self, error: BaseException | None) -> None:

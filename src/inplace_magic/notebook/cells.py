@@ -11,7 +11,7 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 
 from inplace_magic.source.document import Document
-from inplace_magic.source.shelf import SHELF
+from inplace_magic.source.registry import SOURCES
 
 # As IPython, ipykernel and Colab name them; a debugger may also dump cells to such a path.
 _CELL_FILE = re.compile(r"ipython-input-|ipykernel_\d+[/\\]\d+\.py$")
@@ -83,14 +83,14 @@ def _is_cell_file(filename: str) -> bool:
 
 
 def attach(shell: Any) -> ShellCells:
-    if not isinstance(SHELF.cells, ShellCells) or SHELF.cells.shell is not shell:
-        SHELF.cells = ShellCells(shell)
-    return SHELF.cells
+    if not isinstance(SOURCES.cells, ShellCells) or SOURCES.cells.shell is not shell:
+        SOURCES.cells = ShellCells(shell)
+    return SOURCES.cells
 
 
 def attach_to_running_shell() -> None:
     shell = get_ipython()
     if shell is None:
-        SHELF.cells = None
+        SOURCES.cells = None
     else:
         attach(shell)

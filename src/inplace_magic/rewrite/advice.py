@@ -5,10 +5,10 @@ from __future__ import annotations
 from inplace_magic.diagnose.faults import Fault
 from inplace_magic.diagnose.places import line_words
 from inplace_magic.diagnose.summary import Cause
+from inplace_magic.events import BackwardFailure
 from inplace_magic.report import Finding
 from inplace_magic.rewrite.old_graphs import repeating_loop
 from inplace_magic.rewrite.steps import is_update
-from inplace_magic.trace.events import Incident
 
 _OLD_GRAPH = (
     "Something still holds the graph of an earlier backward. If it is state carried between "
@@ -34,11 +34,11 @@ _BY_KEEPER = {
 
 
 def advise(finding: Finding, cause: Cause, home: str) -> str | None:
-    if isinstance(cause, Incident):
+    if isinstance(cause, BackwardFailure):
         return _OLD_GRAPH if cause.raised == "freed" else None
     if not isinstance(cause, Fault):
         return _BY_KIND[finding.kind]
-    if repeating_loop(cause.incident):
+    if repeating_loop(cause.failure):
         return _OLD_GRAPH
     if is_update(cause):
         return (
@@ -53,6 +53,6 @@ def _around_the_write(fault: Fault, home: str) -> str:
     first = "Run backward before the write"
     if fault.writes:
         first += f" on {line_words(fault.writes[0].visit.site, home)}"
-    if any(t.is_parameter and t.memory in fault.memories for _, t in fault.incident.scope.tensors):
+    if any(t.is_parameter and t.memory in fault.memories for _, t in fault.failure.scope.tensors):
         return f"{first}, or run the forward pass after it if that should see the new weights."
     return f"{first}, or write to a `.clone()` if nothing else has to see the change."

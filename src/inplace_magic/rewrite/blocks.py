@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from inplace_magic.diagnose.faults import Fault
 from inplace_magic.diagnose.places import loop_between
+from inplace_magic.events import Detail, Scope, Site, Trace, Visit
 from inplace_magic.rewrite.edits import CannotEdit
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
-from inplace_magic.trace.events import Detail, Scope, Site, Trace, Visit
 
 
 def statement_in(block: list[ast.stmt], visit: Visit) -> ast.stmt | None:
@@ -44,7 +44,7 @@ class Order:
 
 
 def order_of(fault: Fault) -> Order:
-    backward = fault.incident.backward
+    backward = fault.failure.backward
     for level in backward.visit.chain() if backward else ():
         block, index = own_block(level.site)
         found = [statement_in(block, write.visit) for write in fault.writes]

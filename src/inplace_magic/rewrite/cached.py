@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from inplace_magic.diagnose.places import listed_code
 from inplace_magic.diagnose.reuse import carriers
+from inplace_magic.events import BackwardFailure, Trace, Visit
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import (
     statement_in,
@@ -22,37 +23,36 @@ from inplace_magic.rewrite.old_graphs import (
 )
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Loop
-from inplace_magic.trace.events import Incident, Trace, Visit
 
 
-def cached_before_loop(incident: Incident, trace: Trace) -> Iterator[Candidate]:
-    found = repeating_loop(incident)
-    if found is None or any(is_inside(seam, found[0]) for seam in incident.seams):
+def cached_before_loop(failure: BackwardFailure, trace: Trace) -> Iterator[Candidate]:
+    found = repeating_loop(failure)
+    if found is None or any(is_inside(join, found[0]) for join in failure.joins):
         return
     loop, level = found
-    trained = incident.leaves_below_fault & incident.written
-    if not incident.written:
-        yield from keep_graph(incident)
+    trained = failure.leaves_below_fault & failure.written
+    if not failure.written:
+        yield from keep_graph(failure)
     elif not trained:
-        yield from _detach_cached(incident, loop, level)
+        yield from _detach_cached(failure, loop, level)
     # A target is an old result of something that the loop computes afresh for its own loss.
-    elif trained <= incident.leaves_above_seams and _is_computed_again(incident, loop, level):
-        yield from _detach_cached(incident, loop, level)
-        for other in _move_into_loop(incident, trace, loop, level):
+    elif trained <= failure.leaves_above_joins and _is_computed_again(failure, loop, level):
+        yield from _detach_cached(failure, loop, level)
+        for other in _move_into_loop(failure, trace, loop, level):
             yield dataclasses.replace(other, is_other_choice=True)
     else:
-        yield from _move_into_loop(incident, trace, loop, level)
+        yield from _move_into_loop(failure, trace, loop, level)
 
 
-def _is_computed_again(incident: Incident, loop: Loop, level: Visit) -> bool:
+def _is_computed_again(failure: BackwardFailure, loop: Loop, level: Visit) -> bool:
     """Whether the loop calls a model or helper that the cached part came from."""
     block = level.site.document.block_of(loop)
-    cached = {statement_in(block, visit) for visit, _ in incident.freed}
-    cached |= {statement_in(block, stale.save.visit) for stale in incident.stale if stale.save}
+    cached = {statement_in(block, visit) for visit, _ in failure.freed}
+    cached |= {statement_in(block, stale.save.visit) for stale in failure.stale if stale.save}
 
     def called(node: ast.AST) -> set[str]:
         functions = (call.func for call in ast.walk(node) if isinstance(call, ast.Call))
-        models = incident.scope.nearby_parameters
+        models = failure.scope.nearby_parameters
         return {
             ast.unparse(function)
             for function in functions
@@ -64,13 +64,11 @@ def _is_computed_again(incident: Incident, loop: Loop, level: Visit) -> bool:
     return any(called(s) & called(loop) for s in cached if s is not None and s is not loop)
 
 
-def _detach_cached(incident: Incident, loop: Loop, level: Visit) -> Iterator[Candidate]:
+def _detach_cached(failure: BackwardFailure, loop: Loop, level: Visit) -> Iterator[Candidate]:
     document = level.site.document
-    names = {
-        n.code for seam in incident.seams for n in carriers(seam) if n.visible_from(level.site)
-    }
+    names = {n.code for join in failure.joins for n in carriers(join) if n.visible_from(level.site)}
     used = {name for name in names if name.isidentifier() and name in expressions.names_read(loop)}
-    if not all({name.code for name in carriers(seam)} & used for seam in incident.seams):
+    if not all({name.code for name in carriers(join)} & used for join in failure.joins):
         return
     found = []
     block = document.block_of(loop)
@@ -90,17 +88,17 @@ def _detach_cached(incident: Incident, loop: Loop, level: Visit) -> Iterator[Can
 
 
 def _move_into_loop(
-    incident: Incident, trace: Trace, loop: Loop, level: Visit
+    failure: BackwardFailure, trace: Trace, loop: Loop, level: Visit
 ) -> Iterator[Candidate]:
     document = level.site.document
     block = document.block_of(loop)
     before = block[: block.index(loop)]
-    ends = {statement_in(before, seam.made) for seam in incident.seams}
+    ends = {statement_in(before, join.made) for join in failure.joins}
     if None in ends:
         return
     tensors = {
         n.root: t
-        for n, t in incident.scope.tensors
+        for n, t in failure.scope.tensors
         if n.path == n.root and n.visible_from(level.site)
     }
     moved: list[ast.stmt] = []

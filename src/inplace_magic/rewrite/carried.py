@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from inplace_magic.diagnose.places import listed_code
 from inplace_magic.diagnose.reuse import carriers
+from inplace_magic.events import BackwardFailure, Trace
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import (
     calls_of,
@@ -20,19 +21,18 @@ from inplace_magic.rewrite.old_graphs import (
     is_inside,
     repeating_loop,
 )
-from inplace_magic.trace.events import Incident, Trace
 
 
-def detach_carried(incident: Incident, trace: Trace) -> Iterator[Candidate]:
-    found = repeating_loop(incident)
-    if found is None or not all(is_inside(seam, found[0]) for seam in incident.seams):
+def detach_carried(failure: BackwardFailure, trace: Trace) -> Iterator[Candidate]:
+    found = repeating_loop(failure)
+    if found is None or not all(is_inside(join, found[0]) for join in failure.joins):
         return
     loop, level = found
     site = level.site
     lines: dict[str, str] = {}
-    for seam in incident.seams:
-        scope = seam.used_by.scope
-        held = [name for name in carriers(seam) if name.visible_from(site)]
+    for join in failure.joins:
+        scope = join.used_by.scope
+        held = [name for name in carriers(join) if name.visible_from(site)]
         if scope is None or not held:
             return
         for name in held:
@@ -61,22 +61,22 @@ def detach_carried(incident: Incident, trace: Trace) -> Iterator[Candidate]:
     )
 
 
-def clear_results(incident: Incident, trace: Trace) -> Iterator[Candidate]:
+def clear_results(failure: BackwardFailure, trace: Trace) -> Iterator[Candidate]:
     """For a list of results that grows across updates, such as saved log-probabilities."""
-    found = repeating_loop(incident)
-    if found is None or incident.backward is None or not _has_one_backward_line(trace):
+    found = repeating_loop(failure)
+    if found is None or failure.backward is None or not _has_one_backward_line(trace):
         return
-    site = incident.backward.visit.site
+    site = failure.backward.visit.site
     assert site.statement is not None
     nearby = ast.unparse(found[0] if not site.function else site.document.scope_of(site.statement))
     lists: set[str] = set()
-    for seam in incident.seams:
+    for join in failure.joins:
         items = [
-            name for name in carriers(seam) if name.visible_from(site) and name.code[-1] == "]"
+            name for name in carriers(join) if name.visible_from(site) and name.code[-1] == "]"
         ]
         held = {name.code.rpartition("[")[0] for name in items}
         used = {name for name in held if name in nearby}
-        if not used or not is_inside(seam, found[0]):
+        if not used or not is_inside(join, found[0]):
             return
         lists |= used
     # A list that runs in step with these, of rewards say, would have to be cleared too.

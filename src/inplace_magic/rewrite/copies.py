@@ -9,12 +9,12 @@ from inplace_magic.diagnose.faults import Fault
 from inplace_magic.diagnose.names import Names, operation_name
 from inplace_magic.diagnose.places import listed, listed_code
 from inplace_magic.diagnose.views import view_chain, viewed_node
+from inplace_magic.events import Save, Site
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import statement_in, torch_import
 from inplace_magic.rewrite.edits import Candidate, CannotEdit, Edit
 from inplace_magic.rewrite.liveness import is_needed, is_read_after
 from inplace_magic.source import expressions
-from inplace_magic.trace.events import Save, Site
 
 _COPYING_HOOKS = "with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda t: t):"
 
@@ -97,7 +97,7 @@ def _result(save: Save, fault: Fault, names: Names) -> list[ast.expr]:
         if write is None or expressions.is_discarded(site.statement, node) or is_needed(write):
             raise CannotEdit
     name = expressions.assigned_name(site.statement, node)
-    scopes = [fault.incident.scope, *(write.scope for write in fault.writes if write.scope)]
+    scopes = [fault.failure.scope, *(write.scope for write in fault.writes if write.scope)]
     holders = {alias.path for scope in scopes for alias, _ in scope.aliases(save.memory)}
     if not detail.result_is_value and not (name and ast.unparse(name) in holders):
         raise CannotEdit  # the call may return a tuple or some other object
@@ -106,7 +106,7 @@ def _result(save: Save, fault: Fault, names: Names) -> list[ast.expr]:
 
 def copy_all_saved(fault: Fault) -> Iterator[Candidate]:
     """For a tensor that is saved inside a library, where no `.clone()` can be put."""
-    saves, backward = fault.saves, fault.incident.backward
+    saves, backward = fault.saves, fault.failure.backward
     if not all(pair.stale.save for pair in fault.pairs) or any(s.keeper != "node" for s in saves):
         return
     found = []
@@ -116,7 +116,7 @@ def copy_all_saved(fault: Fault) -> Iterator[Candidate]:
             return
         if backward and statement_in([statement], backward.visit):
             return  # `trainer.fit()`: this would switch PyTorch's check off for all of training
-        imports = torch_import(site, fault.incident.scope)
+        imports = torch_import(site, fault.failure.scope)
         found.append(edits.put_under(document, [statement], *imports, _COPYING_HOOKS))
     yield Candidate(
         tuple(found),
@@ -140,9 +140,9 @@ def copy_alias(fault: Fault, names: Names) -> Iterator[Candidate]:
     is_read_again = False
     for write in fault.writes:
         if write.route == "numpy":
-            visit = fault.incident.exported.get(write.memory)
+            visit = fault.failure.exported.get(write.memory)
         else:
-            views = fault.incident.views.get(write.memory, [])
+            views = fault.failure.views.get(write.memory, [])
             chain = view_chain(views, write.identity, write.layout, write.time)
             visit = next((view.visit for view in chain if view.operation == "detach"), None)
         site = visit.site if visit else None
@@ -161,7 +161,7 @@ def copy_alias(fault: Fault, names: Names) -> Iterator[Candidate]:
         found += edits.append(
             site.document, site.node, ".copy()" if write.route == "numpy" else ".clone()"
         )
-        others = [n for n, t in fault.incident.scope.aliases(write.memory) if t.requires_grad]
+        others = [n for n, t in fault.failure.scope.aliases(write.memory) if t.requires_grad]
         spared |= {name.path for name in others} | {ast.unparse(parts[-1])}
         sites = [level.site for level in write.visit.chain()]
         is_read_again |= any(

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
+from inplace_magic.events import Library, ModuleInfo, Scope, Trace, Visit
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import calls_of
 from inplace_magic.rewrite.edits import Candidate, Edit
 from inplace_magic.rewrite.liveness import is_needed
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
-from inplace_magic.trace.events import Library, ModuleInfo, Scope, Trace, Visit
 
 
 def switch_off(

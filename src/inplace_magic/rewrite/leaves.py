@@ -6,11 +6,11 @@ import ast
 import itertools
 from collections.abc import Iterator
 
+from inplace_magic.events import Refusal, Scope
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import own_block, torch_import
 from inplace_magic.rewrite.edits import Candidate, CannotEdit
 from inplace_magic.source import expressions
-from inplace_magic.trace.events import Refusal, Scope
 
 _NO_GRAD = "with torch.no_grad():"
 _FILLING = ("zero_", "fill_", "normal_", "uniform_", "copy_")

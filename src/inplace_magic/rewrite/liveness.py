@@ -6,8 +6,8 @@ import ast
 from typing import Literal
 
 from inplace_magic.diagnose.regions import may_overlap
+from inplace_magic.events import Layout, Name, Scope, Site, Visit, Write
 from inplace_magic.source import expressions
-from inplace_magic.trace.events import Layout, Name, Scope, Site, Visit, Write
 
 # "later cells": only a global that this source does not read again. "yes" includes "unknown".
 Need = Literal["no", "later cells", "yes"]

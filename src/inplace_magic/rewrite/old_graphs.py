@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.diagnose.places import loop_between, loop_passes
+from inplace_magic.events import BackwardFailure, GraphJoin, Trace, Visit
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import (
     backward_call,
@@ -17,21 +18,20 @@ from inplace_magic.rewrite.blocks import (
 from inplace_magic.rewrite.edits import Candidate, CannotEdit, Edit
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Loop
-from inplace_magic.trace.events import Incident, Seam, Trace, Visit
 
 
-def repeating_loop(incident: Incident) -> tuple[Loop, Visit] | None:
+def repeating_loop(failure: BackwardFailure) -> tuple[Loop, Visit] | None:
     """The loop that came round since the earlier backward, and the visit in its frame."""
-    if incident.backward is None:
+    if failure.backward is None:
         return None
-    for seam in incident.seams:
-        if between := loop_between(seam.used_by.visit, incident.backward.visit):
+    for join in failure.joins:
+        if between := loop_between(join.used_by.visit, failure.backward.visit):
             return between[0], between[3]
     return None
 
 
-def is_inside(seam: Seam, loop: Loop) -> bool:
-    return any(around is loop for around, _, _ in loop_passes(seam.made))
+def is_inside(join: GraphJoin, loop: Loop) -> bool:
+    return any(around is loop for around, _, _ in loop_passes(join.made))
 
 
 def drop_retain_graph(trace: Trace) -> list[Edit]:
@@ -44,16 +44,16 @@ def drop_retain_graph(trace: Trace) -> list[Edit]:
     return [edits.remove_argument(site.document, site.node, flag)]
 
 
-def spare_shared_part(incident: Incident) -> Iterator[Candidate]:
+def spare_shared_part(failure: BackwardFailure) -> Iterator[Candidate]:
     """The first backward went further than its own step needed, as with an undetached fake."""
     found = []
-    for site, earlier in {used_by.visit.site: used_by for _, used_by in incident.freed}.items():
+    for site, earlier in {used_by.visit.site: used_by for _, used_by in failure.freed}.items():
         block, index = own_block(site)
         step = next(calls_of(block[index + 1 :], "step", "backward"), None)
-        wanted = parameters_of(step, incident.scope) if step else None
-        if not wanted or wanted & incident.leaves_below_fault or not wanted <= earlier.leaves:
+        wanted = parameters_of(step, failure.scope) if step else None
+        if not wanted or wanted & failure.leaves_below_fault or not wanted <= earlier.leaves:
             return
-        inputs = name_parameters(wanted, incident.scope, site)
+        inputs = name_parameters(wanted, failure.scope, site)
         if inputs is None:
             raise CannotEdit
         found.append(edits.add_argument(site.document, backward_call(site), f"inputs={inputs}"))
@@ -66,14 +66,14 @@ def spare_shared_part(incident: Incident) -> Iterator[Candidate]:
         )
 
 
-def keep_graph(incident: Incident) -> Iterator[Candidate]:
+def keep_graph(failure: BackwardFailure) -> Iterator[Candidate]:
     """`retain_graph=True` is right only when nothing behind the shared part has been updated."""
-    if not incident.freed or incident.backward is None:
+    if not failure.freed or failure.backward is None:
         return
-    if incident.backward.leaves & incident.written:
+    if failure.backward.leaves & failure.written:
         return
     found = []
-    for site in {used_by.visit.site for _, used_by in incident.freed}:
+    for site in {used_by.visit.site for _, used_by in failure.freed}:
         call = site.node
         takes_flag = expressions.called_name(call) in ("backward", "grad")
         if not (isinstance(call, ast.Call) and takes_flag):

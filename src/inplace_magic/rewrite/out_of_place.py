@@ -8,12 +8,12 @@ from collections.abc import Iterator
 import torch
 
 from inplace_magic.diagnose.faults import Fault
+from inplace_magic.events import Site, Trace
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.edits import Candidate, CannotEdit, Edit
 from inplace_magic.rewrite.liveness import can_rebind, is_needed, need_for_write
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
-from inplace_magic.trace.events import Site, Trace
 
 _OPERATORS: dict[type, tuple[str, int]] = {
     ast.BitOr: ("|", 1),

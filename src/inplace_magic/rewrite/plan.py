@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from inplace_magic.diagnose.faults import Fault
 from inplace_magic.diagnose.summary import Cause, Diagnosis
+from inplace_magic.events import BackwardFailure, Refusal
 from inplace_magic.report import Fix
 from inplace_magic.rewrite import (
     cached,
@@ -24,7 +25,6 @@ from inplace_magic.rewrite import (
 from inplace_magic.rewrite.advice import advise
 from inplace_magic.rewrite.edits import Candidate, CannotEdit
 from inplace_magic.rewrite.refused import Family
-from inplace_magic.trace.events import Incident, Refusal
 
 MAX_COMBINATIONS = 6
 
@@ -115,25 +115,25 @@ def _families(cause: Cause, diagnosis: Diagnosis) -> list[Family]:
     ]
 
 
-def _for_loop(incident: Incident, diagnosis: Diagnosis) -> list[Family]:
+def _for_loop(failure: BackwardFailure, diagnosis: Diagnosis) -> list[Family]:
     trace = diagnosis.names.trace
     return [
-        lambda: steps.restrict(incident),
-        lambda: carried.detach_carried(incident, trace),
-        lambda: carried.clear_results(incident, trace),
-        lambda: cached.cached_before_loop(incident, trace),
+        lambda: steps.restrict(failure),
+        lambda: carried.detach_carried(failure, trace),
+        lambda: carried.clear_results(failure, trace),
+        lambda: cached.cached_before_loop(failure, trace),
     ]
 
 
 def _for_fault(fault: Fault, diagnosis: Diagnosis) -> list[Family]:
-    names, incident = diagnosis.names, fault.incident
+    names, failure = diagnosis.names, fault.failure
     trace = names.trace
     if not all(pair.writes for pair in fault.pairs):
         return []
-    if old_graphs.repeating_loop(incident):
-        return _for_loop(incident, diagnosis)
+    if old_graphs.repeating_loop(failure):
+        return _for_loop(failure, diagnosis)
     if steps.is_update(fault):
-        same = [*_try(lambda: steps.restrict(incident)), *_try(lambda: steps.delay(fault, trace))]
+        same = [*_try(lambda: steps.restrict(failure)), *_try(lambda: steps.delay(fault, trace))]
         return [lambda: iter(same), lambda: steps.recompute(fault, is_other_choice=bool(same))]
     reordering: list[Family] = [
         lambda: reorder.write_last(fault, trace),
@@ -144,7 +144,7 @@ def _for_fault(fault: Fault, diagnosis: Diagnosis) -> list[Family]:
     writers = [(write.visit, write.library) for write in fault.writes]
     copying: list[Family] = [
         lambda: copies.copy_saved(fault, names),
-        lambda: inplace_flag.switch_off(writers, incident.scope, trace, diagnosis.documents()),
+        lambda: inplace_flag.switch_off(writers, failure.scope, trace, diagnosis.documents()),
         lambda: out_of_place.copy_before_writing(fault),
     ]
     if copies.needs_copying_back(fault, names):

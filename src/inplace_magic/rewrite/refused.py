@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator
 from inplace_magic.diagnose.origins import EXPANDING, EXPANDING_SEVERAL, expansion
 from inplace_magic.diagnose.refused import is_splitting, overlaps_source, restricting_view
 from inplace_magic.diagnose.summary import Diagnosis
+from inplace_magic.events import Refusal
 from inplace_magic.rewrite import edits, inplace_flag, leaves, views
 from inplace_magic.rewrite.edits import Candidate, CannotEdit
 from inplace_magic.rewrite.liveness import Need, can_rebind, need_for_write
 from inplace_magic.rewrite.out_of_place import plain_form
 from inplace_magic.source import expressions
-from inplace_magic.trace.events import Refusal
 
 Family = Callable[[], Iterator[Candidate]]
 

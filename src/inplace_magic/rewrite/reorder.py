@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from inplace_magic.diagnose.faults import Fault
+from inplace_magic.events import Trace
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import (
     calls_of,
@@ -17,7 +18,6 @@ from inplace_magic.rewrite.blocks import (
 )
 from inplace_magic.rewrite.edits import Candidate
 from inplace_magic.source import expressions
-from inplace_magic.trace.events import Trace
 
 _RANDOM = re.compile(r"rand|bernoulli|normal|uniform|dropout|sample|multinomial")
 
@@ -34,7 +34,7 @@ def write_last(fault: Fault, trace: Trace) -> Iterator[Candidate]:
     read = set().union(*(detail.read for detail in ours))
     holders = {
         name.root
-        for name, t in fault.incident.scope.tensors
+        for name, t in fault.failure.scope.tensors
         if t.memory in written and name.path == name.root
     }
     if (
@@ -67,7 +67,7 @@ def backward_first(fault: Fault) -> Iterator[Candidate]:
     if any(calls_of(between, "zero_grad", "step", "backward")):
         return
     bound_later = expressions.names_bound(*between)
-    with_graph = {n for n, t in fault.incident.scope.nearby_tensors.items() if t.requires_grad}
+    with_graph = {n for n, t in fault.failure.scope.nearby_tensors.items() if t.requires_grad}
     terms = _terms(total)
     early = [
         term

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.diagnose.faults import Fault
+from inplace_magic.events import Backward, BackwardFailure, Scope, Site, Trace
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import (
     backward_call,
@@ -20,7 +21,6 @@ from inplace_magic.rewrite.blocks import (
 )
 from inplace_magic.rewrite.edits import Candidate, Edit
 from inplace_magic.source import expressions
-from inplace_magic.trace.events import Backward, Incident, Scope, Site, Trace
 
 _SAME_UPDATES = "Each update uses the same gradients as written."
 
@@ -29,7 +29,7 @@ def is_update(fault: Fault) -> bool:
     """Whether the writes are an optimizer's step, or a hand-written one."""
     return bool(fault.writes) and all(
         (write.library and write.library.is_optimizer)
-        or (write.memory in fault.incident.written and _uses_gradient(write.visit.site))
+        or (write.memory in fault.failure.written and _uses_gradient(write.visit.site))
         for write in fault.writes
     )
 
@@ -39,21 +39,21 @@ def _uses_gradient(site: Site) -> bool:
     return scope is not None and expressions.mentions_gradient(scope)
 
 
-def restrict(incident: Incident) -> Iterator[Candidate]:
+def restrict(failure: BackwardFailure) -> Iterator[Candidate]:
     """Ask only for the gradients that the next step uses, when those avoid the damaged part."""
-    if incident.backward is None:
+    if failure.backward is None:
         return
-    site, scope = incident.backward.visit.site, incident.scope
+    site, scope = failure.backward.visit.site, failure.scope
     call = backward_call(site)
     steps = _steps_after(site, scope)
     wanted = frozenset().union(*steps.values())
-    if len(steps) != 1 or wanted & incident.leaves_below_fault:
+    if len(steps) != 1 or wanted & failure.leaves_below_fault:
         return
     block, index = own_block(site)
     zeroed = [parameters_of(c, scope) for c in calls_of(block[:index], "zero_grad")]
-    if not wanted & incident.backward.leaves or not any(z and wanted <= z for z in zeroed):
+    if not wanted & failure.backward.leaves or not any(z and wanted <= z for z in zeroed):
         return  # gradients that pile up over several passes may be meant to
-    inputs = _inputs(next(iter(steps)), wanted, incident.backward, scope)
+    inputs = _inputs(next(iter(steps)), wanted, failure.backward, scope)
     yield Candidate(
         (edits.add_argument(site.document, call, f"inputs={inputs}"),),
         "ask backward only for the gradients that the next step uses",
@@ -88,8 +88,8 @@ def _inputs(step: ast.Call, wanted: frozenset[int], backward: Backward, scope: S
 
 
 def delay(fault: Fault, trace: Trace) -> Iterator[Candidate]:
-    incident, order = fault.incident, order_of(fault)
-    backward, scope, block = incident.backward, incident.scope, order.block
+    failure, order = fault.failure, order_of(fault)
+    backward, scope, block = failure.backward, failure.scope, order.block
     assert backward is not None
     moved = block[order.first : order.last + 1]
     earlier = [b for b in trace.backwards if b.time < fault.writes[0].time]
@@ -122,7 +122,7 @@ def delay(fault: Fault, trace: Trace) -> Iterator[Candidate]:
         if inputs is None or site.statement is not block[order.backward]:
             return
         found.append(edits.add_argument(site.document, backward_call(site), f"inputs={inputs}"))
-    for freeing in {used_by.visit.site for _, used_by in incident.freed}:
+    for freeing in {used_by.visit.site for _, used_by in failure.freed}:
         found.append(
             edits.add_argument(freeing.document, backward_call(freeing), "retain_graph=True")
         )

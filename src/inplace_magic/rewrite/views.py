@@ -7,12 +7,12 @@ import itertools
 from collections.abc import Iterator
 
 from inplace_magic.diagnose.names import Names
+from inplace_magic.events import Trace, View
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import details_during
 from inplace_magic.rewrite.edits import Candidate, CannotEdit, Edit
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
-from inplace_magic.trace.events import Trace, View
 
 _SUMMARY = "take the parts by indexing, which gives views that may be written to"
 _SPLITTING = ("chunk", "split", "unbind")

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 from torch.utils.data import Dataset
 
-from inplace_magic.source.shelf import is_installed
+from inplace_magic.source.registry import is_installed
 
 MISSING: Any = object()
 MAX_OBJECTS = 20_000

@@ -8,8 +8,8 @@ from typing import Any
 
 from torch import Tensor
 
-from inplace_magic.trace import incidents, nodes
-from inplace_magic.trace.events import Backward, Incident, Write
+from inplace_magic.events import Backward, BackwardFailure, Write
+from inplace_magic.trace import failures, nodes
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import Memory
 from inplace_magic.trace.operators import tensors_in
@@ -115,56 +115,54 @@ class BackwardPass:
 
     def _note_failure(self, error: BaseException) -> None:
         message = message_of(error)
-        is_modified = incidents.MODIFIED in message
-        if not (is_modified or incidents.FREED in message):
+        is_modified = failures.MODIFIED in message
+        if not (is_modified or failures.FREED in message):
             return
-        known = self._recorder.trace.incidents
+        known = self._recorder.trace.failures
         if known and known[-1].message == message and known[-1].began > self._event.time:
             return  # a reentrant pass inside this one raised it, and has explained it
         graph, ledger = self._graph, self._recorder.ledger
-        incident = self._incident("modified" if is_modified else "freed")
-        incident.message = message
+        failure = self._failure("modified" if is_modified else "freed")
+        failure.message = message
         faulty = [node for node, record in graph.records.items() if record.freed and record.saves]
-        incidents.add_freed_nodes(incident, graph, faulty)
+        failures.add_freed_nodes(failure, graph, faulty)
         if is_modified:
             for slot in (slot for record in graph.records.values() for slot in record.slots):
                 if slot.is_stale and slot not in self._stale_before:
                     self._blame_pass(slot.memory, "hook")
-            faulty = incidents.add_stale_nodes(
-                incident, graph, ledger, self._watch.ran_before_write
-            )
-        incidents.add_shape(incident, graph, faulty, ledger)
-        self._keep(incident)
+            faulty = failures.add_stale_nodes(failure, graph, ledger, self._watch.ran_before_write)
+        failures.add_shape(failure, graph, faulty, ledger)
+        self._keep(failure)
 
     def _note_silent_use(self) -> None:
         used = self._watch.used
         sites = {slot.visit.site for slot in used}
-        for known in self._recorder.trace.incidents:
+        for known in self._recorder.trace.failures:
             if known.raised is None and sites == {s.save.visit.site for s in known.stale if s.save}:
                 known.count += 1
                 return
-        incident = self._incident(None)
+        failure = self._failure(None)
         for slot, count in used.items():
-            incidents.add_slot(incident, slot, count)
+            failures.add_slot(failure, slot, count)
         records = self._graph.records.items()
         faulty = [node for node, record in records if not used.keys().isdisjoint(record.slots)]
-        incidents.add_shape(incident, self._graph, faulty, self._recorder.ledger)
-        self._keep(incident)
+        failures.add_shape(failure, self._graph, faulty, self._recorder.ledger)
+        self._keep(failure)
 
-    def _incident(self, raised: Any) -> Incident:
+    def _failure(self, raised: Any) -> BackwardFailure:
         scope = self._recorder.scopes.around(self.steps, self._event.visit)
-        incident = Incident(self._event, raised, scope)
-        incident.written = frozenset(memory.serial for memory in self._recorder.writes.stepped)
-        return incident
+        failure = BackwardFailure(self._event, raised, scope)
+        failure.written = frozenset(memory.serial for memory in self._recorder.writes.stepped)
+        return failure
 
-    def _keep(self, incident: Incident) -> None:
-        if len(self._recorder.trace.incidents) < LISTED:
-            self._recorder.trace.incidents.append(incident)
+    def _keep(self, failure: BackwardFailure) -> None:
+        if len(self._recorder.trace.failures) < LISTED:
+            self._recorder.trace.failures.append(failure)
 
     def _mark_used(self, *, failed: bool) -> None:
         event = self._event
         for node, record in self._graph.records.items():
-            if failed and not incidents.has_run(node, record):
+            if failed and not failures.has_run(node, record):
                 continue  # the pass stopped before it came here
             if not record.freed:
                 record.used_by = event

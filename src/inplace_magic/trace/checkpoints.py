@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from inplace_magic.trace.events import Layout
+from inplace_magic.events import Layout
 from inplace_magic.trace.ledger import Ledger, Memory, Slot, layout_of
 from inplace_magic.trace.operators import Arguments, Keywords, Operator
 

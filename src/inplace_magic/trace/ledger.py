@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from inplace_magic.trace.events import (
+from inplace_magic.events import (
     Backward,
     Keeper,
     Layout,

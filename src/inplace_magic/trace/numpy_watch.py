@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from inplace_magic.trace.events import Write
+from inplace_magic.events import Write
 from inplace_magic.trace.ledger import Ledger, Slot
 from inplace_magic.trace.stack import Stack, Step
 from inplace_magic.trace.torch_api import unobserved

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inplace_magic.trace.events import Route
+from inplace_magic.events import Route
 from inplace_magic.trace.torch_api import ORDINARY, C, Key, key_set, set_version, version_of
 
 Arguments = tuple[Any, ...]

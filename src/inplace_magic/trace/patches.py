@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from inplace_magic.source.shelf import PACKAGE_FOLDER, SHELF
+from inplace_magic.source.registry import PACKAGE_FOLDER, SOURCES
 from inplace_magic.trace import composites, side_doors
 from inplace_magic.trace.backward import BackwardPass
 from inplace_magic.trace.callbacks import observing_hooks
@@ -124,7 +124,7 @@ def _note_thread(recorder: Recorder, frame: FrameType, thread: threading.Thread,
 
 def _note_task(recorder: Recorder, frame: FrameType, executor: Any, task: Any = None) -> None:
     code = getattr(getattr(task, "func", task), "__code__", None)
-    if SHELF.document((code or frame.f_code).co_filename):
+    if SOURCES.document((code or frame.f_code).co_filename):
         recorder.trace.unseen.add("thread")
 
 

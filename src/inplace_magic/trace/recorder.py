@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from inplace_magic.events import Detail, Trace, View, Write
 from inplace_magic.source.expressions import called_name
 from inplace_magic.trace.checkpoints import Region, is_checkpoint_hook
-from inplace_magic.trace.events import Detail, Trace, View, Write
 from inplace_magic.trace.fingerprint import Fingerprint
 from inplace_magic.trace.ledger import TICK, Ledger, Memory, Slot, layout_of
 from inplace_magic.trace.numpy_watch import NumpyWatch
@@ -63,11 +63,11 @@ class Recorder:
         self._regions: weakref.WeakKeyDictionary[Any, Region] = weakref.WeakKeyDictionary()
 
     def fail(self, error: Exception) -> None:
-        """A fault of ours must not reach the user's program: stop recording, and say why."""
+        """An internal error must not reach the user's program: stop recording, and say why."""
         if self.is_working:
             where = traceback.extract_tb(error.__traceback__)[-1]
             name = where.filename.rpartition("inplace_magic")[2].lstrip("/\\")
-            self.trace.fault = f"{type(error).__name__}: {error} ({name}:{where.lineno})"
+            self.trace.internal_error = f"{type(error).__name__}: {error} ({name}:{where.lineno})"
         self.is_working = False
         self.pending = None
         self.numpy_watch.stop()

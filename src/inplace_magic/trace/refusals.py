@@ -7,13 +7,13 @@ from types import FrameType
 
 from torch import Tensor
 
+from inplace_magic.events import Refusal, Site
 from inplace_magic.report import Kind
 from inplace_magic.source import expressions
-from inplace_magic.source.shelf import PACKAGE_FOLDER, is_top_level
+from inplace_magic.source.registry import PACKAGE_FOLDER, is_top_level
 from inplace_magic.source.variables import is_a, local_variables, look_up
-from inplace_magic.trace.events import Refusal, Site
+from inplace_magic.trace.failures import serials
 from inplace_magic.trace.graph import Graph
-from inplace_magic.trace.incidents import serials
 from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.stack import Step

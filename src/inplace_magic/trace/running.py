@@ -25,7 +25,7 @@ RUNNING = Running()
 
 
 def observe(mode: TracingMode | None, step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Run a step of ours where the user's modes cannot see it, and no fault of it can escape."""
+    """Run a step of ours where the user's modes cannot see it, and no error of it can escape."""
     if mode is None or not mode.recorder.is_working:
         return None
     try:

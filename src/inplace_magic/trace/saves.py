@@ -9,9 +9,9 @@ from typing import Any
 
 from torch import Tensor
 
+from inplace_magic.events import Keeper, Layout, Library, Visit
 from inplace_magic.trace import nodes
 from inplace_magic.trace.checkpoints import Reads, Region
-from inplace_magic.trace.events import Keeper, Layout, Library, Visit
 from inplace_magic.trace.fingerprint import Fingerprint
 from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory, NodeRecord, Slot
 from inplace_magic.trace.numpy_watch import NumpyWatch

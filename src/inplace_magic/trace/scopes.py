@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from inplace_magic.source.shelf import PACKAGE_FOLDER
+from inplace_magic.events import Detail, Library, ModuleInfo, Name, Scope, Site, Visit
+from inplace_magic.source.registry import PACKAGE_FOLDER
 from inplace_magic.source.variables import (
     Survey,
     is_a,
@@ -23,7 +24,6 @@ from inplace_magic.source.variables import (
     look_up,
     own_attributes,
 )
-from inplace_magic.trace.events import Detail, Library, ModuleInfo, Name, Scope, Site, Visit
 from inplace_magic.trace.ledger import Ledger, Memory
 from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.stack import Step

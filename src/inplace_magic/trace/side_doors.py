@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
+from inplace_magic.events import Route, View, Write
 from inplace_magic.source.variables import local_variables
 from inplace_magic.trace import nodes
 from inplace_magic.trace.checkpoints import Region
-from inplace_magic.trace.events import Route, View, Write
 from inplace_magic.trace.ledger import Memory, layout_of
 from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.recorder import Recorder

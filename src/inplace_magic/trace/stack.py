@@ -12,11 +12,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from types import CodeType, FrameType
 
+from inplace_magic.events import Detail, Site, Trace, Visit
 from inplace_magic.source.document import Document, Loop
 from inplace_magic.source.expressions import called_name, names_bound
-from inplace_magic.source.shelf import SHELF, is_top_level
+from inplace_magic.source.registry import SOURCES, is_top_level
 from inplace_magic.source.variables import local_variables
-from inplace_magic.trace.events import Detail, Site, Trace, Visit
 from inplace_magic.trace.operators import Operator
 
 DETAILED_VISITS = 6
@@ -56,7 +56,7 @@ class Stack:
     def document(self, code: CodeType) -> Document | None:
         if id(code) not in self._documents:
             self._codes.append(code)
-            self._documents[id(code)] = SHELF.document(code.co_filename)
+            self._documents[id(code)] = SOURCES.document(code.co_filename)
             if code.co_filename.endswith(_COMPILER_ENTRY) and "compile" in code.co_name:
                 self._trace.unseen.add("compiled")
         return self._documents[id(code)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from inplace_magic.source.shelf import PACKAGE_FOLDER
+from inplace_magic.source.registry import PACKAGE_FOLDER
 
 
 def hide_own_frames(error: BaseException | None) -> None:

@@ -10,9 +10,9 @@ from contextlib import ExitStack
 from types import FrameType
 from typing import Any
 
-from inplace_magic.trace import incidents, patches, refusals
+from inplace_magic.events import BackwardFailure, Trace
+from inplace_magic.trace import failures, patches, refusals
 from inplace_magic.trace.backward import LISTED
-from inplace_magic.trace.events import Incident, Trace
 from inplace_magic.trace.ledger import SHARED_LEDGER, Ledger, Slot
 from inplace_magic.trace.mode import TracingMode
 from inplace_magic.trace.recorder import Recorder
@@ -66,8 +66,8 @@ class Tracer:
                 recorder.trace.refusal = (
                     refusals.read_refusal(recorder, error) or recorder.trace.refusal
                 )
-        except Exception as fault:
-            recorder.fail(fault)
+        except Exception as internal_error:
+            recorder.fail(internal_error)
 
     def stop(self, error: BaseException | None, where: FrameType | dict[str, Any]) -> Trace:
         """`where` is the frame or namespace whose variables name what is left."""
@@ -82,8 +82,8 @@ class Tracer:
                 self._conclude(
                     error, [(where if isinstance(where, FrameType) else _frame_in(where), 0)]
                 )
-        except Exception as fault:
-            recorder.fail(fault)
+        except Exception as internal_error:
+            recorder.fail(internal_error)
         recorder.is_working = False
         if self._outer:
             _share(recorder, self._outer.recorder)
@@ -117,16 +117,16 @@ class Tracer:
         trace.accumulated = {memory.serial for memory in recorder.accumulated}
         trace.stepped = {memory.serial for memory in recorder.writes.stepped}
         message = message_of(error)
-        is_explained = any(incident.raised == "modified" for incident in trace.incidents)
-        if incidents.MODIFIED in message and not is_explained:  # by a pass that we did not see
-            trace.incidents.append(Incident(None, "modified", trace.scope, message=message))
-        if not any(incident.raised for incident in trace.incidents) and self._doomed_slots():
+        is_explained = any(failure.raised == "modified" for failure in trace.failures)
+        if failures.MODIFIED in message and not is_explained:  # by a pass that we did not see
+            trace.failures.append(BackwardFailure(None, "modified", trace.scope, message=message))
+        if not any(failure.raised for failure in trace.failures) and self._doomed_slots():
             gc.collect()  # a graph that only a reference cycle holds is not one to warn about
             if doomed := self._doomed_slots():
-                incident = Incident(None, None, trace.scope)
+                failure = BackwardFailure(None, None, trace.scope)
                 for slot in doomed:
-                    incidents.add_slot(incident, slot)
-                trace.incidents.append(incident)
+                    failures.add_slot(failure, slot)
+                trace.failures.append(failure)
 
     def _doomed_slots(self) -> list[Slot]:
         """Slots that this check made stale, in live graphs that no backward has run after."""
@@ -151,11 +151,11 @@ def _share(nested: Recorder, enclosing: Recorder) -> None:
     inner, outer = nested.trace, enclosing.trace
     outer.sites += inner.sites
     outer.backwards += inner.backwards[: LISTED - len(outer.backwards)]
-    outer.incidents += [incident for incident in inner.incidents if incident.backward]
+    outer.failures += [failure for failure in inner.failures if failure.backward]
     outer.operations += inner.operations
     outer.backward_passes += inner.backward_passes
     outer.unseen |= inner.unseen
-    outer.fault = outer.fault or inner.fault
+    outer.internal_error = outer.internal_error or inner.internal_error
 
 
 def _forget_in_child() -> None:

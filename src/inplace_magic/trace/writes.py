@@ -9,7 +9,7 @@ from collections.abc import Callable
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from inplace_magic.trace.events import Route, Site, Write
+from inplace_magic.events import Route, Site, Write
 from inplace_magic.trace.ledger import Ledger, Memory, Slot, layout_of
 from inplace_magic.trace.saves import MAX_DETAIL, Call
 from inplace_magic.trace.scopes import Scopes

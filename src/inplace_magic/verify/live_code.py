@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from types import CodeType, FunctionType
 
 from inplace_magic.source.document import Document
-from inplace_magic.source.shelf import SHELF
+from inplace_magic.source.registry import SOURCES
 
 
 def compile_document(document: Document, filename: str) -> CodeType:
@@ -37,7 +37,7 @@ def swapped(original: Document, edited: CodeType) -> Iterator[None]:
             old = function.__code__
             code = by_position.get((old.co_qualname, old.co_firstlineno))
             fits = code is not None and code.co_freevars == old.co_freevars
-            if code and fits and SHELF.document(old.co_filename) is original:
+            if code and fits and SOURCES.document(old.co_filename) is original:
                 swaps.append((function, old))
                 function.__code__ = code
         yield

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inplace_magic.source.shelf import is_installed
+from inplace_magic.source.registry import is_installed
 from inplace_magic.source.variables import is_a, is_user_class, own_attributes, user_variables
 from inplace_magic.trace import torch_api
 

@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 from inplace_magic.diagnose.faults import Fault
 from inplace_magic.diagnose.places import counted
 from inplace_magic.diagnose.summary import Diagnosis
+from inplace_magic.events import Trace
 from inplace_magic.report import Change, Fix, Report
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.edits import Candidate, Edit
 from inplace_magic.rewrite.plan import Plan, as_fix, join, make_plan
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
-from inplace_magic.trace.events import Trace
 from inplace_magic.trace.trials import copying_saved_tensors
 from inplace_magic.verify.live_code import compile_document
 from inplace_magic.verify.results import compare
@@ -82,7 +82,7 @@ class _Search:
         self._host = host
         self._cell = cell
         trace = diagnosis.names.trace
-        failing = [i.backward.number for i in trace.incidents if i.backward]
+        failing = [i.backward.number for i in trace.failures if i.backward]
         self._trials = Trials(
             host, cell, before, max(failing, default=trace.backward_passes) + EXTRA_PASSES
         )

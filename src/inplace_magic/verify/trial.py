@@ -14,7 +14,7 @@ from torch import Tensor
 
 from inplace_magic.diagnose.summary import Diagnosis, diagnose
 from inplace_magic.source.document import Document
-from inplace_magic.source.shelf import SHELF
+from inplace_magic.source.registry import SOURCES
 from inplace_magic.trace.ledger import Ledger
 from inplace_magic.trace.tracer import Tracer
 from inplace_magic.trace.trials import after_each_backward
@@ -67,11 +67,11 @@ class Trials:
         results = Results()
         error: BaseException | None = None
         with ExitStack() as stack:
-            stack.callback(SHELF.stand_ins.clear)
+            stack.callback(SOURCES.stand_ins.clear)
             codes = {}
             for original, document in {self._cell: self._cell, **edited}.items():
                 filename = f"<trial {next(_NUMBERS)}>"
-                SHELF.stand_ins[filename] = document
+                SOURCES.stand_ins[filename] = document
                 codes[original] = compile_document(document, filename)
                 if original is not self._cell:
                     stack.enter_context(swapped(original, codes[original]))
@@ -87,7 +87,7 @@ class Trials:
             finally:
                 trace = tracer.stop(error, self._host.namespace)
         results.collect(self._host.namespace, self._snapshot.holds)
-        diagnosis = diagnose(trace, self._cell.name, SHELF.history)
+        diagnosis = diagnose(trace, self._cell.name, SOURCES.history)
         if isinstance(error, _FarEnough):
             return Outcome(None, diagnosis, results, error.args[0])
         return Outcome(error, diagnosis, results, None)

@@ -239,7 +239,7 @@ class Stale:
 
 
 @dataclass(slots=True, eq=False)
-class Seam:
+class GraphJoin:
     """Where a backward pass enters a graph that an earlier one has been through."""
 
     made: Visit
@@ -248,7 +248,7 @@ class Seam:
 
 
 @dataclass(slots=True, eq=False)
-class Incident:
+class BackwardFailure:
     """A backward pass that failed or used changed values; without `backward`, one that would."""
 
     backward: Backward | None
@@ -259,9 +259,9 @@ class Incident:
     views: dict[int, list[View]] = field(default_factory=dict)
     exported: dict[int, Visit] = field(default_factory=dict)  # where NumPy got each memory
     freed: list[tuple[Visit, Backward]] = field(default_factory=list)  # as the engine meets them
-    seams: list[Seam] = field(default_factory=list)
+    joins: list[GraphJoin] = field(default_factory=list)
     leaves_below_fault: frozenset[int] = frozenset()
-    leaves_above_seams: frozenset[int] = frozenset()
+    leaves_above_joins: frozenset[int] = frozenset()
     written: frozenset[int] = frozenset()  # leaves that this run has updated
     message: str = ""
     count: int = 1
@@ -296,7 +296,7 @@ class Refusal:
 class Trace:
     sites: list[Site] = field(default_factory=list)
     backwards: list[Backward] = field(default_factory=list)  # the first few
-    incidents: list[Incident] = field(default_factory=list)
+    failures: list[BackwardFailure] = field(default_factory=list)
     refusal: Refusal | None = None
     scope: Scope = field(default_factory=Scope)  # at the end
     operations: int = 0
@@ -305,7 +305,7 @@ class Trace:
     stepped: set[int] = field(default_factory=set)
     unseen: set[str] = field(default_factory=set)
     uses_earlier_graph: bool = False
-    fault: str | None = None  # our own
+    internal_error: str | None = None
 
     def details(self, like: Site | None = None) -> Iterator[Detail]:
         """With `like`, those of its expression from every caller: an edit changes them all."""

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from torch import Tensor
 
+from inplace_magic.events import BackwardFailure, GraphJoin, Layout, Stale
 from inplace_magic.trace import nodes
-from inplace_magic.trace.events import Incident, Layout, Seam, Stale
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory, NodeRecord, Slot, layout_of
 from inplace_magic.trace.torch_api import C
@@ -18,21 +18,21 @@ FREED = "Trying to backward through the graph a second time"
 _VERSIONS = re.compile(r"is at version (\d+); expected version (\d+)")
 
 
-def add_slot(incident: Incident, slot: Slot, silent_count: int | None = None) -> None:
+def add_slot(failure: BackwardFailure, slot: Slot, silent_count: int | None = None) -> None:
     silent = not slot.is_stale
     changed, count = (True, silent_count) if silent else slot.compare()
     save = slot.event()
     version = slot.counter._version
-    incident.stale.append(
+    failure.stale.append(
         Stale(
             save, save.node, save.memory, save.layout, save.version, version, silent, changed, count
         )
     )
-    _add_memory(incident, slot.first_memory)
+    _add_memory(failure, slot.first_memory)
 
 
 def add_stale_nodes(
-    incident: Incident, graph: Graph, ledger: Ledger, passed: set[Slot]
+    failure: BackwardFailure, graph: Graph, ledger: Ledger, passed: set[Slot]
 ) -> list[nodes.Node]:
     """Every stale slot that the failed pass would have met, and the nodes that hold them."""
     holders = []
@@ -47,8 +47,8 @@ def add_stale_nodes(
         for slot in stale:
             if slot not in seen:
                 seen.add(slot)
-                add_slot(incident, slot)
-        if stale or _add_unobserved_slots(incident, node, ledger):
+                add_slot(failure, slot)
+        if stale or _add_unobserved_slots(failure, node, ledger):
             holders.append(node)
     return holders
 
@@ -58,7 +58,7 @@ def has_run(node: nodes.Node, record: NodeRecord) -> bool:
     return record.saves and type(node).__name__ != "CopySlices" and not nodes.saved_values(node)
 
 
-def _add_unobserved_slots(incident: Incident, node: nodes.Node, ledger: Ledger) -> bool:
+def _add_unobserved_slots(failure: BackwardFailure, node: nodes.Node, ledger: Ledger) -> bool:
     """Ask PyTorch itself about slots that we have no record of."""
     found = False
     record = node.metadata.get(RECORD_KEY)
@@ -79,28 +79,32 @@ def _add_unobserved_slots(incident: Incident, node: nodes.Node, ledger: Ledger) 
             now, then = map(int, versions.groups())
             serial = memory.serial if memory else 0
             layout = layout_of(value) if memory else Layout(0, (), ())
-            incident.stale.append(Stale(save, type(node).__name__, serial, layout, then, now))
+            failure.stale.append(Stale(save, type(node).__name__, serial, layout, then, now))
             if memory:
-                _add_memory(incident, memory)
+                _add_memory(failure, memory)
             found = True
     return found
 
 
-def add_freed_nodes(incident: Incident, graph: Graph, already_freed: Iterable[nodes.Node]) -> None:
+def add_freed_nodes(
+    failure: BackwardFailure, graph: Graph, already_freed: Iterable[nodes.Node]
+) -> None:
     # The engine runs the newest node first.
     for node in sorted(already_freed, key=lambda node: -node._sequence_nr()):
         record = graph.records[node]
         if record.used_by:
-            incident.freed.append((record.visit, record.used_by))
+            failure.freed.append((record.visit, record.used_by))
 
 
-def add_shape(incident: Incident, graph: Graph, faulty: list[nodes.Node], ledger: Ledger) -> None:
+def add_shape(
+    failure: BackwardFailure, graph: Graph, faulty: list[nodes.Node], ledger: Ledger
+) -> None:
     """Where this graph joins earlier ones, and which leaves lie behind the fault."""
     used = {node: record.used_by for node, record in graph.records.items() if record.used_by}
     latest = max(used.values(), key=lambda backward: backward.time, default=None)
     # A carried state may be older than the last backward without having been part of it.
     leading_there = graph.above(used)
-    seams = []
+    joins = []
     seen = set()
     waiting = list(graph.roots)
     while waiting:
@@ -110,22 +114,22 @@ def add_shape(incident: Incident, graph: Graph, faulty: list[nodes.Node], ledger
         seen.add(node)
         record = graph.records.get(node)
         if record and latest and record.time < latest.time and node in leading_there:
-            seams.append(node)
-            incident.seams.append(Seam(record.visit, record.memories, record.used_by or latest))
+            joins.append(node)
+            failure.joins.append(GraphJoin(record.visit, record.memories, record.used_by or latest))
         else:
             waiting += graph.edges[node]
-    incident.leaves_below_fault = serials(graph.leaves_below(faulty), ledger)
-    incident.leaves_above_seams = serials(graph.leaves_below(graph.roots, seams), ledger)
+    failure.leaves_below_fault = serials(graph.leaves_below(faulty), ledger)
+    failure.leaves_above_joins = serials(graph.leaves_below(graph.roots, joins), ledger)
 
 
 def serials(tensors: Iterable[Tensor], ledger: Ledger) -> frozenset[int]:
     return frozenset(memory.serial for tensor in tensors if (memory := ledger.memory(tensor)))
 
 
-def _add_memory(incident: Incident, memory: Memory) -> None:
-    if memory.serial not in incident.writes:
+def _add_memory(failure: BackwardFailure, memory: Memory) -> None:
+    if memory.serial not in failure.writes:
         last = [memory.last_write] if memory.last_write else []
-        incident.writes[memory.serial] = list(memory.history or last)
-        incident.views[memory.serial] = list(memory.views or ())
+        failure.writes[memory.serial] = list(memory.history or last)
+        failure.views[memory.serial] = list(memory.views or ())
         if memory.exported:
-            incident.exported[memory.serial] = memory.exported
+            failure.exported[memory.serial] = memory.exported

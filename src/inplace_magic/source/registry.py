@@ -26,7 +26,7 @@ class Cells(Protocol):
     def history(self) -> Iterable[Document]: ...
 
 
-class Shelf:
+class SourceRegistry:
     """The user's documents, one object for each text, by the file name in their code objects."""
 
     def __init__(self) -> None:
@@ -101,4 +101,4 @@ def _shown_path(filename: str) -> str:
     return str(path.relative_to(here) if path.is_relative_to(here) else path)
 
 
-SHELF = Shelf()
+SOURCES = SourceRegistry()
