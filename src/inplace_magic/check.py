@@ -12,14 +12,18 @@ import torch
 
 from inplace_magic.diagnose.summary import Diagnosis, diagnose, fill
 from inplace_magic.diagnose.table import Grouping
+from inplace_magic.recommend import recommend
 from inplace_magic.render.html import as_html
 from inplace_magic.render.text import as_text
 from inplace_magic.report import Report
-from inplace_magic.rewrite.plan import Plan, as_fix, make_plan
+from inplace_magic.rewrite.candidate import Plan
+from inplace_magic.rewrite.plan import make_plan
 from inplace_magic.source.registry import SOURCES
 from inplace_magic.trace.torch_api import unobserved
 from inplace_magic.trace.tracebacks import hide_own_frames
 from inplace_magic.trace.tracer import Tracer
+from inplace_magic.verify.search import untried
+from inplace_magic.verify.verification import NotRun
 
 GROUPINGS: tuple[Grouping, ...] = typing.get_args(Grouping)
 _last: Report | None = None
@@ -70,7 +74,7 @@ class Check:
                 self.diagnosis = diagnose(trace, report.file, SOURCES.history)
                 fill(report, self.diagnosis, self._by, failed=error is not None)
                 self.plan = make_plan(self.diagnosis)
-                self._recommend()
+                recommend(report, self.plan, untried(self.plan, NotRun()))
         except Exception as own:  # the user's result and error matter more than our report
             internal_error = internal_error or f"{type(own).__name__}: {own}"
         if internal_error:
@@ -87,16 +91,6 @@ class Check:
     def publish(self) -> None:
         global _last
         _last = self.report
-
-    def _recommend(self) -> None:
-        report, plan = self.report, self.plan
-        report.alternatives = [as_fix(choice) for choice in plan.other_choices]
-        best = plan.recommended
-        report.fix = as_fix(best) if best else None
-        if best is None:
-            report.advice = list(plan.advice)
-        elif best.is_last_resort:
-            report.advice = [f"There may be a cheaper way. {words}" for words in plan.advice]
 
 
 def draw(report: Report) -> dict[str, str]:

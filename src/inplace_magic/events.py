@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from inplace_magic.objects import Surroundings
 from inplace_magic.report import Kind
 from inplace_magic.source.document import Document, Located, Loop
 
@@ -265,6 +266,7 @@ class BackwardFailure:
     written: frozenset[int] = frozenset()  # leaves that this run has updated
     message: str = ""
     count: int = 1
+    surroundings: Surroundings = field(default_factory=Surroundings)
 
     @property
     def began(self) -> int:
@@ -285,11 +287,13 @@ class Refusal:
     gradient_has_graph: bool = False  # from `create_graph=True`
     own_results: frozenset[int] = frozenset()  # operands that hold the leaf's next value
     is_saved: bool = False
+    saves: list[Save] = field(default_factory=list)  # of the target's memory, still alive
     is_leaf: bool = False  # the target, or its base
     views: list[View] = field(default_factory=list)
     born: Visit | None = None
     made_leaf: tuple[Visit, str | None] | None = None  # with the hook's name, if one did it
     earlier_write: Write | None = None
+    surroundings: Surroundings = field(default_factory=Surroundings)
 
 
 @dataclass(slots=True, eq=False)

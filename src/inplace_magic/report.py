@@ -89,6 +89,8 @@ class Fix:
     verified: bool | None = None
     ran_clean: bool | None = None
     verification: str = ""
+    when: str | None = None  # for an alternative: "if ...", whom it suits
+    stops_gradients: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -113,6 +115,7 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     fix: Fix | None = None
     alternatives: list[Fix] = field(default_factory=list)
+    question: str = ""  # with choices and no fix: the fact that makes it a matter of choice
     advice: list[str] = field(default_factory=list)
     aftermath: list[str] = field(default_factory=list)
     blind_spots: list[str] = field(default_factory=list)
@@ -180,5 +183,7 @@ def _fix_dict(fix: Fix) -> dict[str, Any]:
         "verified": fix.verified,
         "ran_clean": fix.ran_clean,
         "verification": fix.verification,
+        "when": fix.when,
+        "stops_gradients": list(fix.stops_gradients),
         "sources": [{"file": c.file, "before": c.before, "after": c.after} for c in fix.sources],
     }

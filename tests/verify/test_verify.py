@@ -123,17 +123,6 @@ def test_a_trial_stops_soon_after_the_point_of_failure(notebook, tmp_path):
     assert len((tmp_path / "epochs").read_text()) < 50
 
 
-def test_a_candidate_that_changes_a_value_is_dropped(notebook):
-    notebook.setup("""
-        w, act = torch.ones(2, requires_grad=True), nn.Tanh()
-        def double(module, args, out):
-            out *= 2
-        act.register_forward_hook(double)
-    """)
-    report = notebook.check("act(w).sum().backward()", "--verify")
-    assert report.fix is None and "differed from the reference" in report.advice[0]
-
-
 def test_a_later_unrelated_error_is_not_called_verified(notebook):
     cell = "y = torch.ones(1, requires_grad=True).exp()\ny += 1\ny.backward()\nmissing"
     fix = notebook.check(cell, "--verify").fix

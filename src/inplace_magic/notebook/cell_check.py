@@ -14,11 +14,12 @@ from IPython.utils.capture import capture_output
 
 from inplace_magic.check import Check
 from inplace_magic.notebook.display import Display
+from inplace_magic.recommend import recommend
 from inplace_magic.source.document import Document
 from inplace_magic.trace.patches import replaced
 from inplace_magic.trace.torch_api import UnsupportedTorchError
 from inplace_magic.trace.tracebacks import hide_own_frames
-from inplace_magic.verify.search import verify
+from inplace_magic.verify.in_notebook import verify
 from inplace_magic.verify.snapshot import Snapshot, SnapshotTooLarge
 
 
@@ -111,7 +112,8 @@ class CellCheck:
         is_interrupted = isinstance(self._error, KeyboardInterrupt)
         if self._options.verify and report.findings and not is_interrupted:
             assert check.diagnosis is not None and self._cell is not None
-            verify(report, check.diagnosis, check.plan, self, self._cell, snapshot)
+            verdict = verify(check.diagnosis, check.plan, self, self._cell, snapshot)
+            recommend(report, check.plan, verdict)
         has_failed = self._error is not None or any(f.severity == "error" for f in report.findings)
         if self._options.rollback and has_failed and not is_interrupted:
             snapshot.restore(keep_new_names=True)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 
 from inplace_magic.diagnose.faults import Fault
 from inplace_magic.diagnose.summary import Cause, Diagnosis
 from inplace_magic.events import BackwardFailure, Refusal
-from inplace_magic.report import Fix
 from inplace_magic.rewrite import (
     cached,
+    candidate,
     carried,
     copies,
     edits,
@@ -23,23 +22,12 @@ from inplace_magic.rewrite import (
     steps,
 )
 from inplace_magic.rewrite.advice import advise
-from inplace_magic.rewrite.edits import Candidate, CannotEdit
+from inplace_magic.rewrite.candidate import Plan, Rewrite, Standing
+from inplace_magic.rewrite.edits import Candidate, CannotEdit, Edit
 from inplace_magic.rewrite.refused import Family
+from inplace_magic.source.document import Function
 
 MAX_COMBINATIONS = 6
-
-
-@dataclass
-class Plan:
-    """Each candidate covers all findings. The best comes first."""
-
-    candidates: list[Candidate] = field(default_factory=list)
-    other_choices: list[Candidate] = field(default_factory=list)
-    advice: list[str] = field(default_factory=list)
-
-    @property
-    def recommended(self) -> Candidate | None:
-        return next((candidate for candidate in self.candidates if candidate.is_sure), None)
 
 
 def make_plan(diagnosis: Diagnosis) -> Plan:
@@ -53,12 +41,11 @@ def make_plan(diagnosis: Diagnosis) -> Plan:
         if (words := advise(finding, cause, diagnosis.home)) and words not in plan.advice:
             plan.advice.append(words)
     if ranked:
-        plan.candidates = _combinations(ranked)
-        if plan.recommended is None:
-            plan.candidates += _combinations([[c for c in own if c.is_sure] for own in ranked])[:1]
+        sure = _combinations([[c for c in own if c.is_sure] for own in ranked])
+        plan.fixes = [_rewrite(candidate, diagnosis) for candidate in sure]
     if any(others) and all(ranked):
         choice = join(tuple((other or best)[0] for other, best in zip(others, ranked, strict=True)))
-        plan.other_choices = [choice] if choice else []
+        plan.choices = [_rewrite(choice, diagnosis)] if choice else []
     return plan
 
 
@@ -67,9 +54,41 @@ def _combinations(ranked: list[list[Candidate]]) -> list[Candidate]:
     return list(filter(None, joined))[:MAX_COMBINATIONS]
 
 
-def as_fix(candidate: Candidate) -> Fix:
-    changes = edits.apply(candidate.edits)
-    return Fix(candidate.summary, candidate.keeps_values, candidate.effect, changes)
+def _rewrite(found: Candidate, diagnosis: Diagnosis) -> Rewrite:
+    is_same = found.keeps_values and not found.drops_gradients
+    standing = Standing.SAME_VALUES if is_same else Standing.READING
+    part = candidate.Candidate(
+        (),
+        found.summary,
+        Standing.CHOICE if found.is_other_choice else standing,
+        found.effect.removeprefix("Values stay the same."),
+        None if is_same else "if that is what you meant",
+        is_last_resort=found.is_last_resort,
+        only_drops_unread_gradients=found.drops_gradients,
+    )
+    ran = already_ran(found.edits, diagnosis)
+    return Rewrite(tuple(edits.apply(found.edits)), (part,), ran)
+
+
+def already_ran(found: Iterable[Edit], diagnosis: Diagnosis) -> tuple[str, ...]:
+    """The sources in which these edits touch code that the check did not run."""
+    running = {
+        (site.document, function)
+        for site in diagnosis.names.trace.sites
+        for function in (site.document.ancestors(site.node) if site.node else ())
+        if isinstance(function, Function)
+    }
+
+    def is_run_again(edit: Edit) -> bool:
+        return edit.document.name == diagnosis.home or any(
+            (span := document.span(function))
+            and span[0] <= edit.start
+            and edit.end <= document.line_start(document.typed_line(function.end_lineno or 0) + 1)
+            for document, function in running
+            if document is edit.document
+        )
+
+    return tuple(dict.fromkeys(edit.document.name for edit in found if not is_run_again(edit)))
 
 
 def join(parts: tuple[Candidate, ...]) -> Candidate | None:

@@ -16,6 +16,7 @@ from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.saves import Call
 from inplace_magic.trace.silent import SilentWatch
+from inplace_magic.trace.surroundings import copy_surroundings
 from inplace_magic.trace.torch_api import message_of, version_of
 
 LISTED = 64
@@ -131,8 +132,7 @@ class BackwardPass:
                 if slot.is_stale and slot not in self._stale_before:
                     self._blame_pass(slot.memory, "hook")
             faulty = failures.add_stale_nodes(failure, graph, ledger, self._watch.ran_before_write)
-        failures.add_shape(failure, graph, faulty, ledger)
-        self._keep(failure)
+        self._keep(failure, faulty)
 
     def _note_silent_use(self) -> None:
         used = self._watch.used
@@ -146,8 +146,7 @@ class BackwardPass:
             failures.add_slot(failure, slot, count)
         records = self._graph.records.items()
         faulty = [node for node, record in records if not used.keys().isdisjoint(record.slots)]
-        failures.add_shape(failure, self._graph, faulty, self._recorder.ledger)
-        self._keep(failure)
+        self._keep(failure, faulty)
 
     def _failure(self, raised: Any) -> BackwardFailure:
         scope = self._recorder.scopes.around(self.steps, self._event.visit)
@@ -155,9 +154,12 @@ class BackwardPass:
         failure.written = frozenset(memory.serial for memory in self._recorder.writes.stepped)
         return failure
 
-    def _keep(self, failure: BackwardFailure) -> None:
-        if len(self._recorder.trace.failures) < LISTED:
-            self._recorder.trace.failures.append(failure)
+    def _keep(self, failure: BackwardFailure, faulty: list[nodes.Node]) -> None:
+        trace, ledger, graph = self._recorder.trace, self._recorder.ledger, self._graph
+        if len(trace.failures) < LISTED:
+            failures.add_shape(failure, graph, faulty, ledger)
+            failure.surroundings = copy_surroundings(self.steps, ledger, graph.roots, faulty)
+            trace.failures.append(failure)
 
     def _mark_used(self, *, failed: bool) -> None:
         event = self._event

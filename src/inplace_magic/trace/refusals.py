@@ -17,6 +17,7 @@ from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.stack import Step
+from inplace_magic.trace.surroundings import copy_surroundings
 from inplace_magic.trace.torch_api import base_of, leaf_behind, message_of
 
 LATE = "its base or another view of its base has been modified inplace"
@@ -46,6 +47,7 @@ def read_refusal(recorder: Recorder, error: BaseException) -> Refusal | None:
     refusal = Refusal(kind, str(error), visit, scope, recorder.scopes.library(below))
     if not steps:
         return refusal
+    refusal.surroundings = copy_surroundings(steps, recorder.ledger)
 
     is_late = LATE in refusal.message
     frame = steps[-1][0]
@@ -72,6 +74,7 @@ def read_refusal(recorder: Recorder, error: BaseException) -> Refusal | None:
             own = (tensor for tensor in operands if _has_only_leaf(tensor, leaf))
             refusal.own_results = serials(own, recorder.ledger)
     refusal.is_saved, refusal.is_leaf = bool(memory.slots), leaf is not None
+    refusal.saves = [slot.event() for slot in memory.live_slots()]
     refusal.views = list(memory.views or ())
     refusal.born, refusal.made_leaf = memory.born, memory.made_leaf
     refusal.earlier_write = memory.last_write if is_late else None

@@ -18,6 +18,7 @@ from inplace_magic.trace.mode import TracingMode
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.running import RUNNING
 from inplace_magic.trace.stack import Step
+from inplace_magic.trace.surroundings import copy_surroundings
 from inplace_magic.trace.torch_api import (
     message_of,
     on_new_node,
@@ -124,6 +125,7 @@ class Tracer:
             gc.collect()  # a graph that only a reference cycle holds is not one to warn about
             if doomed := self._doomed_slots():
                 failure = BackwardFailure(None, None, trace.scope)
+                failure.surroundings = copy_surroundings(steps, recorder.ledger)
                 for slot in doomed:
                     failures.add_slot(failure, slot)
                 trace.failures.append(failure)

@@ -1,226 +1,201 @@
-"""Tries the candidates in order until one holds, following faults that only then appear."""
+"""Tries rewrites in the order of their plan, and follows the faults that only then appear."""
 
 from __future__ import annotations
 
-import ast
-import dataclasses
+import difflib
 import functools
-import inspect
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from inplace_magic.diagnose.faults import Fault
-from inplace_magic.diagnose.places import counted
-from inplace_magic.diagnose.summary import Diagnosis
-from inplace_magic.events import Trace
-from inplace_magic.report import Change, Fix, Report
-from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.edits import Candidate, Edit
-from inplace_magic.rewrite.plan import Plan, as_fix, join, make_plan
-from inplace_magic.source import expressions
-from inplace_magic.source.document import Document
-from inplace_magic.trace.trials import copying_saved_tensors
-from inplace_magic.verify.live_code import compile_document
-from inplace_magic.verify.results import compare
-from inplace_magic.verify.snapshot import Snapshot
-from inplace_magic.verify.trial import Host, Outcome, Trials
+from inplace_magic.report import Change, Finding, Place
+from inplace_magic.rewrite.candidate import AS_WRITTEN, Plan, Rewrite
+from inplace_magic.source.document import split_lines
+from inplace_magic.verify.compare import compare
+from inplace_magic.verify.outcome import CannotRun, Outcome, Run
+from inplace_magic.verify.verification import (
+    Blocked,
+    Crashed,
+    Differed,
+    Matched,
+    NeedsRerun,
+    NotRun,
+    RanClean,
+    StillFaulty,
+    Verification,
+)
 
-EXTRA_PASSES = 16  # backward passes that a trial runs beyond the one that failed
-MAX_TRIALS = 12
-MAX_FOLLOW_UPS = 5
+MAX_TRIALS = 14
+MAX_PARTS = 8
+
+
+@dataclass(frozen=True)
+class Tried:
+    rewrite: Rewrite
+    verification: Verification = field(default_factory=NotRun)
 
 
 @dataclass
-class _Attempt:
-    parts: tuple[Candidate, ...] = ()
-    edited: dict[Document, Document] = field(default_factory=dict)
+class Verdict:
+    fix: Tried | None
+    others: list[Tried]
+    question: str = ""
+    refutations: list[Verification] = field(default_factory=list)
 
 
-def verify(
-    report: Report, diagnosis: Diagnosis, plan: Plan, host: Host, cell: Document, before: Snapshot
-) -> None:
-    """Updates the report's fix. The namespace ends as the real run left it."""
-    obstacle = _obstacle(diagnosis.names.trace, cell, before)
-    if obstacle is None and plan.candidates:
-        after = Snapshot(host.namespace, before)
-        try:
-            obstacle = _Search(report, diagnosis, host, cell, before).run(plan)
-        except KeyboardInterrupt:
-            obstacle = "it was interrupted"
-        finally:
-            after.restore()
-    if obstacle and report.fix:
-        report.fix.verification = f"Not verified: {obstacle}."
-    elif obstacle and plan.candidates:
-        report.advice.append(f"No rewrite was verified: {obstacle}.")
+def untried(plan: Plan, verification: Verification) -> Verdict:
+    fix = Tried(plan.fixes[0], verification) if plan.fixes else None
+    note = NotRun() if fix else verification
+    return Verdict(fix, [Tried(choice, note) for choice in plan.choices], plan.question)
 
 
-def _obstacle(trace: Trace, cell: Document, before: Snapshot) -> str | None:
-    if compile_document(cell, "<cell>").co_flags & inspect.CO_COROUTINE:
-        return "a cell with a top-level `await` cannot be run again from here"
-    if trace.uses_earlier_graph:
-        return "backward uses a graph from an earlier cell, which a snapshot cannot bring back"
-    ran = {
-        site.document.scope_of(site.statement)
-        for site in trace.sites
-        if site.statement and site.function
-    }
-    code = " ".join(map(ast.unparse, [cell.tree, *ran]))
-    for name in sorted(before.iterators - expressions.names_bound(cell.tree)):
-        if name and re.search(rf"\b{re.escape(name)}\b", code):
-            return f"`{name}` is an iterator, which a trial would use up"
-    return None
+def search(
+    findings: list[Finding],
+    plan: Plan,
+    run: Run,
+    reference: Callable[[], Outcome | None],
+    show_progress: Callable[[str], None],
+    *,
+    runs_every_source: bool = False,
+) -> Verdict:
+    """`reference` runs the code as written with saved tensors copied, where that can be done."""
+    try:
+        show_progress("running the code again as written")
+        if not _signatures(findings) <= _signatures(run(AS_WRITTEN).findings):
+            raise CannotRun("the unedited code does not fail the same way when it is run again")
+        return _Search(run, reference, show_progress, runs_every_source).verdict(findings, plan)
+    except CannotRun as obstacle:
+        return untried(plan, Blocked(str(obstacle)))
 
 
 class _Search:
     def __init__(
-        self, report: Report, diagnosis: Diagnosis, host: Host, cell: Document, before: Snapshot
+        self,
+        run: Run,
+        reference: Callable[[], Outcome | None],
+        show_progress: Callable[[str], None],
+        runs_every_source: bool,
     ) -> None:
-        self._report = report
-        self._diagnosis = diagnosis
-        self._host = host
-        self._cell = cell
-        trace = diagnosis.names.trace
-        failing = [i.backward.number for i in trace.failures if i.backward]
-        self._trials = Trials(
-            host, cell, before, max(failing, default=trace.backward_passes) + EXTRA_PASSES
-        )
-        self._tried = 0
-        self._dropped: list[str] = []
-        self._fallbacks: list[Fix] = []
+        self._run = run
+        self._reference = functools.cache(reference)
+        self._show_progress = show_progress
+        self._runs_every_source = runs_every_source
+        self._trials = 0
+        self._refutations: list[Verification] = []
+        self._question = ""
 
-    def run(self, plan: Plan) -> str | None:
-        """Returns what stood in the way, if anything did."""
-        self._host.show_progress("running the cell again as written")
-        if not _kinds_and_lines(self._diagnosis) <= _kinds_and_lines(
-            self._trials.run({}).diagnosis
-        ):
-            return "the unedited cell does not fail the same way when it is run again"
-        fix = next(self._explore(_Attempt(), plan, self._diagnosis), None)
-        report = self._report
+    def verdict(self, findings: list[Finding], plan: Plan) -> Verdict:
+        standing = self._surviving(AS_WRITTEN, findings, plan)
+        fix = standing.pop(0) if standing and not standing[0].rewrite.is_choice else None
         if fix:
-            report.alternatives += [
-                other for other in self._fallbacks[:1] if other.verified is None
-            ]
-        report.fix = fix or next(iter(self._fallbacks), None)
-        if report.fix is None:
-            reason = f": {self._dropped[0]}" if self._dropped else ""
-            report.advice = [f"No rewrite held up in a trial{reason}.", *plan.advice]
+            standing += map(Tried, plan.choices)
+        return Verdict(fix, standing, self._question, self._refutations)
+
+    def _surviving(self, base: Rewrite, findings: list[Finding], plan: Plan) -> list[Tried]:
+        """The best fix that no trial refutes, or else each choice that none does."""
+        unconfirmed: list[Tried] = []
+        for option in plan.fixes:
+            if option.is_last_resort and unconfirmed:
+                break
+            found = list(self._try(base, option, findings))
+            if found and isinstance(found[0].verification, Matched | RanClean):
+                return found + [t for t in unconfirmed if isinstance(t.verification, NeedsRerun)]
+            unconfirmed += found
+        if unconfirmed:
+            return [tried for tried in unconfirmed if tried.rewrite.is_choice] or unconfirmed[:1]
+        self._question = self._question or plan.question
+        tried = (next(self._try(base, choice, findings), None) for choice in plan.choices)
+        return list(filter(None, tried))
+
+    def _try(self, base: Rewrite, option: Rewrite, findings: list[Finding]) -> Iterator[Tried]:
+        rewrite = base.then(option)
+        if rewrite.already_ran and not self._runs_every_source:
+            yield Tried(rewrite, NeedsRerun(rewrite.already_ran))
+            return
+        if self._trials >= MAX_TRIALS or len(rewrite.parts) > MAX_PARTS + len(findings):
+            yield Tried(rewrite, Blocked(f"there were {self._trials} trials already"))
+            return
+        self._trials += 1
+        self._show_progress(f"trying rewrite {self._trials}: {option.parts[0].summary}")
+        try:
+            outcome = self._run(rewrite)
+        except CannotRun as obstacle:
+            yield Tried(rewrite, Blocked(str(obstacle)))
+            return
+        if outcome.findings:
+            is_refuted = _persists(findings, option.changes, outcome.findings)
+            later = [] if is_refuted else self._surviving(rewrite, outcome.findings, outcome.plan)
+            self._refutations += [StillFaulty(outcome.findings[0].kind)] * (not later)
+            yield from later
+            return
+        verification = self._judge(rewrite, outcome)
+        if isinstance(verification, Differed) or self._causes_crash(rewrite, outcome):
+            self._refutations.append(verification)
         else:
-            report.advice = []
-        return None
+            yield Tried(rewrite, verification)
 
-    def _explore(self, attempt: _Attempt, plan: Plan, diagnosis: Diagnosis) -> Iterator[Fix]:
-        for candidate in plan.candidates:
-            if self._tried >= MAX_TRIALS:
-                return
-            extended = self._extend(attempt, candidate)
-            fix = self._as_fix(extended)
-            is_sure = all(part.is_sure for part in extended.parts)
-            if stuck := self._already_ran(candidate, diagnosis.names.trace):
-                if is_sure:
-                    fix.verification = (
-                        f"Not tried: it edits code that has already run. Run {stuck} again."
-                    )
-                    self._fallbacks.append(fix)
-                continue
-            self._tried += 1
-            self._host.show_progress(f"trying rewrite {self._tried}: {candidate.summary}")
-            outcome = self._trials.run(extended.edited)
-            found = outcome.diagnosis
-            if found.findings and any(
-                s.document in extended.edited for s in found.names.trace.sites
-            ):
-                fix.verification = "Not tried: the cell loads the edited file anew, from disk."
-                self._fallbacks += [fix] * is_sure
-            elif found.findings:
-                self._dropped.append(f"it led to {found.findings[0][0].kind}")
-                if len(extended.parts) <= MAX_FOLLOW_UPS:
-                    yield from self._explore(extended, make_plan(found), found)
-            elif outcome.error:
-                fix.verified = fix.ran_clean = False
-                reason = f"{type(outcome.error).__name__}: {outcome.error}".partition("\n")[0]
-                fix.verification = (
-                    f"Ran the rewrite: the fault is gone, but the cell then fails with {reason}"
-                )
-                self._fallbacks += [fix] * is_sure
-            elif self._judge(fix, extended, outcome) and (is_sure or fix.verified):
-                yield fix
+    def _judge(self, rewrite: Rewrite, outcome: Outcome) -> Verification:
+        if outcome.error:
+            return Crashed(outcome.error)
+        reference = self._clean_reference() if rewrite.keeps_values else None
+        return (
+            compare(reference, outcome, rewrite) if reference else RanClean(outcome.stopped_after)
+        )
 
-    def _judge(self, fix: Fix, attempt: _Attempt, outcome: Outcome) -> bool:
-        fix.ran_clean = True
-        extent = (
-            f" for {counted(outcome.stopped_after, 'backward pass', 'backward passes')}"
-            if outcome.stopped_after
-            else ""
-        )
-        ran = f"Ran the rewrite{extent}"
-        reference = self._reference if fix.keeps_values else None
-        if reference is None or reference.stopped_after != outcome.stopped_after:
-            fix.verification = f"{ran}: it runs clean. There is no reference to compare it with."
-            return True
-        agreement = compare(
-            reference.results,
-            outcome.results,
-            drops_gradients=any(part.drops_gradients for part in attempt.parts),
-            spares=frozenset().union(*(part.spares for part in attempt.parts)),
-        )
-        if agreement.mismatch:
-            self._dropped.append(f"{agreement.mismatch} differed from the reference")
+    def _causes_crash(self, rewrite: Rewrite, outcome: Outcome) -> bool:
+        if outcome.error is None:
             return False
-        if agreement.gradients or agreement.weights:
-            fix.verified, fix.verification = True, f"{ran}: {agreement}."
-        else:
-            fix.verification = f"{ran}: it runs clean and the values match, but it has no backward."
-        return True
+        new = {line for change in rewrite.changes for line in _new_lines(change)}
+        is_own_line = outcome.failing_code in new
+        return is_own_line or (rewrite.keeps_values and self._clean_reference() is not None)
 
-    @functools.cached_property
-    def _reference(self) -> Outcome | None:
-        causes = [cause for _, cause in self._diagnosis.findings]
-        faults = [cause for cause in causes if isinstance(cause, Fault)]
-        if len(faults) < len(causes):
-            return None
-        self._host.show_progress("computing the reference gradients")
-        rereads = any(save.keeper == "checkpoint" for fault in faults for save in fault.saves)
-        outcome = self._trials.run({}, lambda: copying_saved_tensors(without_checkpoints=rereads))
-        return None if outcome.error or outcome.diagnosis.findings else outcome
-
-    def _extend(self, attempt: _Attempt, candidate: Candidate) -> _Attempt:
-        originals = {edited: original for original, edited in attempt.edited.items()}
-        edited = dict(attempt.edited)
-        documents = dict.fromkeys(edit.document for edit in candidate.edits)
-        for document, change in zip(documents, edits.apply(candidate.edits), strict=True):
-            make = self._host.as_cell if document.is_cell else Document
-            edited[originals.get(document, document)] = make(document.name, change.after)
-        return _Attempt((*attempt.parts, candidate), edited)
-
-    @staticmethod
-    def _as_fix(attempt: _Attempt) -> Fix:
-        whole = join(tuple(dataclasses.replace(part, edits=()) for part in attempt.parts))
-        assert whole is not None
-        fix = as_fix(whole)
-        fix.sources = [Change(a.name, a.text, b.text, a.is_cell) for a, b in attempt.edited.items()]
-        return fix
-
-    def _already_ran(self, candidate: Candidate, trace: Trace) -> str | None:
-        """The name of a source in which the candidate edits code that a trial would not run."""
-        for edit in candidate.edits:
-            if edit.document.name != self._cell.name and not _is_in_running_function(edit, trace):
-                return edit.document.name
-        return None
+    def _clean_reference(self) -> Outcome | None:
+        reference = self._reference()
+        return reference if reference and not (reference.error or reference.findings) else None
 
 
-def _is_in_running_function(edit: Edit, trace: Trace) -> bool:
-    document = edit.document
-    for site in trace.sites:
-        function = document.scope_of(site.node) if site.document is document and site.node else None
-        if isinstance(function, ast.stmt | ast.expr) and (span := document.span(function)):
-            last_line = document.typed_line(function.end_lineno or 0)
-            if span[0] <= edit.start and edit.end <= document.line_start(last_line + 1):
-                return True
-    return False
+def _signatures(findings: list[Finding]) -> set[object]:
+    return {(finding.kind, *finding.writes[:1]) for finding in findings}
 
 
-def _kinds_and_lines(diagnosis: Diagnosis) -> set[object]:
-    return {(finding.kind, *finding.writes[:1]) for finding, _ in diagnosis.findings}
+def _persists(before: list[Finding], changes: Sequence[Change], after: list[Finding]) -> bool:
+    """Whether a fault that the changes were to mend is still there, on the same lines."""
+    origins = {change.file: _origins(change) for change in changes}
+
+    def shared(old: list[Place], new: list[Place]) -> bool:
+        lines = {(place.file, place.line) for place in old}
+        return not (old and new) or any(
+            (place.file, line) in lines
+            for place in new
+            for line in origins.get(place.file, {}).get(place.line, [place.line])
+        )
+
+    return any(
+        old.kind == new.kind and shared(old.writes, new.writes) and shared(old.saves, new.saves)
+        for old in before
+        for new in after
+    )
+
+
+def _origins(change: Change) -> dict[int, Sequence[int]]:
+    """For each new line, the old lines that it may have come from."""
+    before, after = (
+        [line.strip() for line in split_lines(t)] for t in (change.before, change.after)
+    )
+    origins: dict[int, Sequence[int]] = {}
+    for tag, start, end, new_start, new_end in difflib.SequenceMatcher(
+        None, before, after, autojunk=False
+    ).get_opcodes():
+        for index in range(new_start, new_end):
+            if tag == "equal" or end - start == new_end - new_start:
+                origins[index + 1] = [start + index - new_start + 1]
+            else:
+                moved = [n for n, line in enumerate(before, 1) if line == after[index]]
+                origins[index + 1] = moved or range(start + 1, end + 1)
+    return origins
+
+
+def _new_lines(change: Change) -> set[str]:
+    before, after = (
+        {line.strip() for line in split_lines(t)} for t in (change.before, change.after)
+    )
+    return after - before

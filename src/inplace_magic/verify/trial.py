@@ -5,23 +5,31 @@ from __future__ import annotations
 import itertools
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass
+from types import FrameType
 from typing import Any, Protocol
 
 from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from inplace_magic.diagnose.faults import Fault
 from inplace_magic.diagnose.summary import Diagnosis, diagnose
+from inplace_magic.report import Change
+from inplace_magic.rewrite.candidate import AS_WRITTEN, Rewrite
+from inplace_magic.rewrite.plan import make_plan
 from inplace_magic.source.document import Document
 from inplace_magic.source.registry import SOURCES
 from inplace_magic.trace.ledger import Ledger
 from inplace_magic.trace.tracer import Tracer
-from inplace_magic.trace.trials import after_each_backward
+from inplace_magic.trace.trials import after_each_backward, copying_saved_tensors
 from inplace_magic.verify.live_code import compile_document, swapped
-from inplace_magic.verify.results import Results
+from inplace_magic.verify.outcome import CannotRun, Outcome
+from inplace_magic.verify.recording import Recording
 from inplace_magic.verify.snapshot import Snapshot
 
+EXTRA_PASSES = 16  # backward passes that a trial runs beyond the one that failed
 _NUMBERS = itertools.count(1)
 
 
@@ -42,29 +50,34 @@ class _FarEnough(BaseException):
     """Not an Exception, so that the user's own handlers let it through."""
 
 
-@dataclass
-class Outcome:
-    error: BaseException | None
-    diagnosis: Diagnosis
-    results: Results
-    stopped_after: int | None  # backward passes
-
-
 class Trials:
-    def __init__(self, host: Host, cell: Document, snapshot: Snapshot, passes: int) -> None:
+    def __init__(self, host: Host, cell: Document, snapshot: Snapshot, real: Diagnosis) -> None:
         self._host = host
         self._cell = cell
         self._snapshot = snapshot
-        self._passes = passes
+        self._real = real
+        trace = real.names.trace
+        failing = [failure.backward.number for failure in trace.failures if failure.backward]
+        self._passes = max(failing, default=trace.backward_passes) + EXTRA_PASSES
+        self._originals = {(d.name, d.text): d for d in (*real.documents(), cell)}
+
+    def reference(self) -> Outcome | None:
+        causes = [cause for _, cause in self._real.findings]
+        faults = [cause for cause in causes if isinstance(cause, Fault)]
+        if len(faults) < len(causes):
+            return None
+        self._host.show_progress("computing the reference gradients")
+        rereads = any(save.keeper == "checkpoint" for fault in faults for save in fault.saves)
+        return self.run(AS_WRITTEN, lambda: copying_saved_tensors(without_checkpoints=rereads))
 
     def run(
         self,
-        edited: Mapping[Document, Document],
+        rewrite: Rewrite,
         surrounding: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> Outcome:
-        """`edited` maps each original document to its rewritten form."""
+        edited = {self._original(change): self._edited(change) for change in rewrite.changes}
         self._snapshot.restore()
-        results = Results()
+        recording = Recording()
         error: BaseException | None = None
         with ExitStack() as stack:
             stack.callback(SOURCES.stand_ins.clear)
@@ -76,7 +89,8 @@ class Trials:
                 if original is not self._cell:
                     stack.enter_context(swapped(original, codes[original]))
             stack.enter_context(self._host.muted())
-            stack.enter_context(after_each_backward(self._counting(results)))
+            stack.enter_context(after_each_backward(self._counting(recording, rewrite)))
+            stack.enter_context(register_optimizer_step_pre_hook(recording.note_step))
             tracer = Tracer(ledger=Ledger())
             tracer.start()
             try:
@@ -86,25 +100,55 @@ class Trials:
                 error = raised
             finally:
                 trace = tracer.stop(error, self._host.namespace)
-        results.collect(self._host.namespace, self._snapshot.holds)
-        diagnosis = diagnose(trace, self._cell.name, SOURCES.history)
-        if isinstance(error, _FarEnough):
-            return Outcome(None, diagnosis, results, error.args[0])
-        return Outcome(error, diagnosis, results, None)
+            frames = list(traceback.walk_tb(error.__traceback__)) if error else []
+            failing_code = _innermost_code(reversed(frames))
 
-    def _counting(self, results: Results) -> Callable[..., None]:
-        callers: list[object] = []
+        def history() -> Iterable[Document]:
+            return (edited.get(document, document) for document in SOURCES.history())
+
+        diagnosis = diagnose(trace, self._cell.name, history)
+        if diagnosis.findings and any(site.document in edited for site in trace.sites):
+            raise CannotRun("the cell loads the edited file anew, from disk")
+        results = recording.finish(self._host.namespace, self._snapshot.holds)
+        outcome = Outcome([found for found, _ in diagnosis.findings], make_plan(diagnosis), results)
+        if isinstance(error, _FarEnough):
+            outcome.stopped_after = error.args[0]
+        elif error:
+            outcome.error = f"{type(error).__name__}: {error}".partition("\n")[0]
+            outcome.failing_code = failing_code
+        return outcome
+
+    def _original(self, change: Change) -> Document:
+        unseen = Document(change.file, change.before, is_cell=change.is_cell)
+        return self._originals.get((change.file, change.before), unseen)
+
+    def _edited(self, change: Change) -> Document:
+        make = self._host.as_cell if change.is_cell else Document
+        return make(change.file, change.after)
+
+    def _counting(self, recording: Recording, rewrite: Rewrite) -> Callable[..., None]:
+        callers: Counter[object] = Counter()
 
         def after(roots: list[Tensor], leaves: list[Tensor], returned: list[Tensor]) -> None:
-            results.note_backward(roots, leaves, returned)
-            callers.append(_call_stack())
-            # Stop where an iteration's first backward ends: a fix may reorder what follows it.
-            if len(callers) > self._passes and callers[-1] == callers[0]:
-                raise _FarEnough(len(callers))
+            frames = list(traceback.walk_stack(sys._getframe()))
+            code = _innermost_code(frames) or ""
+            recording.note_backward(code, roots, leaves, returned)
+            if code not in rewrite.added_passes:
+                caller = tuple((frame.f_code.co_filename, frame.f_lasti) for frame, _ in frames)
+                callers[caller] += 1
+                # This stops where an iteration's first backward ends: a fix may reorder the rest.
+                if callers[caller] > self._passes:
+                    raise _FarEnough(callers.total())
 
         return after
 
 
-def _call_stack() -> list[tuple[str, int]]:
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    return [(frame.f_code.co_filename, frame.f_lasti) for frame in frames]
+def _innermost_code(frames: Iterable[tuple[FrameType, int]]) -> str | None:
+    """The text of the user's line. `frames` are listed innermost first."""
+    for frame, line in frames:
+        if document := SOURCES.document(frame.f_code.co_filename):
+            statement = document.statement_on(line)
+            return document.line_text(
+                document.typed_line(statement.lineno if statement else line)
+            ).strip()
+    return None

@@ -1,0 +1,92 @@
+"""What a rule proposes, and the whole-text rewrites that are made of such proposals."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from inplace_magic.report import Change
+from inplace_magic.rewrite.edits import Edit
+
+
+class Standing(enum.IntEnum):
+    """What is known about a rewrite, strongest first. A trial never raises it."""
+
+    SAME_VALUES = enum.auto()  # by construction, for every caller, branch and iteration
+    READING = enum.auto()  # the computation changes, and the run singles out what was meant
+    CHOICE = enum.auto()  # it depends on what the user meant, or on code that did not run
+
+
+@dataclass(frozen=True)
+class Candidate:
+    edits: Iterable[Edit]
+    summary: str
+    standing: Standing
+    effect: str = ""  # what changes, or what it costs
+    when: str | None = None  # "if ...": whom it suits, for when it is offered as a choice
+    stops_gradients: tuple[str, ...] = ()
+    is_last_resort: bool = False
+    only_drops_unread_gradients: bool = False
+    added_passes: tuple[str, ...] = ()  # new lines that run a backward pass, but of no new loss
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "edits", tuple(self.edits))
+        if self.standing is not Standing.SAME_VALUES and not (self.effect and self.when):
+            raise ValueError("a rewrite that may change values must say how, and whom it suits")
+
+    @property
+    def is_choice(self) -> bool:
+        return self.standing is Standing.CHOICE or bool(self.stops_gradients)
+
+    @property
+    def keeps_values(self) -> bool:
+        is_same = self.standing is Standing.SAME_VALUES or self.only_drops_unread_gradients
+        return is_same and not self.is_choice
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """Candidates applied together. It holds only text, so it can come from another process."""
+
+    changes: tuple[Change, ...]
+    parts: tuple[Candidate, ...]
+    already_ran: tuple[str, ...] = ()  # sources in which it edits code that the check did not run
+
+    @property
+    def is_choice(self) -> bool:
+        return any(part.is_choice for part in self.parts)
+
+    @property
+    def keeps_values(self) -> bool:
+        return all(part.keeps_values for part in self.parts)
+
+    @property
+    def is_last_resort(self) -> bool:
+        return any(part.is_last_resort for part in self.parts)
+
+    @property
+    def added_passes(self) -> set[str]:
+        return {line for part in self.parts for line in part.added_passes}
+
+    def then(self, later: Rewrite) -> Rewrite:
+        """`later` was made for the text that this rewrite leaves."""
+        changes = {change.file: change for change in self.changes}
+        for change in later.changes:
+            before = changes.get(change.file, change).before
+            changes[change.file] = Change(change.file, before, change.after, change.is_cell)
+        ran = dict.fromkeys((*self.already_ran, *later.already_ran))
+        return Rewrite(tuple(changes.values()), (*self.parts, *later.parts), tuple(ran))
+
+
+AS_WRITTEN = Rewrite((), ())
+
+
+@dataclass
+class Plan:
+    """Each rewrite covers all findings. The best comes first."""
+
+    fixes: list[Rewrite] = field(default_factory=list)
+    choices: list[Rewrite] = field(default_factory=list)
+    question: str = ""  # the fact that makes it a matter of choice
+    advice: list[str] = field(default_factory=list)

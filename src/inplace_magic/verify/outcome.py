@@ -1,0 +1,49 @@
+"""What one run of the user's code gave. Plain data, whichever process it ran in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from inplace_magic.report import Finding
+from inplace_magic.rewrite.candidate import Plan, Rewrite
+
+
+@dataclass
+class Pass:
+    """One backward pass."""
+
+    code: str  # the user's line that started it, stripped
+    losses: list[Tensor]
+    returned: list[Tensor]  # by `autograd.grad`
+
+
+@dataclass
+class Results:
+    passes: list[Pass] = field(default_factory=list)
+    steps: list[list[Tensor | None]] = field(default_factory=list)  # sketches of the gradients
+    values: dict[Hashable, Tensor] = field(default_factory=dict)
+    gradients: dict[Hashable, Tensor | None] = field(default_factory=dict)  # at the end
+    labels: dict[Hashable, str] = field(default_factory=dict)
+    updated: set[Hashable] = field(default_factory=set)
+    held: set[Hashable] = field(default_factory=set)  # by an optimizer
+
+
+@dataclass
+class Outcome:
+    findings: list[Finding]
+    plan: Plan  # for those findings, in the text as it was run
+    results: Results
+    error: str | None = None  # the first line of what it raised
+    failing_code: str | None = None  # the user's innermost line that raised it, stripped
+    stopped_after: int | None = None  # backward passes, if the run was cut short
+
+
+class CannotRun(Exception):
+    """Raised by a `Run` in place of a trial. The argument ends the sentence "Not verified: "."""
+
+
+# Runs the code from its starting state, with a rewrite's edits laid over its sources.
+Run = Callable[[Rewrite], Outcome]
