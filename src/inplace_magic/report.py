@@ -116,6 +116,7 @@ class Report:
     fix: Fix | None = None
     alternatives: list[Fix] = field(default_factory=list)
     question: str = ""  # with choices and no fix: the fact that makes it a matter of choice
+    next_step: str = ""  # set by a front end: how to apply the fix or a choice there
     advice: list[str] = field(default_factory=list)
     aftermath: list[str] = field(default_factory=list)
     blind_spots: list[str] = field(default_factory=list)

@@ -10,6 +10,7 @@ import pytest
 
 from inplace_magic.render.html import as_html
 from inplace_magic.render.text import as_text
+from inplace_magic.report import Change, Finding, Fix, Report
 from tests.support import Notebook
 from tests.test_cases import CASES, read
 
@@ -57,6 +58,28 @@ def test_snapshot(name):
     if os.environ.get("UPDATE_SNAPSHOTS"):
         path.write_text(text, encoding="utf-8")
     assert text == path.read_text(encoding="utf-8")
+
+
+def test_choices_are_numbered_under_their_question_and_above_the_next_step():
+    def choice(when, after):
+        change = Change("In[1]", "a = b\n", after, is_cell=True)
+        return Fix("edit it", False, "`b` changes.", [change], when=when)
+
+    choices = [choice("if it learns", "a = c\n"), choice("if it is fixed", "a = d\n")]
+    finding = Finding("graph-reused", "error", "reused")
+    report = Report([finding], None, choices, "`a` is old.", "Run `%autograd_fix N`.", file="In[1]")
+    assert as_text(report).partition("\n\n")[2].splitlines() == [
+        "choose: `a` is old.",
+        "  1  if it learns: edit it. `b` changes.",
+        "      1 - a = b",
+        "      1 + a = c",
+        "  2  if it is fixed: edit it. `b` changes.",
+        "      1 - a = b",
+        "      1 + a = d",
+        "Run `%autograd_fix N`.",
+    ]
+    page = re.sub(r"<style>.*</style>|<[^>]+>", "", as_html(report))
+    assert re.search(r"(?s)choose.*1.* if it learns.*2.* if it is fixed.*%autograd_fix N", page)
 
 
 def test_the_users_text_stays_text(awkward):

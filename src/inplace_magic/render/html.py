@@ -22,7 +22,13 @@ def as_html(report: Report) -> str:
     parts += [
         _finding(finding, report.file) for finding in report.findings[: layout.SHOWN_FINDINGS]
     ]
-    parts += [_fix(label, fix, report.file) for label, fix in layout.fixes(report)]
+    next_step = f"<p>{_prose(report.next_step)}</p>" * bool(report.next_step)
+    if report.fix:
+        parts.append(_card("fix", _fix("fix", report.fix, report.file) + next_step))
+    if report.alternatives:
+        choices = (_fix(str(n), fix, report.file) for n, fix in enumerate(report.alternatives, 1))
+        heading = _labelled(*layout.choice_heading(report))
+        parts.append(_card("", heading + "".join(choices) + next_step * (not report.fix)))
     parts += [_labelled(label, words) for label, words in layout.remarks(report)]
     if report.rows:
         parts.append(_table(report))
@@ -117,7 +123,7 @@ def _fix(label: str, fix: Fix, home: str) -> str:
     if fix.verification:
         words = _prose(fix.verification)
         listing += f"<p><b>✓ {words}</b></p>" if fix.verified else f'<p class="faint">{words}</p>'
-    return _card("fix" if label == "fix" else "", _labelled(label, layout.fix_words(fix)) + listing)
+    return _labelled(label, layout.fix_words(fix)) + listing
 
 
 def _table(report: Report) -> str:

@@ -105,14 +105,15 @@ def change_heading(change: Change, fix: Fix, home: str) -> str | None:
 
 
 def fix_words(fix: Fix) -> str:
-    return f"{fix.summary}. {fix.effect}"
+    condition = f"{fix.when}: " if fix.when else ""
+    return f"{condition}{fix.summary}. {fix.effect}".rstrip()
 
 
-def fixes(report: Report) -> Iterator[tuple[str, Fix]]:
+def choice_heading(report: Report) -> tuple[str, str]:
+    """What stands above the numbered alternatives."""
     if report.fix:
-        yield "fix", report.fix
-    for other in report.alternatives:
-        yield "or" if report.fix else "one option", other
+        return "or", ""
+    return "choose", report.question or "the right rewrite depends on what you meant."
 
 
 def remarks(report: Report) -> Iterator[tuple[str, str]]:

@@ -9,6 +9,7 @@ from typing import TextIO
 
 from rich.cells import cell_len, chop_cells
 from rich.console import Console, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -50,8 +51,11 @@ def _diagnosis(report: Report, width: int) -> Iterator[list[RenderableType]]:
         yield [_labelled(*verdict)]
     for finding in report.findings[: layout.SHOWN_FINDINGS]:
         yield list(_finding(finding, report.file, width))
-    for label, fix in layout.fixes(report):
-        yield list(_fix(label, fix, report.file))
+    next_step: list[RenderableType] = [Text(visible(report.next_step))] * bool(report.next_step)
+    if fix := report.fix:
+        yield [_labelled("fix", layout.fix_words(fix)), *_diff(fix, report.file), *next_step]
+    if report.alternatives:
+        yield [*_choices(report), *([] if report.fix else next_step)]
     yield [_labelled(label, words) for label, words in layout.remarks(report)]
 
 
@@ -112,8 +116,14 @@ def _memory(picture: MemoryMap) -> Iterator[RenderableType]:
     yield Text(f"       ({legend})", "dim")
 
 
-def _fix(label: str, fix: Fix, home: str) -> Iterator[RenderableType]:
-    yield _labelled(label, layout.fix_words(fix))
+def _choices(report: Report) -> Iterator[RenderableType]:
+    yield _labelled(*layout.choice_heading(report))
+    for number, fix in enumerate(report.alternatives, 1):
+        yield _hanging(Text(f"{number:>3}  ", "bold"), Text(visible(layout.fix_words(fix))))
+        yield from (Padding(part, (0, 0, 0, 3)) for part in _diff(fix, report.file))
+
+
+def _diff(fix: Fix, home: str) -> Iterator[RenderableType]:
     for change in fix.sources:
         if heading := layout.change_heading(change, fix, home):
             yield Text(f"     ┌ {visible(heading)}", "dim")
