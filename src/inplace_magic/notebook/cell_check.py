@@ -16,7 +16,7 @@ from inplace_magic.check import Check
 from inplace_magic.notebook.display import Display
 from inplace_magic.recommend import recommend
 from inplace_magic.source.document import Document
-from inplace_magic.trace.patches import replaced
+from inplace_magic.trace.patching import replaced
 from inplace_magic.trace.torch_api import UnsupportedTorchError
 from inplace_magic.trace.tracebacks import hide_own_frames
 from inplace_magic.verify.in_notebook import verify

@@ -6,9 +6,9 @@ import functools
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from types import FrameType
 from typing import Any
 
@@ -22,6 +22,7 @@ from inplace_magic.trace.backward import BackwardPass
 from inplace_magic.trace.callbacks import observing_hooks
 from inplace_magic.trace.ledger import RECORD_KEY
 from inplace_magic.trace.mode import TracingMode
+from inplace_magic.trace.patching import Function, replaced, wrapped
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.running import RUNNING, current_mode, mode_off, observe
 from inplace_magic.trace.torch_api import (
@@ -34,32 +35,15 @@ from inplace_magic.trace.torch_api import (
     remove_mode,
 )
 
-Function = Callable[..., Any]
-_ABSENT = object()
 _OPTIMIZERS = ("adadelta", "adagrad", "adam", "adamax", "nadam", "radam", "rmsprop", "sgd")
 
 
 _passes: list[TracingMode] = []  # checks that are inside a backward pass, on any thread
 
 
-@contextmanager
-def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    own = vars(owner).get(name, _ABSENT)
-    try:
-        setattr(owner, name, value)
-        yield
-    finally:
-        if vars(owner).get(name) is value:  # else the user has replaced it in turn
-            delattr(owner, name) if own is _ABSENT else setattr(owner, name, own)
-
-
 def install(undo: ExitStack) -> None:
     def wrap(owner: Any, name: str, make: Callable[[Function], Function], kind: Any = None) -> None:
-        original = getattr(owner, name, None)
-        if original is not None:
-            wrapper = functools.wraps(original)(make(original))
-            hide_from_compiler(wrapper.__code__, callees_too=False)  # type: ignore[attr-defined]
-            undo.enter_context(replaced(owner, name, kind(wrapper) if kind else wrapper))
+        undo.enter_context(wrapped(owner, name, make, kind))
 
     for code in (
         TracingMode.__torch_dispatch__.__code__,

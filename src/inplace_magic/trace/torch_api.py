@@ -165,6 +165,12 @@ def on_new_node(hook: Callable[[Any], None]) -> Callable[[], None]:
     return stop
 
 
+def file_writers() -> list[tuple[type, str]]:
+    """The methods that open a file in C++, for `torch.save`, `torch.jit.save` and their like."""
+    methods = {"PyTorchFileWriter": "__init__", "ScriptModule": "save", "ScriptFunction": "save"}
+    return [(getattr(C, kind), name) for kind, name in methods.items() if hasattr(C, kind)]
+
+
 def saved_tensor_hooks() -> Any:
     return C._autograd._top_saved_tensors_default_hooks(True)
 

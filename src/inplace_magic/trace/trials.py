@@ -14,7 +14,7 @@ from inplace_magic.trace import nodes
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import RECORD_KEY
 from inplace_magic.trace.operators import tensors_in
-from inplace_magic.trace.patches import replaced
+from inplace_magic.trace.patching import replaced
 from inplace_magic.trace.torch_api import RAW_APPLY, C, function_entry, unobserved
 
 # Receives the roots, the leaves behind them, and the result of `autograd.grad`.
