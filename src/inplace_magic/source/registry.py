@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import csv
 import functools
+import importlib.metadata
 import linecache
 import os
 import site
 import sysconfig
-import tokenize
 from collections.abc import Iterable
 from pathlib import Path
 from types import CodeType
 from typing import Protocol
 
 from inplace_magic.source.document import Document
+from inplace_magic.source.files import encoding_of
 
-PACKAGE_FOLDER = str(Path(__file__).parent.parent) + os.sep
+# Spelled as in our code objects: `Path` would drop the "./" of a relative entry in `sys.path`.
+PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Cells(Protocol):
@@ -32,6 +35,7 @@ class SourceRegistry:
     def __init__(self) -> None:
         self.cells: Cells | None = None
         self.stand_ins: dict[str, Document] = {}  # rewritten texts, while a trial runs them
+        self.folder: Path | None = None  # that names start from, if not the current one
         self._files: dict[str, Document] = {}
 
     def document(self, filename: str) -> Document | None:
@@ -47,12 +51,18 @@ class SourceRegistry:
             return None
         known = self._files.get(filename)
         if known is None or known.text != text:
-            known = self._files[filename] = Document(_shown_path(filename), text)
+            known = self._files[filename] = Document(self._name(filename), text)
         return known
 
     def history(self) -> Iterable[Document]:
         """The cells that have run, latest first."""
         return self.cells.history() if self.cells else ()
+
+    def _name(self, filename: str) -> str:
+        if filename.startswith("<"):
+            return filename
+        path, here = Path(os.path.abspath(filename)), self.folder or Path.cwd()
+        return str(path.relative_to(here) if path.is_relative_to(here) else path)
 
 
 def is_top_level(code: CodeType) -> bool:
@@ -71,7 +81,32 @@ def is_installed(filename: str) -> bool:
         or not {"site-packages", "dist-packages"}.isdisjoint(Path(filename).parts)
         or path.startswith(_installed_folders())
         or f"{os.sep}torchinductor_" in path
+        or _is_command(Path(path))
+        or distribution_of(filename) is not None
     )
+
+
+def distribution_of(filename: str) -> importlib.metadata.Distribution | None:
+    """The package that installed this file, wherever to: `pip --target` takes any folder."""
+    path = Path(os.path.realpath(filename))
+    found = (_installed_in(str(folder)).get(str(path)) for folder in path.parents)
+    return next(filter(None, found), None)
+
+
+def _is_command(path: Path) -> bool:
+    """A launcher such as `bin/pytest`, which is the outermost frame of all that it runs."""
+    return not path.suffix and path.parent == Path(sysconfig.get_path("scripts")).resolve()
+
+
+@functools.cache
+def _installed_in(folder: str) -> dict[str, importlib.metadata.Distribution]:
+    """An editable install records none of its sources, so they stay the user's."""
+    return {
+        os.path.normpath(os.path.join(folder, row[0])): distribution
+        for distribution in importlib.metadata.distributions(path=[folder])
+        for row in csv.reader((distribution.read_text("RECORD") or "").splitlines())
+        if row
+    }
 
 
 @functools.cache
@@ -86,19 +121,11 @@ def _read(filename: str) -> str | None:
     try:
         # Line ends and a byte order mark stay in the text, so that diffs apply to the file.
         content = Path(filename).read_bytes()
-        encoding, _ = tokenize.detect_encoding(iter(content.splitlines(keepends=True)).__next__)
-        return content.decode(encoding.removesuffix("-sig"))
+        return content.decode(encoding_of(content))
     except (OSError, SyntaxError, ValueError):
         text = "".join(linecache.getlines(filename))
         # The prompt keeps no text, but its lines are still the user's.
         return text if text or filename == "<stdin>" else None
-
-
-def _shown_path(filename: str) -> str:
-    if filename.startswith("<"):
-        return filename
-    path, here = Path(os.path.abspath(filename)), Path.cwd()
-    return str(path.relative_to(here) if path.is_relative_to(here) else path)
 
 
 SOURCES = SourceRegistry()
