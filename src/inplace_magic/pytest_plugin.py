@@ -1,0 +1,82 @@
+"""`pytest --autograd-check`. Every pytest run loads this, so it imports torch only for the flag."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from inplace_magic.report import Report
+
+OPT_OUT = "no_autograd_check"
+TITLE = "autograd check"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("inplace_magic").addoption(
+        "--autograd-check",
+        action="store_true",
+        help=f"fail tests with an in-place autograd fault, except those marked {OPT_OUT}",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", f"{OPT_OUT}: leave this test out of --autograd-check")
+    if config.getoption("autograd_check"):
+        config.pluginmanager.register(_Checking())
+
+
+class _Checking:
+    def __init__(self) -> None:
+        self._reports: dict[pytest.Item, Report] = {}
+
+    # Innermost, so that other plugins' wrappers run outside the check.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
+        if item.get_closest_marker(OPT_OUT):
+            return (yield)
+        # Not before the first test: a conftest.py may set what torch reads when it is imported.
+        from inplace_magic.check import Check
+        from inplace_magic.source.registry import SOURCES
+
+        home = SOURCES.document(str(item.path))
+        check = Check(home.name if home else "")
+        check.start()
+        try:
+            result = yield
+        except BaseException as error:
+            self._reports[item] = check.finish(error, {})
+            raise
+        report = check.finish(_kept_error(item), {})
+        if _has_error(report) and not _kept_error(item):
+            pytest.fail(f"{_headline(report)}\n\n{report}", pytrace=False)
+        self._reports[item] = report
+        return result
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """A test that fails by itself keeps its own error, and the finding goes beneath it."""
+        result = yield
+        report = self._reports.pop(item, None)
+        if report is not None and _has_error(report) and result.failed:
+            result.sections.append((TITLE, str(report)))
+        return result
+
+
+def _kept_error(item: pytest.Item) -> BaseException | None:
+    """For a `unittest.TestCase`, pytest notes what the test raised and lets the call return."""
+    kept = getattr(item, "_excinfo", None)
+    return kept[0].value if kept else None
+
+
+def _has_error(report: Report) -> bool:
+    return any(finding.severity == "error" for finding in report.findings)
+
+
+def _headline(report: Report) -> str:
+    """The line that pytest repeats in its short summary."""
+    return f"{TITLE}: {report.findings[0].kind}"
