@@ -1,0 +1,127 @@
+"""One observed run of the user's code for a trial, in whichever process it takes place."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from collections import Counter
+from collections.abc import Callable, Iterable, Set
+from contextlib import nullcontext
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from inplace_magic.diagnose.faults import Fault
+from inplace_magic.diagnose.summary import Diagnosis
+from inplace_magic.events import Trace
+from inplace_magic.rewrite.plan import make_plan
+from inplace_magic.source.registry import SOURCES
+from inplace_magic.trace.ledger import Ledger
+from inplace_magic.trace.tracer import Tracer
+from inplace_magic.trace.trials import after_each_backward, copying_saved_tensors
+from inplace_magic.verify.file_guard import WouldHarmFile
+from inplace_magic.verify.outcome import CannotRun, Outcome
+from inplace_magic.verify.recording import Recording
+
+EXTRA_PASSES = 16  # backward passes that a trial runs beyond the one that failed
+
+
+@dataclass(frozen=True)
+class TrialLimits:
+    """What trials need to know of the real run."""
+
+    failing_pass: int
+    has_reference: bool
+    without_checkpoints: bool  # in the reference, because a recomputation would repeat the fault
+
+    @classmethod
+    def of(cls, real: Diagnosis) -> TrialLimits:
+        trace = real.names.trace
+        failing = [failure.backward.number for failure in trace.failures if failure.backward]
+        faults = [cause for _, cause in real.findings if isinstance(cause, Fault)]
+        return cls(
+            max(failing, default=trace.backward_passes),
+            len(faults) == len(real.findings),
+            any(save.keeper == "checkpoint" for fault in faults for save in fault.saves),
+        )
+
+
+class _FarEnough(BaseException):
+    """Not an Exception, so that the user's own handlers let it through."""
+
+
+class TrialRun:
+    """Call `execute` and then `outcome`."""
+
+    def __init__(
+        self, namespace: dict[str, Any], limits: TrialLimits, added_passes: Set[str]
+    ) -> None:
+        self._namespace = namespace
+        self._limits = limits
+        self._added_passes = added_passes
+        self._recording = Recording()
+        self._callers: Counter[object] = Counter()
+        self._error: BaseException | None = None
+        self._failing_code: str | None = None
+
+    def execute(self, code: Callable[[], object], *, is_reference: bool = False) -> Trace:
+        copying = copying_saved_tensors(without_checkpoints=self._limits.without_checkpoints)
+        with (
+            after_each_backward(self._after_backward),
+            register_optimizer_step_pre_hook(self._recording.note_step),
+        ):
+            tracer = Tracer(ledger=Ledger())
+            tracer.start()
+            try:
+                with copying if is_reference else nullcontext():
+                    code()
+            except (Exception, SystemExit, _FarEnough, WouldHarmFile) as raised:
+                self._error = raised
+            finally:
+                trace = tracer.stop(self._error, self._namespace)
+        frames = list(traceback.walk_tb(self._error.__traceback__)) if self._error else []
+        self._failing_code = _innermost_code(reversed(frames))
+        return trace
+
+    def outcome(self, diagnosis: Diagnosis, existed: Callable[[Tensor], bool]) -> Outcome:
+        results = self._recording.finish(self._namespace, existed)
+        outcome = Outcome([found for found, _ in diagnosis.findings], make_plan(diagnosis), results)
+        error, passes = self._error, self._callers.total()
+        if isinstance(error, WouldHarmFile) and passes < self._limits.failing_pass:
+            raise CannotRun(f"a trial would have {error}")
+        if isinstance(error, _FarEnough | WouldHarmFile):
+            outcome.stopped_after = passes
+        elif error:
+            outcome.error, outcome.failing_code = first_line(error), self._failing_code
+        return outcome
+
+    def _after_backward(
+        self, roots: list[Tensor], leaves: list[Tensor], returned: list[Tensor]
+    ) -> None:
+        frames = list(traceback.walk_stack(sys._getframe()))
+        code = _innermost_code(frames) or ""
+        self._recording.note_backward(code, roots, leaves, returned)
+        if code not in self._added_passes:
+            caller = tuple((frame.f_code.co_filename, frame.f_lasti) for frame, _ in frames)
+            self._callers[caller] += 1
+            # This stops where an iteration's first backward ends: a fix may reorder the rest.
+            if self._callers[caller] > self._limits.failing_pass + EXTRA_PASSES:
+                raise _FarEnough
+
+
+def first_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".partition("\n")[0]
+
+
+def _innermost_code(frames: Iterable[tuple[FrameType, int]]) -> str | None:
+    """The text of the user's line. `frames` are listed innermost first."""
+    for frame, line in frames:
+        if document := SOURCES.document(frame.f_code.co_filename):
+            statement = document.statement_on(line)
+            return document.line_text(
+                document.typed_line(statement.lineno if statement else line)
+            ).strip()
+    return None
