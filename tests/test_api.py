@@ -18,7 +18,9 @@ def test_the_report_is_filled_on_exit_and_the_error_propagates(capsys):
         y.backward()
     data = json.loads(json.dumps(last_report().to_dict()))
     assert last_report() is report and data["schema"] == 1
-    assert data["findings"][0]["writes"] == [{"file": report.file, "line": line, "code": "y += 1"}]
+    assert data["findings"][0]["writes"] == [
+        {"file": report.file, "line": line, "code": "y += 1", "inside": None}
+    ]
     assert report.file.endswith("test_api.py") and data["fix"]["verified"] is None
     assert "^ written in place" in capsys.readouterr().err
 
@@ -51,3 +53,4 @@ def test_assert_report_ok_fails_with_the_diagnosis(tmp_path):
         [sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True
     )
     assert "line 5 overwrites `y`, which line 4 saved for backward: y += 1" in done.stdout
+    assert "(saved by: y = torch.ones(1, requires_grad=True).exp()); fix: " in done.stdout

@@ -5,17 +5,17 @@ from __future__ import annotations
 import os
 import sys
 import typing
+from contextlib import suppress
 from types import FrameType, TracebackType
-from typing import Any
+from typing import Any, TextIO
 
 import torch
 
 from inplace_magic.diagnose.summary import Diagnosis, diagnose, fill
-from inplace_magic.diagnose.table import Grouping
 from inplace_magic.recommend import recommend
 from inplace_magic.render.html import as_html
 from inplace_magic.render.text import as_text
-from inplace_magic.report import Report
+from inplace_magic.report import Grouping, Report
 from inplace_magic.rewrite.candidate import Plan
 from inplace_magic.rewrite.plan import make_plan
 from inplace_magic.source.registry import SOURCES
@@ -42,24 +42,23 @@ class Check:
     ) -> None:
         if by is not None and by not in GROUPINGS:
             raise ValueError(f"by must be one of {', '.join(map(repr, GROUPINGS))}, not {by!r}")
-        self.report = Report(file=home, rank=_rank())
+        self.report = Report(file=home, by=by, rank=_rank())
         self.diagnosis: Diagnosis | None = None
         self.plan = Plan()
-        self._by = by
-        self._tracer = Tracer(root)
+        self.tracer = Tracer(root)
 
     def start(self) -> None:
-        self._tracer.start()
+        self.tracer.start()
 
     def explain(self, error: BaseException | None) -> None:
         """For an error that was caught and shown while the check goes on."""
         if error is not None:
-            self._tracer.note_error(error)
+            self.tracer.note_error(error)
 
     def finish(self, error: BaseException | None, where: FrameType | dict[str, Any]) -> Report:
         """`where` holds the variables that name the tensors."""
         report = self.report
-        trace = self._tracer.stop(error, where)
+        trace = self.tracer.stop(error, where)
         hide_own_frames(error)
         report.operations, report.backward_passes = trace.operations, trace.backward_passes
         report.rank = _rank() if report.rank is None else report.rank
@@ -72,7 +71,7 @@ class Check:
         try:
             with unobserved():
                 self.diagnosis = diagnose(trace, report.file, SOURCES.history)
-                fill(report, self.diagnosis, self._by, failed=error is not None)
+                fill(report, self.diagnosis, failed=error is not None)
                 self.plan = make_plan(self.diagnosis)
                 recommend(report, self.plan, untried(self.plan, NotRun()))
         except Exception as own:  # the user's result and error matter more than our report
@@ -94,14 +93,16 @@ class Check:
 
 
 def draw(report: Report) -> dict[str, str]:
-    return {"text/plain": as_text(report, findings_first=True), "text/html": as_html(report)}
+    return {"text/plain": as_text(report), "text/html": as_html(report)}
 
 
-def print_report(report: Report) -> None:
+def print_report(report: Report, stream: TextIO | None = None) -> None:
     """In one write, so that the reports of several ranks do not interleave."""
-    sys.stdout.flush()
-    sys.stderr.write(as_text(report, sys.stderr))
-    sys.stderr.flush()
+    stream = stream or sys.stderr
+    with suppress(AttributeError, OSError, ValueError):  # the program may have closed it
+        sys.stdout.flush()
+    stream.write(as_text(report, stream, is_brief=True))
+    stream.flush()
 
 
 def _rank() -> int | None:
@@ -133,6 +134,7 @@ class autograd_check:
             frame = frame.f_back  # entered through an ExitStack, say
         home = SOURCES.document(frame.f_code.co_filename) if frame else None
         check = Check(home.name if home else "", frame, self._by)
+        check.report.by_syntax = 'by="{}"'
         check.start()
         self._checks.append(check)
         return check.report

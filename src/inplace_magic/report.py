@@ -20,6 +20,27 @@ Kind = Literal[
 ]
 Severity = Literal["error", "warning"]
 Role = Literal["write", "save", "view", "backward", "cause", "call"]
+Grouping = Literal["line", "module", "op"]
+NoteKind = Literal[
+    "harmless-write",
+    "write",
+    "needless-clone",
+    "clone",
+    "copy",
+    "rebinding",
+    "saves-nothing",
+]
+
+
+@dataclass(frozen=True)
+class Inside:
+    """A line of installed code."""
+
+    package: str | None
+    version: str | None
+    file: str
+    line: int
+    code: str
 
 
 @dataclass(frozen=True)
@@ -29,6 +50,7 @@ class Place:
     file: str
     line: int
     code: str
+    inside: Inside | None = field(default=None, compare=False)  # where it led to the operation
 
 
 @dataclass(frozen=True)
@@ -93,19 +115,52 @@ class Fix:
     stops_gradients: list[str] = field(default_factory=list)
 
 
-@dataclass
-class Row:
-    """One line of the user's code in the table."""
+@dataclass(frozen=True)
+class Viewed:
+    name: str
+    owner: str | None  # the tensor whose memory it is
 
-    place: Place
+
+@dataclass(frozen=True)
+class Saved:
+    operation: str
+    name: str | None
+    version: int
+    is_result: bool = False
+    is_internal: bool = False  # neither an operand nor the result of the user's expression
+    module: str | None = None
+
+
+@dataclass(frozen=True)
+class Bump:
+    """A write. One that gets past the version counter has `before == after`."""
+
+    name: str | None
+    before: int | None  # None for a tensor without a counter
+    after: int | None
+    aliases: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Note:
+    kind: NoteKind
+    text: str
+
+
+@dataclass
+class Line:
+    """What one line of the user's code did: a row of the table."""
+
+    file: str
+    line: int
+    code: str
+    runs: int = 1
+    views: list[Viewed] = field(default_factory=list)
+    saves: list[Saved] = field(default_factory=list)
+    bumps: list[Bump] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     function: str = ""
     indent: int = 0
-    count: int = 1
-    blamed: bool = False
-    views: list[str] = field(default_factory=list)
-    saves: list[str] = field(default_factory=list)
-    bumps: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(repr=False)
@@ -120,8 +175,9 @@ class Report:
     advice: list[str] = field(default_factory=list)
     aftermath: list[str] = field(default_factory=list)
     blind_spots: list[str] = field(default_factory=list)
-    rows: list[Row] = field(default_factory=list)
-    folded: list[str] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)
+    by: Grouping | None = None  # None lets a long table fold
+    by_syntax: str = "--by {}"  # how this front end's user asks for a grouping
     file: str = ""
     operations: int = 0
     backward_passes: int = 0
@@ -140,11 +196,12 @@ class Report:
         # On one line, because this is what pytest prints when `assert report.ok` fails.
         if self._draw is None:
             return "<Report: the check is still running>"
-        found = (
-            f"{f.severity}[{f.kind}]: {f.message}" + "".join(f": {w.code}" for w in f.writes[:1])
-            for f in self.findings
-        )
-        return f"<Report: {'; '.join(found) or 'no findings'}>"
+        parts = [_in_brief(finding) for finding in self.findings] or ["no findings"]
+        if self.fix:
+            parts.append(f"fix: {self.fix.summary}")
+        elif self.alternatives:
+            parts.append("choose: " + ", or ".join(fix.summary for fix in self.alternatives))
+        return f"<Report: {' '.join('; '.join(parts).split())}>"
 
     def __str__(self) -> str:
         return self._draw(self)["text/plain"] if self._draw else repr(self)
@@ -169,6 +226,7 @@ class Report:
             ],
             "fix": _fix_dict(self.fix) if self.fix else None,
             "alternatives": [_fix_dict(fix) for fix in self.alternatives],
+            "lines": [_line_dict(line) for line in self.lines],
             "advice": list(self.advice),
             "aftermath": list(self.aftermath),
             "blind_spots": list(self.blind_spots),
@@ -188,3 +246,25 @@ def _fix_dict(fix: Fix) -> dict[str, Any]:
         "stops_gradients": list(fix.stops_gradients),
         "sources": [{"file": c.file, "before": c.before, "after": c.after} for c in fix.sources],
     }
+
+
+def _line_dict(line: Line) -> dict[str, Any]:
+    return {
+        "file": line.file,
+        "line": line.line,
+        "code": line.code,
+        "runs": line.runs,
+        "views": [asdict(view) for view in line.views],
+        "saves": [
+            {"operation": save.operation, "name": save.name, "version": save.version}
+            for save in line.saves
+        ],
+        "bumps": [{"name": b.name, "before": b.before, "after": b.after} for b in line.bumps],
+        "notes": [asdict(note) for note in line.notes],
+    }
+
+
+def _in_brief(finding: Finding) -> str:
+    written = "".join(f": {place.code}" for place in finding.writes[:1])
+    saved = "".join(f" (saved by: {place.code})" for place in finding.saves[:1])
+    return f"{finding.severity}[{finding.kind}]: {finding.message}{written}{saved}"

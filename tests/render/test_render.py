@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import pytest
+from nbconvert.filters.strings import clean_html
 
 from inplace_magic.render.html import as_html
 from inplace_magic.render.text import as_text
@@ -78,7 +79,7 @@ def test_choices_are_numbered_under_their_question_and_above_the_next_step():
         "      1 + a = d",
         "Run `%autograd_fix N`.",
     ]
-    page = re.sub(r"<style>.*</style>|<[^>]+>", "", as_html(report))
+    page = re.sub(r"<[^>]+>", "", as_html(report))
     assert re.search(r"(?s)choose.*1.* if it learns.*2.* if it is fixed.*%autograd_fix N", page)
 
 
@@ -89,21 +90,50 @@ def test_the_users_text_stays_text(awkward):
     assert "<script>" not in page and shown in html.unescape(re.sub(r"<[^>]+>", "", page))
 
 
-def test_html_keeps_its_meaning_without_styles():
-    page = re.sub(r"<style>.*</style>|<[^>]+>", "", as_html(report_of(SHOWN[0])))
-    assert page.startswith("error[saved-modified]: line 5 overwrites row")
-    assert "   5 │ rows[1] = update\n     │ ^^^^^^^ written in place" in page
-    assert "   4 + update = torch.matmul(mixer, row.clone())" in page
+def words_of(page):
+    return html.unescape(re.sub(r"<[^>]+>", "", page))
+
+
+def test_html_keeps_its_meaning_through_the_sanitiser_of_an_export():
+    page = as_html(report_of(SHOWN[0]))
+    words = words_of(clean_html(page))
+    assert words == words_of(page)
+    assert words.startswith("error[saved-modified]: line 5 overwrites row")
+    assert "   5 │ rows[1] = update\n     │ ^^^^^^^ written in place" in words
+    assert "becomes\nupdate = torch.matmul(mixer, row.clone())\n" in words
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "copied"),
+    [
+        ("if a:\n  b()\n  c()\n  d()", "if a:\n  c()\n  b()\n  d()", ["  c()\n  b()\n"]),
+        ("x = f(\n  a,\n)\ny = 1", "x = f(\n  b,\n)\ny = 1", ["x = f(\n  b,\n)\n"]),
+        ("for a in b:\n\tc()", "for a in d:\n\tc()", ["for a in d:\n\tc()\n"]),
+        ("a\nb\nc", "a\nc", ["a\n"]),
+        ("a\n" + "k\n" * 9 + "b", "c\n" + "k\n" * 9 + "d", ["c\n", "d\n"]),
+    ],
+)
+def test_new_code_stands_alone_in_whole_statements(before, after, copied):
+    fix = Fix("edit it", True, "", [Change("In[1]", before, after, is_cell=True)])
+    blocks = re.findall(r'(?s)<pre class="inplace-magic-new".*?</pre>', as_html(Report(fix=fix)))
+    assert list(map(words_of, blocks)) == copied
 
 
 @pytest.mark.parametrize("name", SHOWN)
-def test_a_narrow_terminal_loses_no_code(name, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "80")
+def test_a_narrow_terminal_splits_no_name(name, monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     report = report_of(name)
-    styled = as_text(report, Terminal())
-    assert not re.search(r"\x1b\[[\d;]*3\dm", styled)
-    text = re.sub(r"\x1b\[[\d;]*m", "", styled)
-    assert max(map(len, text.splitlines())) <= 80 and not re.search(r"\S…", text)
-    assert all(place.code in text for finding in report.findings for place in finding.writes)
+
+    def shown(columns):
+        monkeypatch.setenv("COLUMNS", str(columns))
+        styled = as_text(report, Terminal())
+        assert not re.search(r"\x1b\[[\d;]*3\dm", styled)
+        return re.sub(r"\x1b\[[\d;]*m", "", styled)
+
+    headings = {"views", "view", "saves", "bumps", "code", "line", "saved", "for", "backward"}
+    whole = set(re.findall(r"[\w.]*\w", shown(1000))) | headings | {"version"}
+    for columns in (60, 80, 100):
+        text = shown(columns)
+        assert max(map(len, text.splitlines())) <= columns
+        assert set(re.findall(r"[\w.]*\w", text)) | headings | {"version"} == whole

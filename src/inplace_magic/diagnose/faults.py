@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from inplace_magic.diagnose.regions import may_overlap
 from inplace_magic.events import BackwardFailure, Save, Site, Stale, Write
+from inplace_magic.source.document import Document
 
 T = TypeVar("T")
 PAIRS_EXAMINED = 200
@@ -60,7 +61,7 @@ def first_of_each(keyed: Iterable[tuple[Hashable, T]]) -> list[T]:
     return list(first.values())
 
 
-def line_of(site: Site) -> tuple[object, int]:
+def line_of(site: Site) -> tuple[Document, int]:
     return site.document, site.line
 
 
@@ -81,7 +82,8 @@ def find_faults(failure: BackwardFailure) -> list[Fault]:
         return key
 
     for pair in pairs:
-        for key in [line_of(write.visit.site) for write in pair.writes] or [("unseen", 0)]:
+        lines: list[Hashable] = [line_of(write.visit.site) for write in pair.writes]
+        for key in lines or ["unseen"]:
             leader[group_of(pair.stale.memory)] = group_of(key)
     groups: dict[Hashable, list[Pair]] = {}
     for pair in pairs:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from inplace_magic.diagnose.faults import Fault, find_faults
+from inplace_magic.diagnose.lines import table_lines
 from inplace_magic.diagnose.names import Names
 from inplace_magic.diagnose.places import counted, listed_code, loop_between
 from inplace_magic.diagnose.refused import refusal_finding
 from inplace_magic.diagnose.reuse import carried_note, reuse_finding
 from inplace_magic.diagnose.stale import stale_finding, unexplained_finding
-from inplace_magic.diagnose.table import Grouping, Table
 from inplace_magic.events import BackwardFailure, Refusal, Trace
 from inplace_magic.report import Finding, Report
 from inplace_magic.source.document import Document
@@ -20,6 +20,7 @@ Cause = Fault | BackwardFailure | Refusal
 
 _UNSEEN = {
     "thread": "Code ran in another thread, which the check does not observe.",
+    "process": "Code ran in another process, which the check does not observe.",
     "compiled": "Compiled code ran. Writes inside its kernels are not observed.",
     "graph": "A backward went through operations that were not observed: from a cell that was "
     "not checked, another thread or a `torch.func` transform.",
@@ -67,12 +68,10 @@ def _findings(trace: Trace, diagnosis: Diagnosis) -> Iterable[tuple[Finding, Cau
         yield refusal_finding(trace.refusal, names, home, diagnosis.documents()), trace.refusal
 
 
-def fill(report: Report, diagnosis: Diagnosis, by: Grouping | None, *, failed: bool) -> None:
+def fill(report: Report, diagnosis: Diagnosis, *, failed: bool) -> None:
     trace = diagnosis.names.trace
     report.findings = [finding for finding, _ in diagnosis.findings]
-    blamed = {place for finding in report.findings for place in finding.writes}
-    involved = {(mark.file, mark.line) for finding in report.findings for mark in finding.marks}
-    report.rows, report.folded = Table(diagnosis.names, diagnosis.home, blamed, by).build(involved)
+    report.lines = table_lines(diagnosis.names, diagnosis.home, report.findings)
     report.blind_spots = [words for reason, words in _UNSEEN.items() if reason in trace.unseen]
     if report.findings and failed:
         report.aftermath = _aftermath(diagnosis.names)

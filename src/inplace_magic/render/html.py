@@ -1,157 +1,156 @@
-"""The report for notebooks. Words and marks carry the meaning, so it survives without styles."""
+"""The report for notebooks.
+
+Notebooks that are untrusted or exported lose styles, and print most tags as text. So this uses
+only `div`, `pre`, `span`, `b` and `code`, with styles inline, and reads well without any of them.
+"""
 
 from __future__ import annotations
 
-import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from html import escape
-from importlib import resources
 
-from inplace_magic.render import layout
-from inplace_magic.report import Finding, Fix, MemoryMap, Report, Row
+from inplace_magic.render import wording
+from inplace_magic.render.diff import SIGN_STYLES, Replacement, numbered, replacements
+from inplace_magic.render.excerpt import excerpt, map_rows, map_title
+from inplace_magic.render.layout import Piece, Row, Style, heading, visible, width_of
+from inplace_magic.render.table import Table, code_rows, fact_rows
+from inplace_magic.report import Finding, Fix, Report
 
-OPEN_ROWS = 12  # a longer table starts folded
-MAX_ALIGNED = 56  # columns; past this a narrow window would wrap the marks away from their code
+WIDTH = 66  # columns that fit a 700 px window; without styles a browser would break inside names
+SCROLLED_ROWS = 60
+
+
+def _tint(colour: str, percent: int, base: str = "currentColor") -> str:
+    """Mixed with the page's own text colour, a colour suits light and dark themes."""
+    return f"color-mix(in srgb,{colour} {percent}%,{base})"
+
+
+_COLOURS: dict[Style, str] = {
+    "faint": _tint("currentColor", 76, "transparent"),
+    "bad": _tint("#ff3b3b", 68),
+    "good": _tint("#12a150", 64),
+    "save": _tint("#1f8fff", 64),
+    "cause": _tint("#e08a00", 58),
+}
+_BACKGROUNDS: dict[Style, str] = {
+    "added": _tint("#12a150", 16, "transparent"),
+    "removed": _tint("#ff3b3b", 12, "transparent"),
+}
+_RULE = _tint("currentColor", 14, "transparent")
+_LISTING = (
+    "margin:4px 0;padding:0;border:0;background:none;color:inherit;font-size:13px;line-height:1.4;"
+    "white-space:pre-wrap;word-break:normal;"
+)
+_CODE = f"color:inherit;padding:0 2px;background:{_tint('currentColor', 7, 'transparent')}"
+_TABLE_ROW = f"display:block;border-top:1px solid;border-color:{_RULE}"
+_UNSELECTABLE = "-webkit-user-select:none;user-select:none;"
 
 
 def as_html(report: Report) -> str:
-    parts = [] if report.rank is None else [f"<p><b>rank {report.rank}</b></p>"]
-    if verdict := layout.verdict(report):
-        parts.append(_card("ok" if verdict[0] == "ok" else "", _labelled(*verdict)))
-    parts += [
-        _finding(finding, report.file) for finding in report.findings[: layout.SHOWN_FINDINGS]
-    ]
-    next_step = f"<p>{_prose(report.next_step)}</p>" * bool(report.next_step)
+    parts = [] if report.rank is None else [f"<div><b>rank {report.rank}</b></div>"]
+    if verdict := wording.verdict(report):
+        parts.append(_card(verdict[0], _labelled(*verdict)))
+    parts += [_finding(found, report.file) for found in report.findings[: wording.SHOWN_FINDINGS]]
+    next_step = _paragraph(report.next_step) * bool(report.next_step)
     if report.fix:
         parts.append(_card("fix", _fix("fix", report.fix, report.file) + next_step))
     if report.alternatives:
         choices = (_fix(str(n), fix, report.file) for n, fix in enumerate(report.alternatives, 1))
-        heading = _labelled(*layout.choice_heading(report))
-        parts.append(_card("", heading + "".join(choices) + next_step * (not report.fix)))
-    parts += [_labelled(label, words) for label, words in layout.remarks(report)]
-    if report.rows:
-        parts.append(_table(report))
+        question = _labelled(*wording.choice_heading(report))
+        parts.append(_card("", question + "".join(choices) + next_step * (not report.fix)))
+    parts += [_labelled(label, words) for label, words in wording.remarks(report)]
+    if report.lines:
+        parts.append(_table(Table(report)))
     # The two classes keep MathJax from reading dollar signs in the user's code as formulas.
     classes = "inplace-magic tex2jax_ignore mathjax_ignore"
-    return f'<style>{_styles()}</style><div class="{classes}">{"".join(parts)}</div>'
+    style = "width:100%;font-size:14px;line-height:1.45;overflow-wrap:anywhere"
+    return f'<div class="{classes}" style="{style}">{"".join(parts)}</div>'
 
 
-@functools.cache
-def _styles() -> str:
-    text = resources.files(__package__).joinpath("report.css").read_text()
-    return re.sub(r"\s+", " ", re.sub(r"/\*.*?\*/", "", text)).strip()
+def _styled(html: str, style: Style) -> str:
+    if style in ("strong", "bad", "good"):
+        html = f"<b>{html}</b>"
+    if style in _BACKGROUNDS:
+        return f'<span style="background:{_BACKGROUNDS[style]}">{html}</span>'
+    return f'<span style="color:{_COLOURS[style]}">{html}</span>' if style in _COLOURS else html
 
 
-def _plain(text: str) -> str:
-    return escape(layout.visible(text))
+def _paragraph(words: str, style: Style = "", label: str = "") -> str:
+    prose = re.sub(r"`([^`]+)`", rf'<code style="{_CODE}">\1</code>', escape(visible(words)))
+    return f'<div style="margin:4px 0">{label}{_styled(prose, style)}</div>\n'
 
 
-def _prose(text: str) -> str:
-    return re.sub(r"`([^`]+)`", r"<code>\1</code>", _plain(text))
+def _labelled(label: str, words: str) -> str:
+    return _paragraph(words, label=_styled(f"{escape(label)}:", wording.label_style(label)) + " ")
 
 
-def _card(kind: str, body: str) -> str:
-    return f'<div class="card {kind}">{body}</div>'
+def _card(label: str, body: str) -> str:
+    colour = _COLOURS.get(wording.label_style(label), _RULE)
+    style = f"margin:10px 0;padding:0 0 0 10px;border-left:3px solid;border-color:{colour}"
+    return f'<div style="{style}">{body}</div>'
 
 
-def _labelled(label: str, words: str, kind: str = "") -> str:
-    return f'<p class="{kind}"><b>{_plain(label)}:</b> {_prose(words)}</p>'
+def _rows(rows: Iterable[Row]) -> str:
+    return "".join("".join(_styled(escape(p.text), p.style) for p in row) + "\n" for row in rows)
 
 
-def _line(gutter: str, body: str, kind: str = "") -> str:
-    return f'<span class="line {kind}"><span class="number">{gutter}</span>{body}\n</span>'
-
-
-def _heading(file: str) -> str:
-    return _line("     ┌ ", f'<span class="faint">{_plain(file)}</span>')
+def _listing(html: str, style: str = "", name: str = "listing") -> str:
+    return f'<pre class="inplace-magic-{name}" style="{_LISTING}{style}">{html}</pre>' * bool(html)
 
 
 def _finding(finding: Finding, home: str) -> str:
-    body = _labelled(f"{finding.severity}[{finding.kind}]", finding.message, "headline")
-    lines = [part for line in layout.excerpt(finding, home) for part in _excerpt_line(line)]
-    body += f'<pre class="listing">{"".join(lines)}</pre>' if lines else ""
-    body += _memory(finding.memory) if finding.memory else ""
-    return _card(finding.severity, body + "".join(f"<p>{_prose(n)}</p>" for n in finding.notes))
-
-
-def _excerpt_line(line: layout.ExcerptLine) -> Iterator[str]:
-    if line.file:
-        yield _heading(line.file)
-    code = escape(line.text)
-    for start, end in [mark.spans[0] for mark in line.underlines if mark.role == "write"][:1]:
-        before, marked, after = map(
-            escape, (line.text[:start], line.text[start:end], line.text[end:])
-        )
-        code = f"{before}<mark>{marked}</mark>{after}"
-    yield _line(f"{line.number:>4} │ ", code)
-    for mark in line.underlines:
-        signs = mark.beneath(line.text)
-        indent = len(signs) - len(signs.lstrip())
-        if len(signs) > MAX_ALIGNED:  # name the code instead of pointing at it
-            named = ", ".join(line.text[start:end] for start, end in sorted(mark.spans))
-            indent, signs = (
-                0,
-                f"{signs[-1] * 3} {escape(named)}:" if len(named) < 40 else signs[-1] * 3,
-            )
-        yield (
-            f'<span class="label" style="--hang: {min(indent + 2, 24)}ch">'
-            f'<span class="number">     │ </span>'
-            f'<span class="{mark.role}">{signs} {_plain(mark.label)}</span>\n</span>'
-        )
-
-
-def _memory(picture: MemoryMap) -> str:
-    def cell(sign: str) -> str:
-        return f'<span class="cell cell-{sign if sign.isalpha() else "n"}">{sign}</span>'
-
-    grid = "\n".join("".join(map(cell, row)) for row in picture.rows)
-    legend = "  ".join(f"{cell(sign)} {word}" for sign, word in layout.map_legend(picture))
-    title = _prose(layout.map_title(picture))
-    return f'<p>{title}</p><pre class="listing">{grid}</pre><p class="legend">{legend}</p>'
+    body = _labelled(wording.title(finding), finding.message)
+    body += _listing(_rows(excerpt(finding, home, WIDTH)))
+    if picture := finding.memory:
+        body += _paragraph(map_title(picture)) + _listing(_rows(map_rows(picture, WIDTH)))
+    return _card(finding.severity, body + "".join(map(_paragraph, finding.notes)))
 
 
 def _fix(label: str, fix: Fix, home: str) -> str:
-    lines = []
+    parts = [_labelled(label, wording.fix_words(fix))]
     for change in fix.sources:
-        if heading := layout.change_heading(change, fix, home):
-            lines.append(_heading(heading))
-        for number, sign, code in layout.diff_lines(change):
-            kind = {"+": "added", "-": "removed"}.get(sign, "")
-            lines.append(_line(f"{number:>4} {sign} ", escape(code), kind))
-    listing = f'<pre class="listing">{"".join(lines)}</pre>'
+        title = wording.change_heading(change, fix, home)
+        for index, replacement in enumerate(replacements(change)):
+            parts += _replacement(replacement, None if index else title)
     if fix.verification:
-        words = _prose(fix.verification)
-        listing += f"<p><b>✓ {words}</b></p>" if fix.verified else f'<p class="faint">{words}</p>'
-    return _labelled(label, layout.fix_words(fix)) + listing
+        style: Style = "good" if fix.verified else "faint"
+        parts.append(_paragraph("✓ " * bool(fix.verified) + fix.verification, style))
+    return "".join(parts)
 
 
-def _table(report: Report) -> str:
-    columns = layout.used_columns(report.rows)
-    titles = ("line", "code", *(title for _, title in columns))
-    rows = ["<tr>" + "".join(f"<th>{title}</th>" for title in titles) + "</tr>"]
-    for heading, section in layout.sections(report):
-        if heading:
-            rows.append(_wide_row(heading, len(columns)))
-        rows += [_row(row, layout.row_code(row, section), columns) for row in section]
-    folded = "".join(f'<p class="faint">… {_prose(words)}</p>' for words in report.folded)
-    state = " open" if len(report.rows) <= OPEN_ROWS else ""
-    summary = f"Views, saved tensors and version bumps, line by line ({len(report.rows)})"
-    table = f"<table>{''.join(rows)}</table>"
-    return f"<details{state}><summary>{summary}</summary>{table}{folded}</details>"
+def _replacement(replacement: Replacement, title: str | None) -> Iterator[str]:
+    """The new code has a block to itself, so that selecting it copies nothing else."""
+    old = heading(title, WIDTH) if title else []
+    for line in replacement.old:
+        old += numbered(line.old, line.sign, visible(line.text), WIDTH)
+    old.append([Piece("     becomes" if replacement.new else "     goes", "faint")])
+    yield _listing(_rows(old), _UNSELECTABLE + "margin-bottom:0")
+    new = ([Piece(visible(line.text, "\t"), SIGN_STYLES[line.sign])] for line in replacement.new)
+    yield _listing(_rows(new), "margin-top:0;padding-left:7ch", "new")
 
 
-def _row(row: Row, code: str, columns: list[tuple[str, str]]) -> str:
-    kind = "blamed" if row.blamed else ""
-    cells = f'<td class="number">{"✗ " * row.blamed}{row.place.line}</td>'
-    cells += f'<td class="{kind}"><code>{escape(code)}</code></td>'
-    for key, _ in columns:
-        entries = (f"<code>{_plain(entry)}</code>" for entry in getattr(row, key))
-        cells += f"<td>{'<br>'.join(entries)}</td>"
-    notes = (_wide_row(f"↳ {note}", len(columns), "note") for note in row.notes)
-    return f"<tr>{cells}</tr>{''.join(notes)}"
-
-
-def _wide_row(words: str, columns: int, kind: str = "") -> str:
-    cell = f'<td class="faint" colspan="{columns + 1}">{_prose(words)}</td>'
-    return f'<tr class="{kind}"><td></td>{cell}</tr>'
+def _table(table: Table) -> str:
+    """A line's facts stand beside it where both columns fit, and else under it."""
+    cells = {id(e): (code_rows(e, WIDTH), list(fact_rows(e, WIDTH))) for e in table.entries}
+    widths = [
+        max((width_of(row) for pair in cells.values() for row in pair[side]), default=0) + 1
+        for side in (0, 1)
+    ]
+    html = ""
+    for title, entries in table.sections():
+        html += _rows(heading(title, WIDTH)) if title else ""
+        for entry in entries:
+            sides = "".join(
+                f'<span style="display:inline-block;vertical-align:top;width:{width}ch;'
+                f'max-width:100%">{_rows(rows)}</span>'
+                for rows, width in zip(cells[id(entry)], widths, strict=True)
+                if rows
+            )
+            html += f'<span style="{_TABLE_ROW}">{sides}</span>'
+    scrolled = f"max-height:{SCROLLED_ROWS * 2}em;overflow-y:auto" * (len(cells) > SCROLLED_ROWS)
+    caption = _paragraph("Views, saved tensors and version bumps, line by line", "strong")
+    footnotes = "".join(_paragraph(f"… {words}", "faint") for words in table.footnotes())
+    return (
+        f'<div style="margin:10px 0">{caption}{_listing(html, scrolled, "table")}{footnotes}</div>'
+    )

@@ -3,199 +3,139 @@
 from __future__ import annotations
 
 import io
-import textwrap
+import os
 from collections.abc import Iterator
 from typing import TextIO
 
-from rich.cells import cell_len, chop_cells
-from rich.console import Console, RenderableType
-from rich.padding import Padding
-from rich.table import Table
+from rich.console import Console
 from rich.text import Text
 
-from inplace_magic.render import layout
-from inplace_magic.render.layout import visible
-from inplace_magic.report import Finding, Fix, MemoryMap, Report, Row
+from inplace_magic.render import wording
+from inplace_magic.render.diff import diff_rows
+from inplace_magic.render.excerpt import excerpt, map_rows, map_title
+from inplace_magic.render.layout import Piece, Row, Style, hanging, heading, visible, wrapped
+from inplace_magic.render.table import SCREEN_ROWS, Table
+from inplace_magic.report import Finding, Fix, Report
 
 PLAIN_WIDTH = 100
-_STYLES = {"error": "bold red", "warning": "bold yellow", "ok": "bold green", "fix": "bold green"}
-_MARK_STYLES = {"write": "bold red", "save": "cyan", "cause": "yellow"}
-_MAP_STYLES = {"s": "cyan", "w": "yellow", "x": "bold red", "/": "magenta", ".": "dim"}
+BRIEF_ROWS = 40
+_NOTE = Piece("     = ", "faint")
+_STYLES: dict[Style, str] = {
+    "faint": "dim",
+    "strong": "bold",
+    "bad": "bold red",
+    "good": "bold green",
+    "save": "cyan",
+    "cause": "yellow",
+    "added": "green",
+    "removed": "red",
+}
+
+Paragraph = list[Row]
 
 
-def as_text(report: Report, stream: TextIO | None = None, *, findings_first: bool = False) -> str:
-    """With `stream`, in its width and with the colours it supports; else plain."""
-    if stream is not None and stream.isatty():
-        console = Console(file=stream, force_jupyter=False, highlight=False)
-    else:
-        console = Console(
-            file=io.StringIO(), width=PLAIN_WIDTH, color_system=None, force_jupyter=False
-        )
-    width = console.width
-    parts = [list(_table(report, width)), *_diagnosis(report, width)]
-    if findings_first:
-        parts.append(parts.pop(0))
+def as_text(report: Report, stream: TextIO | None = None, *, is_brief: bool = False) -> str:
+    """With `stream`, in its width and colours; else plain. A brief report fits on a screen."""
+    console = _console_for(stream)
+    paragraphs = _brief if is_brief and report.by is None else _whole
+    rows = _joined(paragraphs(report, console.width))
     if report.rank is not None:
-        parts.insert(0, [Text(f"── rank {report.rank} ──", "bold")])
+        rows.insert(0, [Piece(f"── rank {report.rank} ──", "strong")])
     with console.capture() as capture:
-        for index, part in enumerate(filter(None, parts)):
-            if index:
-                console.print()
-            for renderable in part:
-                console.print(renderable)
-    return "\n".join(line.rstrip() for line in capture.get().split("\n"))
-
-
-def _diagnosis(report: Report, width: int) -> Iterator[list[RenderableType]]:
-    if verdict := layout.verdict(report):
-        yield [_labelled(*verdict)]
-    for finding in report.findings[: layout.SHOWN_FINDINGS]:
-        yield list(_finding(finding, report.file, width))
-    next_step: list[RenderableType] = [Text(visible(report.next_step))] * bool(report.next_step)
-    if fix := report.fix:
-        yield [_labelled("fix", layout.fix_words(fix)), *_diff(fix, report.file), *next_step]
-    if report.alternatives:
-        yield [*_choices(report), *([] if report.fix else next_step)]
-    yield [_labelled(label, words) for label, words in layout.remarks(report)]
-
-
-def _labelled(label: str, words: str, style: str | None = None) -> Text:
-    return Text.assemble((f"{label}: ", style or _STYLES.get(label, "bold")), visible(words))
-
-
-def _hanging(prefix: Text, body: Text) -> Table:
-    """`body` wraps beneath itself, to the right of `prefix`."""
-    grid = Table.grid()
-    grid.add_column(no_wrap=True, width=prefix.cell_len)
-    grid.add_column(overflow="fold")
-    grid.add_row(prefix, body)
-    return grid
-
-
-def _finding(finding: Finding, home: str, width: int) -> Iterator[RenderableType]:
-    title = f"{finding.severity}[{finding.kind}]"
-    yield _labelled(title, finding.message, _STYLES[finding.severity])
-    for line in layout.excerpt(finding, home):
-        if line.file:
-            yield Text(f"     ┌ {visible(line.file)}", "dim")
-        yield from _excerpt_line(line, max(width - 7, 20))
-    if finding.memory:
-        yield from _memory(finding.memory)
-    for note in finding.notes:
-        yield _hanging(Text("     = ", "dim"), Text(visible(note)))
-
-
-def _excerpt_line(line: layout.ExcerptLine, room: int) -> Iterator[RenderableType]:
-    """A long line continues on the next, with the marks under the piece they belong to."""
-    gutter = Text("     │ ", "dim")
-    begin = 0
-    for piece in chop_cells(line.text, room) or [""]:
-        end = begin + len(piece)
-        yield Text.assemble((f"{line.number:>4} │ ", "dim") if begin == 0 else gutter, piece)
-        for mark in line.underlines:
-            signs = mark.beneath(piece, begin)
-            if not signs:
-                continue
-            style = _MARK_STYLES.get(mark.role, "")
-            label = visible(mark.label) if max(stop for _, stop in mark.spans) <= end else ""
-            indent = len(signs) + 1
-            if room - indent < min(cell_len(label), 44):  # the label goes beneath the marks
-                yield Text.assemble(gutter, (signs, style))
-                indent, signs = max(0, min(indent - len(signs.lstrip()) - 1, room - len(label))), ""
-            for words in textwrap.wrap(label, max(room - indent, 1)) or [""] * bool(signs):
-                yield Text.assemble(gutter, (signs.ljust(indent) + words, style))
-                signs = ""
-        begin = end
-
-
-def _memory(picture: MemoryMap) -> Iterator[RenderableType]:
-    yield _hanging(Text("     = ", "dim"), Text(visible(layout.map_title(picture))))
-    legend = "   ".join(f"{sign} {word}" for sign, word in layout.map_legend(picture))
-    for row in picture.rows:
-        yield Text.assemble(" " * 9, *((f"{sign} ", _MAP_STYLES[sign]) for sign in row))
-    yield Text(f"       ({legend})", "dim")
-
-
-def _choices(report: Report) -> Iterator[RenderableType]:
-    yield _labelled(*layout.choice_heading(report))
-    for number, fix in enumerate(report.alternatives, 1):
-        yield _hanging(Text(f"{number:>3}  ", "bold"), Text(visible(layout.fix_words(fix))))
-        yield from (Padding(part, (0, 0, 0, 3)) for part in _diff(fix, report.file))
-
-
-def _diff(fix: Fix, home: str) -> Iterator[RenderableType]:
-    for change in fix.sources:
-        if heading := layout.change_heading(change, fix, home):
-            yield Text(f"     ┌ {visible(heading)}", "dim")
-        for number, sign, code in layout.diff_lines(change):
-            style = {"+": "green", "-": "red"}.get(sign, "dim")
-            yield _hanging(Text(f"{number:>4} {sign} ", style), Text(code, style))
-    if fix.verification:
-        style = "bold green" if fix.verified else ""
-        yield _hanging(Text("     = ", "dim"), Text(visible(fix.verification), style))
-
-
-def _table(report: Report, width: int) -> Iterator[RenderableType]:
-    if not report.rows:
-        return
-    sections = list(layout.sections(report))
-    columns = layout.used_columns(report.rows)
-    wanted = [max(cell_len(layout.row_code(r, rows)) for _, rows in sections for r in rows)]
-    for key, title in columns:
-        entries = (entry for row in report.rows for entry in getattr(row, key))
-        wanted.append(max(len(title), *map(cell_len, entries)))
-    widths = _share(wanted, width - 5 - 2 * len(wanted))
-    if widths:
-        yield _cells(
-            Text("line", "bold"),
-            [Text(t, "bold") for t in ("code", *dict(columns).values())],
-            widths,
-        )
-    for heading, rows in sections:
-        if heading:
-            yield Text(f"     ┌ {visible(heading)}", "dim")
         for row in rows:
-            yield from _row(row, layout.row_code(row, rows), columns, widths)
-    for words in report.folded:
-        yield _hanging(Text("     … ", "dim"), Text(words, "dim"))
+            text = Text.assemble(*((piece.text, _STYLES.get(piece.style, "")) for piece in row))
+            text.rstrip()
+            console.print(text, soft_wrap=True)
+    return capture.get()
 
 
-def _share(wanted: list[int], room: int) -> list[int] | None:
-    """Column widths, or None if columns would be too narrow to read."""
-    widths = list(wanted)
-    least = [min(want, 18 if index else 32) for index, want in enumerate(wanted)]
-    if sum(least) > room:
-        return None
-    while sum(widths) > room:
-        widest = max(range(len(widths)), key=lambda index: widths[index] - least[index])
-        widths[widest] -= 1
-    return widths
+def _console_for(stream: TextIO | None) -> Console:
+    if stream is not None and hasattr(stream, "isatty") and stream.isatty():
+        return Console(file=stream, force_jupyter=False, highlight=False)
+    width = None if stream is not None and "COLUMNS" in os.environ else PLAIN_WIDTH
+    return Console(file=io.StringIO(), width=width, color_system=None, force_jupyter=False)
 
 
-def _cells(number: Text, cells: list[Text], widths: list[int]) -> Table:
-    grid = Table.grid()
-    grid.add_column(width=5, justify="right")
-    row: list[Text | str] = [number]
-    for cell, width in zip(cells, widths, strict=True):
-        grid.add_column(width=2)
-        grid.add_column(width=width, overflow="fold")
-        row += ["", cell]
-    grid.add_row(*row)
-    return grid
+def _joined(paragraphs: list[Paragraph]) -> list[Row]:
+    return [row for paragraph in paragraphs if paragraph for row in ([], *paragraph)][1:]
 
 
-def _row(
-    row: Row, code: str, columns: list[tuple[str, str]], widths: list[int] | None
-) -> Iterator[RenderableType]:
-    style = "bold red" if row.blamed else ""
-    number = Text(f"{'✗' if row.blamed else ' '}{row.place.line:>4}", style or "dim")
-    if widths:
-        entries = [Text("\n".join(map(visible, getattr(row, key)))) for key, _ in columns]
-        yield _cells(number, [Text(code, style), *entries], widths)
-    else:
-        yield _hanging(number + "  ", Text(code, style))
-        for key, _ in columns:
-            if found := getattr(row, key):
-                yield _hanging(Text(f"{'':9}{key}: ", "cyan"), Text(visible("; ".join(found))))
-    for note in row.notes:
-        yield _hanging(Text(f"{'':9}↳ ", "dim"), Text(visible(note), "italic"))
+def _whole(report: Report, width: int) -> list[Paragraph]:
+    table = list(Table(report).rows(width))
+    return [*_diagnosis(report, width, wording.SHOWN_FINDINGS), table]
+
+
+def _brief(report: Report, width: int) -> list[Paragraph]:
+    if not report.findings:
+        return [_brief_verdict(report, width)]
+    for unfolded in range(wording.SHOWN_FINDINGS, 0, -1):
+        diagnosis = list(_diagnosis(report, width, unfolded))
+        room = BRIEF_ROWS - len(_joined(diagnosis)) - 1
+        if room > 0:
+            break
+    for most in range(SCREEN_ROWS, -1, -1):
+        if len(table := list(Table(report, most).rows(width))) <= room:
+            break
+    return [*diagnosis, table]
+
+
+def _brief_verdict(report: Report, width: int) -> Paragraph:
+    label, words = wording.verdict(report) or ("", "")
+    doubts = sum(any(note.kind == "write" for note in line.notes) for line in report.lines)
+    if report.lines and not report.blind_spots:
+        noted = f", with notes on {doubts} write{'s' * (doubts > 1)}" if doubts else ""
+        words += f" `{report.by_syntax.format('line')}` shows the table{noted}."
+    return [*_labelled(label, words, width), *_remarks(report, width)]
+
+
+def _diagnosis(report: Report, width: int, unfolded: int) -> Iterator[Paragraph]:
+    """The findings past the first `unfolded` have only their headline."""
+    if verdict := wording.verdict(report):
+        yield _labelled(*verdict, width)
+    shown = report.findings[: wording.SHOWN_FINDINGS]
+    yield from (list(_finding(finding, report.file, width)) for finding in shown[:unfolded])
+    yield [row for f in shown[unfolded:] for row in _labelled(wording.title(f), f.message, width)]
+    next_step = [[Piece(words)] for words in wrapped(visible(report.next_step), width) if words]
+    if fix := report.fix:
+        summary = _labelled("fix", wording.fix_words(fix), width)
+        yield [*summary, *_diff(fix, report.file, width), *next_step]
+    if report.alternatives:
+        yield [*_choices(report, width), *([] if report.fix else next_step)]
+    yield _remarks(report, width)
+
+
+def _labelled(label: str, words: str, width: int) -> Paragraph:
+    first, *rest = wrapped(f"{label}: {visible(words)}", width)
+    cut = len(label) + 1
+    opening = [Piece(first[:cut], wording.label_style(label)), Piece(first[cut:])]
+    return [opening, *([Piece(part)] for part in rest)]
+
+
+def _remarks(report: Report, width: int) -> Paragraph:
+    return [row for remark in wording.remarks(report) for row in _labelled(*remark, width)]
+
+
+def _finding(finding: Finding, home: str, width: int) -> Iterator[Row]:
+    yield from _labelled(wording.title(finding), finding.message, width)
+    yield from excerpt(finding, home, width)
+    if finding.memory:
+        yield from hanging(_NOTE, Piece(map_title(finding.memory)), width)
+        yield from map_rows(finding.memory, width)
+    for note in finding.notes:
+        yield from hanging(_NOTE, Piece(note), width)
+
+
+def _choices(report: Report, width: int) -> Iterator[Row]:
+    yield from _labelled(*wording.choice_heading(report), width)
+    for number, fix in enumerate(report.alternatives, 1):
+        yield from hanging(Piece(f"{number:>3}  ", "strong"), Piece(wording.fix_words(fix)), width)
+        yield from ([Piece("   "), *row] for row in _diff(fix, report.file, width - 3))
+
+
+def _diff(fix: Fix, home: str, width: int) -> Iterator[Row]:
+    for change in fix.sources:
+        if title := wording.change_heading(change, fix, home):
+            yield from heading(title, width)
+        yield from diff_rows(change, width)
+    if fix.verification:
+        yield from hanging(_NOTE, Piece(fix.verification, "good" if fix.verified else ""), width)

@@ -1,0 +1,65 @@
+"""The sentences that text and HTML put around findings and fixes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from inplace_magic.render.layout import Style
+from inplace_magic.report import Change, Finding, Fix, Report
+
+SHOWN_FINDINGS = 5
+LABEL_STYLES: dict[str, Style] = {"error": "bad", "warning": "cause", "ok": "good", "fix": "good"}
+
+
+def title(finding: Finding) -> str:
+    return f"{finding.severity}[{finding.kind}]"
+
+
+def label_style(label: str) -> Style:
+    return LABEL_STYLES.get(label.partition("[")[0], "strong")
+
+
+def change_heading(change: Change, fix: Fix, home: str) -> str | None:
+    if change.file == home:
+        return change.file if len(fix.sources) > 1 else None
+    return change.file + " (edit it, then run it again)" * change.is_cell
+
+
+def fix_words(fix: Fix) -> str:
+    condition = f"{fix.when}: " if fix.when else ""
+    return f"{condition}{fix.summary}. {fix.effect}".rstrip()
+
+
+def choice_heading(report: Report) -> tuple[str, str]:
+    """What stands above the numbered alternatives."""
+    if report.fix:
+        return "or", ""
+    return "choose", report.question or "the right rewrite depends on what you meant."
+
+
+def remarks(report: Report) -> Iterator[tuple[str, str]]:
+    if (hidden := len(report.findings) - SHOWN_FINDINGS) > 0:
+        yield "more", f"{hidden} further findings are in the report's JSON."
+    yield from (("what to do", words) for words in report.advice)
+    if report.aftermath:
+        yield "left behind", " ".join(report.aftermath)
+    if report.blind_spots:
+        yield "not observed", " ".join(report.blind_spots)
+
+
+def verdict(report: Report) -> tuple[str, str] | None:
+    """The first line of a report that has no finding."""
+    if report.findings:
+        return None
+    passes = report.backward_passes
+    seen = f"{report.operations:,} tensor operation{'s' * (report.operations != 1)}"
+    seen += (
+        f" and {passes:,} backward pass{'es' * (passes != 1)}" if passes else ", with no backward"
+    )
+    if report.stopped_by:  # perhaps by an in-place error that we do not know, so deny nothing
+        return "stopped", f"{report.stopped_by} ended the run after {seen}. No finding explains it."
+    if report.blind_spots:
+        return "partly checked", f"no finding in {seen}."
+    if not report.operations:
+        return "nothing to check", "no tensor operation was observed."
+    return "ok", f"no in-place fault in {seen}."
