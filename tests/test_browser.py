@@ -1,7 +1,9 @@
 """The report in real JupyterLab. `SCREENSHOTS=folder` keeps a picture of each view."""
 
+import ast
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -11,13 +13,59 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from nbclient import NotebookClient
+from nbconvert import HTMLExporter
 from playwright.sync_api import sync_playwright
-
-from tests.support import ROOT
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-DEMO = os.environ.get("BROWSER_DEMO", "1_basics.ipynb")
+SETUP = """%load_ext inplace_magic
+import torch
+import torch.nn.functional as F
+from torch import nn
+"""
+MODULE = """%%autograd_check
+class Recommender(nn.Module):
+    def __init__(self, width=8, heads=2):
+        super().__init__()
+        self.heads = heads
+        self.user_embeddings = nn.Embedding(10, width)
+        self.attention_projection = nn.Linear(width, 3 * width)
+        self.feed_forward = nn.Sequential(nn.Linear(width, width), nn.ReLU(inplace=True))
+        self.output_projection = nn.Linear(width, 1)
+
+    def forward(self, user_indices, padding_mask):
+        user_embedding_input = self.user_embeddings(user_indices)
+        batch, length, width = user_embedding_input.shape
+        projected = self.attention_projection(user_embedding_input)
+        queries, keys, values = projected.chunk(3, dim=-1)
+        queries = queries.view(batch, length, self.heads, -1).transpose(1, 2)
+        keys = keys.view(batch, length, self.heads, -1).transpose(1, 2)
+        values = values.view(batch, length, self.heads, -1).transpose(1, 2)
+        attention_scores = queries @ keys.transpose(-2, -1)
+        attention_scores /= width**0.5
+        attention_weights = attention_scores.softmax(dim=-1)
+        context = (attention_weights @ values).transpose(1, 2).reshape(batch, length, width)
+        hidden_state = user_embedding_input + context
+        hidden_state = hidden_state + self.feed_forward(hidden_state)
+        last_state = hidden_state[:, -1].clone()
+        return self.output_projection(last_state)
+
+
+model = Recommender()
+critic = nn.Linear(1, 1)
+model_optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+critic_optimizer = torch.optim.SGD(critic.parameters(), lr=0.1)
+for step in range(3):
+    judgement = critic(model(torch.randint(10, (4, 5)), None))
+    critic_loss, model_loss = F.softplus(judgement).mean(), F.softplus(-judgement).mean()
+    critic_optimizer.zero_grad()
+    critic_loss.backward(retain_graph=True)
+    critic_optimizer.step()
+    model_optimizer.zero_grad()
+    model_loss.backward()
+    model_optimizer.step()
+"""
 # The lowest WCAG contrast of any text in the reports, against the backgrounds beneath it.
 LOWEST_CONTRAST = """() => {
   const pen = document.createElement('canvas').getContext('2d', {willReadFrequently: true});
@@ -39,12 +87,52 @@ LOWEST_CONTRAST = """() => {
 }"""
 OVERFLOW = """() => Math.max(...[...document.querySelectorAll('.inplace-magic')].map(
   report => report.parentElement.scrollWidth - report.parentElement.clientWidth))"""
+SPLIT_NAMES = """() => {
+  const texts = document.createTreeWalker(document.querySelector('.inplace-magic'), 4), split = [];
+  for (let node; (node = texts.nextNode()); )
+    for (const word of node.data.matchAll(/\\w+/g)) {
+      const range = new Range();
+      range.setStart(node, word.index);
+      range.setEnd(node, word.index + word[0].length);
+      if (new Set([...range.getClientRects()].map(box => box.top)).size > 1) split.push(word[0]);
+    }
+  return split;
+}"""
+SELECTED_FIX = """() => {
+  getSelection().selectAllChildren(document.querySelector('.inplace-magic-new'));
+  const selected = getSelection().toString();
+  getSelection().empty();
+  return selected;
+}"""
+
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
+
+
+def new_notebook():
+    cells = [nbformat.v4.new_code_cell(source) for source in (SETUP, MODULE)]
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    return nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
+
+
+@pytest.fixture(scope="module")
+def executed():
+    return NotebookClient(new_notebook(), allow_errors=True).execute()
 
 
 @pytest.fixture
-def lab(tmp_path):
-    notebook = nbformat.read(ROOT / "demo" / DEMO, as_version=4)
-    nbformat.write(notebook, tmp_path / DEMO)
+def page():
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE).new_page()
+        page.set_default_timeout(60_000)
+        page.route(re.compile(r"https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
+        yield page
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory, executed):
+    tmp_path = tmp_path_factory.mktemp("lab")
+    nbformat.write(new_notebook(), tmp_path / "new.ipynb")
+    nbformat.write(executed, tmp_path / "untrusted.ipynb")
     settings = tmp_path / "settings" / "@jupyterlab"
     for name, values in {
         "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -70,52 +158,63 @@ def lab(tmp_path):
                 if probe.connect_ex(("127.0.0.1", port)) == 0:
                     break
             time.sleep(0.2)
-        checks = sum(cell.source.startswith("%%autograd_check") for cell in notebook.cells)
-        yield f"http://127.0.0.1:{port}/lab/tree/{DEMO}?token={token}", len(notebook.cells), checks
+        yield f"http://127.0.0.1:{port}/lab/workspaces/{{0}}/tree/{{0}}.ipynb?token={token}".format
     finally:
         server.terminate()
         server.wait(30)
 
 
-@pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
-def test_the_report_fits_and_is_readable_in_both_themes(lab):
-    address, cells, checks = lab
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE).new_page()
-        page.set_default_timeout(60_000)
-        page.goto(address)
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
-        )
+def command(page, name, **arguments):
+    page.evaluate("([n, a]) => jupyterapp.commands.execute(n, a).then(() => 0)", [name, arguments])
 
-        def command(name, **arguments):
-            page.evaluate(
-                "([n, a]) => jupyterapp.commands.execute(n, a).then(() => 0)", [name, arguments]
-            )
 
-        command("application:toggle-left-area")
-        for index in range(cells):  # one by one, since some fail on purpose
-            page.evaluate(
-                "i => { jupyterapp.shell.currentWidget.content.activeCellIndex = i }", index
-            )
-            command("notebook:run-cell")
-        reports = page.locator(".inplace-magic")
-        reports.nth(checks - 1).wait_for()
-        assert reports.first.inner_text().startswith("error[")
+def wait_for_kernel(page):
+    page.wait_for_function(
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
+    )
+    if not page.evaluate("jupyterapp.shell.leftCollapsed"):
+        command(page, "application:toggle-left-area")
 
-        for theme in ("Light", "Dark"):
-            command("apputils:change-theme", theme=f"JupyterLab {theme}")
-            page.wait_for_selector(
-                f"body[data-jp-theme-name='JupyterLab {theme}']", state="attached"
-            )
-            page.wait_for_selector("#jupyterlab-splash", state="detached")
-            for width in (1300, 700):
-                page.set_viewport_size({"width": width, "height": 1500})
-                page.wait_for_timeout(700)
-                if folder := os.environ.get("SCREENSHOTS"):
-                    page.locator(".jp-CodeCell:has(.inplace-magic)").first.evaluate(
-                        "e => e.scrollIntoView()"
-                    )
-                    page.screenshot(path=Path(folder) / f"{theme}-{width}.png")
-                assert page.evaluate(OVERFLOW) <= 1
-                assert page.evaluate(LOWEST_CONTRAST) >= 4.5
+
+def assert_readable(page, view):
+    report = page.locator(".inplace-magic")
+    for width in (1300, 700):
+        page.set_viewport_size({"width": width, "height": 4000})
+        page.wait_for_timeout(700)
+        if folder := os.environ.get("SCREENSHOTS"):
+            report.screenshot(path=Path(folder) / f"{view}-{width}.png")
+        assert report.inner_text().startswith("error[") and "<" not in report.inner_text()
+        assert page.evaluate(OVERFLOW) <= 1 and page.evaluate(SPLIT_NAMES) == []
+        assert page.evaluate(LOWEST_CONTRAST) >= 4.5
+    copied = page.evaluate(SELECTED_FIX)
+    assert copied.startswith("    ") and len(ast.parse("if True:\n" + copied).body[0].body) > 1
+
+
+def assert_readable_in_both_themes(page, view):
+    for theme in ("Dark", "Light"):
+        command(page, "apputils:change-theme", theme=f"JupyterLab {theme}")
+        page.wait_for_selector(f"body[data-jp-theme-name='JupyterLab {theme}']", state="attached")
+        page.wait_for_selector("#jupyterlab-splash", state="detached")
+        assert_readable(page, f"{view}-{theme}")
+
+
+def test_in_jupyterlab_and_after_a_reload(lab, page):
+    page.goto(lab("new"))
+    wait_for_kernel(page)
+    command(page, "notebook:run-all-cells")
+    assert_readable_in_both_themes(page, "run")
+    command(page, "docmanager:save")
+    page.reload()
+    wait_for_kernel(page)
+    assert_readable(page, "reloaded")
+
+
+def test_in_an_untrusted_notebook(lab, page):
+    page.goto(lab("untrusted"))
+    wait_for_kernel(page)
+    assert_readable_in_both_themes(page, "untrusted")
+
+
+def test_exported_with_sanitising(executed, page):
+    page.set_content(HTMLExporter(sanitize_html=True).from_notebook_node(executed)[0])
+    assert_readable(page, "exported")

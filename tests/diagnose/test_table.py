@@ -108,7 +108,5 @@ def test_lines_that_copy_or_only_rebind_say_so(notebook):
     assert notes(found["same = grid"]) == [
         "only binds a name: `same` is `grid`, and nothing is copied"
     ]
-    assert notes(found["grid = grid + 1"]) == [
-        "rebinds `grid` to a new tensor, and leaves the old one"
-    ]
+    assert notes(found["grid = grid + 1"]) == ["rebinds `grid`; the old tensor is not written"]
     assert "other = count" not in found and not found["grid = same + other"].notes

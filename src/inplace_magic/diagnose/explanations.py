@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
+from inplace_magic.diagnose.places import in_short
 from inplace_magic.events import Detail, Site, Trace, Visit
 from inplace_magic.report import Note
 from inplace_magic.source import expressions
@@ -24,13 +25,13 @@ def _on_new_tensor(site: Site, detail: Detail) -> Iterator[Note]:
     node = site.node
     if node is None or detail.result is None or detail.result.memory not in detail.born:
         return
-    code = site.document.brief(node)
+    code = in_short(site.document, node)
     if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
         yield Note("copy", f"`{code}` is a copy, not a view")
     elif expressions.called_name(node) in _COPYING_IF_NEEDED:
         yield Note("copy", f"`{code}` had to copy")
     elif target := _updated_name(site, detail):
-        words = f"rebinds `{site.document.brief(target)}` to a new tensor, and leaves the old one"
+        words = f"rebinds `{site.document.brief(target)}`; the old tensor is not written"
         yield Note("rebinding", words)
 
 

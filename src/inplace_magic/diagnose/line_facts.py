@@ -6,14 +6,12 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.diagnose.names import Names, operation_name
-from inplace_magic.diagnose.places import line_words, listed_code
+from inplace_magic.diagnose.places import LONGEST_NAME, line_words, listed_code
 from inplace_magic.diagnose.views import view_chain, view_name, viewed_node
 from inplace_magic.events import Detail, Save, Site, TensorInfo, View, Visit, Write
 from inplace_magic.report import Bump, Note, Saved, Viewed
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Located
-
-LONGEST_NAME = 32  # of an expression that stands in for a name
 
 
 class LineFacts:

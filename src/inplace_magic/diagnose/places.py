@@ -9,6 +9,8 @@ from inplace_magic.events import Site, Visit
 from inplace_magic.report import Mark, Place, Role
 from inplace_magic.source.document import BYTE_ORDER_MARK, Document, Located, Loop
 
+LONGEST_NAME = 32  # of an expression that stands in for a name
+
 
 def place(site: Site) -> Place:
     return Place(
@@ -59,6 +61,15 @@ def caller_marks(visit: Visit) -> list[Mark]:
     if not named:
         return []
     return [mark(chain[-1].site, "call", "calls " + " → ".join(f"`{n}`" for n in reversed(named)))]
+
+
+def in_short(document: Document, node: Located) -> str:
+    """A long chain of calls is named by its last."""
+    code = document.brief(node)
+    match node:
+        case ast.Call(ast.Attribute(attr=name), args) if len(code) > LONGEST_NAME:
+            return f"….{name}({'…' * bool(args)})"
+    return code
 
 
 def line_words(site: Site, home: str) -> str:

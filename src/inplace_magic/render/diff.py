@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from inplace_magic.render.layout import Piece, Row, Style, stretches, visible
+from inplace_magic.render.layout import Piece, Row, Style, visible, wrapped_code
 from inplace_magic.report import Change
 from inplace_magic.source.document import split_lines
 
@@ -47,9 +47,9 @@ def diff_rows(change: Change, width: int) -> Iterator[Row]:
 
 
 def numbered(number: int, sign: Sign, code: str, width: int) -> Iterator[Row]:
-    for begin, end in stretches(code, width - 7):
-        gutter = " " * 7 if begin else f"{number:>4} {sign} "
-        yield [Piece(gutter + code[begin:end].rstrip(), SIGN_STYLES[sign])]
+    for index, part in enumerate(wrapped_code(code, width - 7)):
+        gutter = " " * 7 if index else f"{number:>4} {sign} "
+        yield [Piece(gutter + part, SIGN_STYLES[sign])]
 
 
 def replacements(change: Change) -> Iterator[Replacement]:

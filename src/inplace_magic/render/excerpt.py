@@ -81,7 +81,7 @@ def _source(marks: list[Mark], width: int) -> Iterator[Row]:
 
 def _marked_line(number: int, text: str, underlines: list[_Underline], room: int) -> Iterator[Row]:
     """A long line continues on the next, with the marks under the piece they belong to."""
-    for begin, end in stretches(text, room):
+    for begin, end in stretches(text, room, is_code=True):
         code = text[begin:end].rstrip()
         yield [GUTTER if begin else Piece(f"{number:>4} │ ", "faint"), Piece(code)]
         for underline in underlines:

@@ -1,7 +1,7 @@
 """The report for notebooks.
 
 Notebooks that are untrusted or exported lose styles, and print most tags as text. So this uses
-only `div`, `pre`, `span`, `b` and `code`, with styles inline, and reads well without any of them.
+only tags that survive, with styles inline, and reads well without any of those styles.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from inplace_magic.render.table import Table, code_rows, fact_rows
 from inplace_magic.report import Finding, Fix, Report
 
 WIDTH = 66  # columns that fit a 700 px window; without styles a browser would break inside names
+COLUMN_EM = 0.61  # an untrusted notebook drops lengths in `ch`
 SCROLLED_ROWS = 60
 
 
@@ -34,16 +35,17 @@ _COLOURS: dict[Style, str] = {
     "cause": _tint("#e08a00", 58),
 }
 _BACKGROUNDS: dict[Style, str] = {
-    "added": _tint("#12a150", 16, "transparent"),
-    "removed": _tint("#ff3b3b", 12, "transparent"),
+    "added": "rgba(18,161,80,0.16)",
+    "removed": "rgba(255,59,59,0.12)",
 }
-_RULE = _tint("currentColor", 14, "transparent")
-_LISTING = (
-    "margin:4px 0;padding:0;border:0;background:none;color:inherit;font-size:13px;line-height:1.4;"
-    "white-space:pre-wrap;word-break:normal;"
+_RULE = "rgba(128,128,128,0.25)"
+_LISTING = "margin:4px 0;padding:0;border:0;background:none;color:inherit;"
+_LISTED_CODE = (
+    "display:block;padding:0;background:none;color:inherit;font-size:13px;line-height:1.4;"
+    "white-space:pre-wrap;word-break:normal"
 )
 _CODE = f"color:inherit;padding:0 2px;background:{_tint('currentColor', 7, 'transparent')}"
-_TABLE_ROW = f"display:block;border-top:1px solid;border-color:{_RULE}"
+_TABLE_ROW = f"display:block;border-top:1px solid {_RULE}"
 _UNSELECTABLE = "-webkit-user-select:none;user-select:none;"
 
 
@@ -87,16 +89,18 @@ def _labelled(label: str, words: str) -> str:
 
 def _card(label: str, body: str) -> str:
     colour = _COLOURS.get(wording.label_style(label), _RULE)
-    style = f"margin:10px 0;padding:0 0 0 10px;border-left:3px solid;border-color:{colour}"
-    return f'<div style="{style}">{body}</div>'
+    style = f"margin:10px 0;padding:0 0 0 10px;color:inherit;border-left:3px solid {colour}"
+    return f'<blockquote style="{style}">{body}</blockquote>'
 
 
 def _rows(rows: Iterable[Row]) -> str:
     return "".join("".join(_styled(escape(p.text), p.style) for p in row) + "\n" for row in rows)
 
 
-def _listing(html: str, style: str = "", name: str = "listing") -> str:
-    return f'<pre class="inplace-magic-{name}" style="{_LISTING}{style}">{html}</pre>' * bool(html)
+def _listing(html: str, style: str = "", name: str = "listing", tag: str = "pre") -> str:
+    code = f'<code style="{_LISTED_CODE}">{html}</code>'
+    listing = f'<{tag} class="inplace-magic-{name}" style="{_LISTING}{style}">{code}</{tag}>'
+    return listing if html else ""
 
 
 def _finding(finding: Finding, home: str) -> str:
@@ -126,8 +130,10 @@ def _replacement(replacement: Replacement, title: str | None) -> Iterator[str]:
         old += numbered(line.old, line.sign, visible(line.text), WIDTH)
     old.append([Piece("     becomes" if replacement.new else "     goes", "faint")])
     yield _listing(_rows(old), _UNSELECTABLE + "margin-bottom:0")
-    new = ([Piece(visible(line.text, "\t"), SIGN_STYLES[line.sign])] for line in replacement.new)
-    yield _listing(_rows(new), "margin-top:0;padding-left:7ch", "new")
+    new = [[Piece(visible(line.text, "\t"), SIGN_STYLES[line.sign])] for line in replacement.new]
+    # This code must not be wrapped here, and an export breaks a long line of a `pre` anywhere.
+    tag = "pre" if all(width_of(row) <= WIDTH for row in new) else "div"
+    yield _listing(_rows(new), f"margin-top:0;padding-left:{7 * COLUMN_EM * 13:.0f}px", "new", tag)
 
 
 def _table(table: Table) -> str:
@@ -142,7 +148,7 @@ def _table(table: Table) -> str:
         html += _rows(heading(title, WIDTH)) if title else ""
         for entry in entries:
             sides = "".join(
-                f'<span style="display:inline-block;vertical-align:top;width:{width}ch;'
+                f'<span style="display:inline-block;vertical-align:top;width:{width * COLUMN_EM:.1f}em;'
                 f'max-width:100%">{_rows(rows)}</span>'
                 for rows, width in zip(cells[id(entry)], widths, strict=True)
                 if rows

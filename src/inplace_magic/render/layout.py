@@ -23,6 +23,7 @@ _BREAKS = [
     re.compile(rf"(?<=[(,{GLUE}])(?=[^\s)])|(?<=[)\]])(?=\.\w)"),
     re.compile(r"(?<=\W)(?=\w)|(?=[\u2e80-\ud7ff])"),
 ]
+_CODE_BREAK = re.compile(r"(?<= )(?=\S)|(?<=[)\]])(?=\.\w)")
 
 
 class Piece(NamedTuple):
@@ -46,11 +47,11 @@ def width_of(row: Row) -> int:
     return sum(cell_len(piece.text) for piece in row)
 
 
-def stretches(text: str, room: int) -> Iterator[tuple[int, int]]:
+def stretches(text: str, room: int, *, is_code: bool = False) -> Iterator[tuple[int, int]]:
     """The start and end of each row's share of `text`. A name longer than `room` sticks out."""
     start = 0
     while cell_len(text[start : start + 2 * room].rstrip()) > room:
-        end = _break_after(text, start, room)
+        end = (is_code and _break_in_code(text, start, room)) or _break_after(text, start, room)
         if end == len(text):
             break
         yield start, end
@@ -58,13 +59,27 @@ def stretches(text: str, room: int) -> Iterator[tuple[int, int]]:
     yield start, len(text)
 
 
-def _break_after(text: str, start: int, room: int) -> int:
+def _fitting(pattern: re.Pattern[str], text: str, start: int, room: int) -> list[int]:
     first = len(text) - len(text[start:].lstrip()) + 1
+    ends = (match.start() for match in pattern.finditer(text, first, start + room + 2))
+    return [end for end in ends if cell_len(text[start:end].rstrip()) <= room]
+
+
+def _break_in_code(text: str, start: int, room: int) -> int | None:
+    """Within as few brackets as can be."""
+
+    def depth(end: int) -> int:
+        return sum(map(text[start:end].count, "([")) - sum(map(text[start:end].count, ")]"))
+
+    ends = [end for end in _fitting(_CODE_BREAK, text, start, room) if end - start > room // 2]
+    return min(reversed(ends), key=depth, default=None)
+
+
+def _break_after(text: str, start: int, room: int) -> int:
     for pattern in _BREAKS:
-        ends = (match.start() for match in pattern.finditer(text, first, start + room + 2))
-        if fitting := [end for end in ends if cell_len(text[start:end].rstrip()) <= room]:
-            return fitting[-1]
-    later = _BREAKS[-1].search(text, first)
+        if ends := _fitting(pattern, text, start, room):
+            return ends[-1]
+    later = _BREAKS[-1].search(text, len(text) - len(text[start:].lstrip()) + 1)
     return later.start() if later else len(text)
 
 
@@ -72,6 +87,14 @@ def wrapped(text: str, room: int) -> list[str]:
     """Code between backticks stays on one row if it can."""
     text = re.sub(r"`[^`]*`", lambda code: glued(code[0]), text)
     return [text[a:b].rstrip().replace(GLUE, " ") for a, b in stretches(text, max(room, 1))]
+
+
+def wrapped_code(text: str, room: int) -> list[str]:
+    """Later rows are indented further than the first."""
+    _, end = next(stretches(text, room, is_code=True))
+    indent, rest = " " * (len(text) - len(text.lstrip()) + 2), text[end:]
+    later = stretches(rest, max(room - len(indent), 1), is_code=True) if rest else ()
+    return [text[:end].rstrip(), *(indent + rest[a:b].rstrip() for a, b in later)]
 
 
 def hanging(prefix: Piece, body: Piece, width: int, again: str = "") -> list[Row]:

@@ -19,8 +19,9 @@ from inplace_magic.render.layout import (
     heading,
     visible,
     wrapped,
+    wrapped_code,
 )
-from inplace_magic.report import Bump, Grouping, Line, Report, Saved
+from inplace_magic.report import Bump, Grouping, Line, Report, Saved, Viewed
 
 SCREEN_ROWS = 24
 NAMED_PER_CELL = 4
@@ -115,7 +116,11 @@ class Table:
             return None
         wanted = {"code": max(4, *(cell_len(entry.code) for entry in self.entries))}
         words = (word for entry in self.entries for word in entry.code.split())
-        least = {"code": min(wanted["code"], max([LEAST_CODE_WIDTH, *map(cell_len, words)]))}
+        least = {
+            "code": min(
+                wanted["code"], max([LEAST_CODE_WIDTH, *(cell_len(word) + 8 for word in words)])
+            )
+        }
         for key, title in TITLES.items():
             if facts := [fact for entry in self.entries for fact in entry.facts[key]]:
                 wanted[key] = max(len(title), *map(cell_len, facts))
@@ -130,14 +135,17 @@ class Table:
 
 
 def code_rows(entry: Entry, width: int) -> list[Row]:
-    return hanging(entry.number(" │ "), Piece(entry.code, entry.style), width, "     │")
+    return [
+        [Piece("     │ ", "faint") if index else entry.number(" │ "), Piece(part, entry.style)]
+        for index, part in enumerate(wrapped_code(entry.code, width - 7))
+    ]
 
 
 def fact_rows(entry: Entry, width: int) -> Iterator[Row]:
     gutter = "     │   "
     for label, facts in entry.facts.items():
         if facts:
-            together = ("; " if label == "saves" else ", ").join(facts)
+            together = (", " if label == "bumps" else "; ").join(facts)
             yield from hanging(
                 Piece(gutter + label.ljust(7), "faint"), Piece(together), width, gutter
             )
@@ -146,10 +154,9 @@ def fact_rows(entry: Entry, width: int) -> Iterator[Row]:
 
 
 def _in_columns(entry: Entry, widths: dict[str, int], width: int) -> Iterator[Row]:
-    cells = [
-        [part for text in entry.facts.get(key, [entry.code]) for part in wrapped(text, room)]
-        for key, room in widths.items()
-    ]
+    cells = [wrapped_code(entry.code, widths["code"])]
+    for key, room in list(widths.items())[1:]:
+        cells.append([part for fact in entry.facts[key] for part in wrapped(fact, room)])
     for index, parts in enumerate(itertools.zip_longest(*cells, fillvalue="")):
         code, *facts = (
             part + " " * (room + 2 - cell_len(part))
@@ -178,12 +185,8 @@ def _entries(report: Report) -> list[Entry]:
     for line in report.lines:
         saves, only_counted = _saves(line.saves, report.by)
         notes = [note.text for note in line.notes if note.kind != "saves-nothing"]
-        views = [
-            glued(f"{view.name} →") + " " + glued(view.owner or "a temporary")
-            for view in line.views
-        ]
         facts = {
-            "view": views,
+            "view": _views(line.views),
             "saves": saves or ["nothing"] * (len(notes) < len(line.notes)),
             "bumps": _bumps(line.bumps, report.by),
         }
@@ -197,6 +200,13 @@ def _entries(report: Report) -> list[Entry]:
         for entry in section:
             entry.code = "  " * indents.index(entry.line.indent) + entry.code
     return entries
+
+
+def _views(views: list[Viewed]) -> list[str]:
+    by_owner: dict[str, list[str]] = {}
+    for view in views:
+        by_owner.setdefault(view.owner or "a temporary", []).append(glued(view.name))
+    return [", ".join(names) + glued(f" → {owner}") for owner, names in by_owner.items()]
 
 
 def _saves(saves: list[Saved], by: Grouping | None) -> tuple[list[str], int]:
