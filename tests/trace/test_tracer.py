@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import subprocess
 import sys
 import threading
@@ -15,7 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from inplace_magic import autograd_check
 from inplace_magic import check as check_module
-from inplace_magic.trace import backward, recorder, saves, tracer
+from inplace_magic.trace import backward, intercept, mode, recorder, saves, stack, tracer
 from tests.support import ROOT, check, summary
 
 PATCHED = (
@@ -121,6 +122,10 @@ def test_a_report_keeps_no_tensor_alive():
         (backward.BackwardPass, "__init__"),
         (backward.BackwardPass, "finish"),
         (tracer.Tracer, "_conclude"),
+        (mode, "OPERATORS"),
+        (stack.Stack, "document"),
+        (intercept.optimizers, "patches"),
+        (intercept.numpy.NumpyWatch, "before_operator"),
         (check_module, "diagnose"),
         (check_module, "make_plan"),
     ],
@@ -129,12 +134,15 @@ def test_a_fault_of_ours_leaves_the_run_alone(monkeypatch, owner, name):
     def broken(*args, **kwargs):
         raise KeyError("planted")
 
+    broken.get = broken
     monkeypatch.setattr(owner, name, broken)
     x = torch.ones(2, requires_grad=True)
+    x.register_hook(lambda gradient: gradient * 1)
+    before = global_state()
     with autograd_check(show=False) as report:
         torch.nn.functional.linear(x * x, torch.ones(1, 2)).sum().backward()
     assert x.grad.tolist() == [2, 2]
-    assert not report.complete
+    assert not report.complete and global_state() == before
     assert "incomplete" in str(report) and "planted" in str(report) and "ok:" not in str(report)
 
 
@@ -236,3 +244,21 @@ def test_an_error_from_an_unseen_backward_is_reported_after_an_earlier_finding()
         "silent-write",
         "saved-modified",
     ]
+
+
+def test_the_users_code_in_another_process_is_a_blind_spot():
+    def unseen(start):
+        running = tracer.Tracer()
+        running.start()
+        start()
+        return running.stop(None, {}).unseen
+
+    def in_a_process():
+        child = multiprocessing.get_context("fork").Process(target=lambda: None)
+        child.start()
+        child.join()
+
+    def loading():
+        list(torch.utils.data.DataLoader([0], num_workers=1, multiprocessing_context="fork"))
+
+    assert (unseen(in_a_process), unseen(loading)) == ({"process"}, set())

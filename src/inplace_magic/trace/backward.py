@@ -36,7 +36,7 @@ class BackwardPass:
     ) -> None:
         self._recorder = recorder
         recorder.settle()
-        recorder.numpy_watch.stop()
+        recorder.pause()
         self._call, self.steps = recorder.call_at(frame)
         self._graph = Graph(outputs, inputs, accumulates)
         self._event = Backward(
@@ -45,17 +45,20 @@ class BackwardPass:
         self._gradients = [_gradient_state(leaf) for leaf in self._graph.leaves]
         slots = (slot for record in self._graph.records.values() for slot in record.slots)
         self._stale_before = {s for s in slots if s.counter._version != s.version}
-        self._watch = SilentWatch(recorder, self._graph)
+        self._note_blind_spots()
         self._outer = (recorder.outer_steps, recorder.writes.on_threat)
         self._is_nested = recorder.writes.on_threat is not None
+        self._watch = SilentWatch(recorder, self._graph)
         recorder.outer_steps, recorder.writes.on_threat = self.steps, self._watch.add
-        self._note_blind_spots()
+
+    def unhook(self) -> None:
+        """Also after an internal error."""
+        self._watch.close()
 
     def finish(self, result: Any, error: BaseException | None) -> None:
         recorder, graph, event = self._recorder, self._graph, self._event
         trace, ledger = recorder.trace, recorder.ledger
         recorder.outer_steps, recorder.writes.on_threat = self._outer
-        self._watch.close()
         recorder.settle()
         ledger.last_backward_time = event.time
         self._note_leaves()
@@ -79,7 +82,7 @@ class BackwardPass:
         if is_early and not self._is_nested:
             event.scope = recorder.scopes.everything(self.steps)
         recorder.saves.labels_nodes = is_early
-        recorder.numpy_watch.resume(self.steps)
+        recorder.resume(self.steps)
 
     def _note_blind_spots(self) -> None:
         trace = self._recorder.trace

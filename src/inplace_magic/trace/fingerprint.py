@@ -48,7 +48,10 @@ def _bits(tensor: Tensor) -> Tensor:
 
 
 def _digest(tensor: Tensor) -> Tensor:
-    bits = _bits(tensor)
+    # In the order of its memory and without repeats, so that hardly any tensor is copied for it.
+    axes = sorted(zip(tensor.stride(), tensor.shape, strict=True), reverse=True)
+    shape = [size if step else min(size, 1) for step, size in axes]
+    bits = _bits(tensor.as_strided(shape, [step for step, _ in axes]))
     whole = bits.numel() // _DIGEST_WIDTH * _DIGEST_WIDTH
     grid = bits[:whole].view(-1, _DIGEST_WIDTH)
     return torch.cat([grid.sum(0, dtype=bits.dtype), grid.sum(1, dtype=bits.dtype), bits[whole:]])

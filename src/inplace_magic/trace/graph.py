@@ -10,7 +10,7 @@ from torch import Tensor
 
 from inplace_magic.trace.ledger import RECORD_KEY, NodeRecord
 from inplace_magic.trace.nodes import Node, slot_names
-from inplace_magic.trace.torch_api import C
+from inplace_magic.trace.torch_api import C, grad_fn_of
 
 
 class Graph:
@@ -82,7 +82,7 @@ _Accumulator = C._functions.AccumulateGrad
 
 
 def _node_of(value: Any) -> Node:
-    return value.grad_fn if isinstance(value, Tensor) else value.node
+    return grad_fn_of(value) if isinstance(value, Tensor) else value.node
 
 
 def _reachable(starts: Iterable[Node], edges: dict[Node, list[Node]]) -> set[Node]:

@@ -30,6 +30,7 @@ from inplace_magic.events import (
     Write,
 )
 from inplace_magic.trace.fingerprint import Fingerprint
+from inplace_magic.trace.raw_memory import can_read
 from inplace_magic.trace.torch_api import (
     ORDINARY,
     is_leaf,
@@ -205,6 +206,8 @@ class Slot:
         layout = self.moved_to or self.layout
         if storage is None or layout.end * layout.width > storage.nbytes():
             return None  # `set_` would grow a storage that was freed by resizing
+        if not can_read(storage):
+            return None
         empty = torch.empty(0, dtype=self.dtype, device=storage.device)
         return empty.set_(storage, layout.offset, layout.shape, layout.stride)
 

@@ -32,6 +32,7 @@ class Operator:
         self.namespace, _, self.name = str(schema.name if schema else f"::{func}").partition("::")
         arguments = schema.arguments if schema else []
         self.argument_names = [argument.name for argument in arguments]
+        self.is_aten = self.namespace == "aten"
         self.is_detach = self.name == "detach"
         self.is_view = bool(schema and func.is_view)
         self.is_pointwise = bool(schema and torch.Tag.pointwise in func.tags)
@@ -45,6 +46,8 @@ class Operator:
         self.written = [
             i for i, a in enumerate(arguments) if a.alias_info and a.alias_info.is_write
         ]
+        self.only_reshapes = bool(schema and torch.Tag.inplace_view in func.tags)
+        self.may_resize = not self.name.endswith("_")  # as with `out=`
         self.route: Route = "fused" if self.name.startswith("_fused_") else "counted"
         self.training_flag: int | None = None
         self._add_undeclared_writes()

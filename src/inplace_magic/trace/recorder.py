@@ -6,26 +6,22 @@ import ast
 import traceback
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from inplace_magic.events import Detail, Trace, View, Write
 from inplace_magic.source.expressions import called_name
-from inplace_magic.trace.checkpoints import Region, is_checkpoint_hook
-from inplace_magic.trace.fingerprint import Fingerprint
-from inplace_magic.trace.ledger import TICK, Ledger, Memory, Slot, layout_of
-from inplace_magic.trace.numpy_watch import NumpyWatch
+from inplace_magic.trace.ledger import TICK, Ledger, Memory, Slot
 from inplace_magic.trace.operators import Arguments, Keywords, Operator, tensors_in
 from inplace_magic.trace.saves import MAX_DETAIL, Call, SaveReader
 from inplace_magic.trace.scopes import Scopes, frames_below
 from inplace_magic.trace.stack import Stack, Step
 from inplace_magic.trace.torch_api import (
     C,
-    base_of,
     is_foreign,
     plain_dispatch,
     saved_tensor_hooks,
@@ -35,32 +31,81 @@ from inplace_magic.trace.torch_api import (
 from inplace_magic.trace.writes import WriteLog
 
 VIEWS_PER_MEMORY = 64
-MAX_WATCHED_WEIGHT_BYTES = 1 << 20
 _TUPLE_MODULES = ("RNN", "GRU", "LSTM", "Attention", "Adaptive")
 
 Prepared = Sequence[tuple[Memory, Write]]
 Begun = tuple[Call, list[Tensor], Prepared, bool]
 
 
+class Interception:
+    """What one module of `intercept/` remembers during one check. Each method is optional."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+
+    def before_operator(
+        self,
+        operator: Operator,
+        args: Arguments,
+        kwargs: Keywords,
+        operands: list[Tensor],
+        call: Call,
+        frame: FrameType | None,
+        hooks: Any,
+    ) -> None:
+        """For one that autograd records, and for all under saved-tensor `hooks` or a follower."""
+
+    def note_shared_slot(self, slot: Slot) -> None:
+        """Its memory can change without any operator."""
+
+    def pause(self) -> None:
+        """Before a backward pass or a nested check, and at the end."""
+
+    def resume(self, steps: list[Step]) -> None:
+        """After a backward pass."""
+
+
+Part = TypeVar("Part", bound=Interception)
+
+
 class Recorder:
-    def __init__(self, ledger: Ledger, root: FrameType | None) -> None:
+    def __init__(
+        self, ledger: Ledger, root: FrameType | None, parts: Iterable[type[Interception]]
+    ) -> None:
         self.trace = Trace()
         self.ledger = ledger
         self.scopes = Scopes(ledger)
         self.stack = Stack(self.trace, root, self.scopes.detail)
-        self.numpy_watch = NumpyWatch(ledger, self.stack, self.settle, self.fail)
-        self.saves = SaveReader(ledger, self.numpy_watch)
+        self.saves = SaveReader(ledger, self._note_shared_slot)
         self.writes = WriteLog(ledger, self.scopes)
         self.is_working = True
-        self.wrapped_functions = 0  # custom Functions that are running inside our wrapper
         self.began = ledger.tick()
         self.accumulated: weakref.WeakSet[Memory] = weakref.WeakSet()
         self.pending: Call | None = None
-        self.reentrant_region: Region | None = None
-        self.next_region: Region | None = None  # made before its hooks are in place
+        self.followers = 0  # interceptions that want to see every operator for now
         self.heard: set[int] | None = None  # memories read, while somebody listens
         self.outer_steps: list[Step] = []  # for operations on autograd's own threads
-        self._regions: weakref.WeakKeyDictionary[Any, Region] = weakref.WeakKeyDictionary()
+        self._parts = {kind: kind(self) for kind in parts}
+        self._listeners = [
+            part.before_operator
+            for kind, part in self._parts.items()
+            if "before_operator" in vars(kind)
+        ]
+
+    def part(self, kind: type[Part]) -> Part:
+        return cast(Part, self._parts[kind])
+
+    def pause(self) -> None:
+        for part in self._parts.values():
+            part.pause()
+
+    def resume(self, steps: list[Step]) -> None:
+        for part in self._parts.values():
+            part.resume(steps)
+
+    def _note_shared_slot(self, slot: Slot) -> None:
+        for part in self._parts.values():
+            part.note_shared_slot(slot)
 
     def fail(self, error: Exception) -> None:
         """An internal error must not reach the user's program: stop recording, and say why."""
@@ -70,7 +115,7 @@ class Recorder:
             self.trace.internal_error = f"{type(error).__name__}: {error} ({name}:{where.lineno})"
         self.is_working = False
         self.pending = None
-        self.numpy_watch.stop()
+        self.pause()
 
     def settle(self) -> None:
         call, self.pending = self.pending, None
@@ -113,9 +158,7 @@ class Recorder:
                 return None
         self.trace.operations += 1
         hooks = None if operator.is_view else saved_tensor_hooks()
-        is_routine = not (
-            operator.written or hooks or self.reentrant_region or self.heard is not None
-        )
+        is_routine = not (operator.written or hooks or self.followers or self.heard is not None)
         time = self.ledger.time + TICK
         visit = self.stack.advance(frame, time, operator) if frame and is_routine else None
         if visit is None:
@@ -134,12 +177,11 @@ class Recorder:
             records = records or tensor.requires_grad
         records = records and torch.is_grad_enabled()
         call.position, call.operator = _position(frame), operator
-        if records or hooks or self.reentrant_region:
-            self._guard_foreign(operands, call, frame)
+        if records or hooks or self.followers:
+            for listener in self._listeners:
+                listener(operator, args, kwargs, operands, call, frame, hooks)
         if is_routine:
             return call, operands, (), records
-        if hooks or self.reentrant_region:
-            self._follow_region(operator, args, kwargs, call, hooks)
         if self.heard is not None and operator.reads_values:
             self.heard.update(info.memory for info in self.ledger.infos(operands))
         prepared = []
@@ -168,8 +210,8 @@ class Recorder:
             self._note_view(operator, operands, results, call)
         elif operator.name == "clone" and called_name(call.visit.site.node) == "clone":
             self.writes.note_clone(call.visit.site, operands[0], result)
-        if call.region and call.reads is not None:
-            call.region.spread(operator, call.reads, results)
+        if call.recomputation:
+            call.recomputation.spread(results)
         if records:
             if operator.written and operator.route == "counted":
                 call.writes = True
@@ -232,43 +274,6 @@ class Recorder:
         if results:
             detail.result = self.ledger.info(results[0])
             detail.result_is_value = len(results) == 1 and _returns_last_result(call)
-
-    def _guard_foreign(self, operands: list[Tensor], call: Call, frame: FrameType | None) -> None:
-        """NumPy may write to an operand before the next operator lets us read this node."""
-        for tensor in operands:
-            storage = storage_of(tensor)
-            if not (is_foreign(storage) and tensor.is_cpu):
-                continue
-            memory = self.ledger.readable_memory(tensor)
-            if memory is None:
-                continue
-            # Loaded weights and worker batches cannot be resized either, yet are not NumPy's.
-            is_weight = isinstance(base_of(tensor), nn.Parameter)
-            is_large_weight = is_weight and storage.nbytes() > MAX_WATCHED_WEIGHT_BYTES
-            if memory.is_shared_with_numpy or not (is_large_weight or storage.is_shared()):
-                memory.is_shared_with_numpy = True
-                key = (memory, layout_of(tensor))
-                with plain_dispatch():
-                    call.early = {**(call.early or {}), key: Fingerprint(tensor)}
-                self.numpy_watch.start(self.steps(frame))
-
-    def _follow_region(
-        self, operator: Operator, args: Arguments, kwargs: Keywords, call: Call, hooks: Any
-    ) -> None:
-        region = self.reentrant_region
-        if region is None and is_checkpoint_hook(hooks):
-            region = self._regions.get(hooks[0])
-            if region is None and self.next_region:
-                region = self._regions[hooks[0]] = self.next_region
-                self.next_region = None
-        if region is None:
-            return
-
-        def new_slot(tensor: Tensor, memory: Memory) -> Slot:
-            return self.saves.new_slot(tensor, memory, call, operator.name, "operand", "checkpoint")
-
-        with plain_dispatch():
-            call.region, call.reads = region, region.follow(operator, args, kwargs, new_slot)
 
 
 def _position(frame: FrameType | None) -> tuple[int, ...]:

@@ -18,7 +18,7 @@ from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.stack import Step
 from inplace_magic.trace.surroundings import copy_surroundings
-from inplace_magic.trace.torch_api import base_of, leaf_behind, message_of
+from inplace_magic.trace.torch_api import base_of, is_out_of_date, leaf_behind, message_of
 
 LATE = "its base or another view of its base has been modified inplace"
 _KINDS: tuple[tuple[str, Kind], ...] = (
@@ -54,7 +54,7 @@ def read_refusal(recorder: Recorder, error: BaseException) -> Refusal | None:
     operands = _operands(visit.site.statement, frame)
     in_library = [t for f in below for t in tensors_in(list(local_variables(f).values()))]
     if is_late:
-        target = next(filter(_is_out_of_date, [*operands, *in_library]), None)
+        target = next(filter(is_out_of_date, [*operands, *in_library]), None)
     else:
         is_typed = expressions.write_target(visit.site.node) is not None
         candidates = [*_written(visit.site, frame), *in_library, *([] if is_typed else operands)]
@@ -151,11 +151,3 @@ def _fits(kind: Kind, tensor: Tensor, message: str) -> bool:
                 n > 1 and step == 0 for n, step in zip(tensor.shape, tensor.stride(), strict=True)
             )
     return True
-
-
-def _is_out_of_date(view: Tensor) -> bool:
-    try:
-        view.grad_fn  # noqa: B018  (reading it is what raises)
-    except RuntimeError:
-        return True
-    return False

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
+
 from inplace_magic.trace.mode import TracingMode
+from inplace_magic.trace.patching import Function
 from inplace_magic.trace.torch_api import (
     has_mode,
     push_mode,
@@ -15,13 +19,26 @@ from inplace_magic.trace.torch_api import (
     top_mode,
     unobserved,
 )
+from inplace_magic.trace.witness import Witness
 
 
 class Running(threading.local):
-    mode: TracingMode | None = None
+    def __init__(self) -> None:
+        self.mode: TracingMode | None = None
+        self.witnesses: list[Witness] = []
 
 
 RUNNING = Running()
+
+
+@contextmanager
+def witnessed_by(witness: Witness) -> Iterator[None]:
+    """For the tracers that this thread starts meanwhile."""
+    try:
+        RUNNING.witnesses.append(witness)
+        yield
+    finally:
+        RUNNING.witnesses = [other for other in RUNNING.witnesses if other is not witness]
 
 
 def observe(mode: TracingMode | None, step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -40,6 +57,26 @@ def current_mode() -> TracingMode | None:
     """Our mode, if it is on. Autograd's threads have it on their stack but not in RUNNING."""
     mode = RUNNING.mode or top_mode()
     return mode if type(mode) is TracingMode and has_mode(mode) else None
+
+
+def noting(note: Function, tell: Function | None = None) -> Callable[[Function], Function]:
+    """Makes a wrapper that first calls `note(recorder, calling frame, *arguments)`.
+
+    Before that, `tell(witness, *arguments)` is called for each witness.
+    """
+
+    def make(original: Function) -> Function:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if not torch.compiler.is_dynamo_compiling() and (mode := current_mode()):
+                if tell:
+                    mode.tell(tell, *args, *kwargs.values())
+                frame = sys._getframe().f_back
+                observe(mode, note, mode.recorder, frame, *args, *kwargs.values())
+            return original(*args, **kwargs)
+
+        return wrapper
+
+    return make
 
 
 @contextmanager

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from torch import Tensor
 
 from inplace_magic.events import Keeper, Layout, Library, Visit
 from inplace_magic.trace import nodes
-from inplace_magic.trace.checkpoints import Reads, Region
 from inplace_magic.trace.fingerprint import Fingerprint
 from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory, NodeRecord, Slot
-from inplace_magic.trace.numpy_watch import NumpyWatch
 from inplace_magic.trace.operators import STATISTICS, Arguments, Keywords, Operator, tensors_in
-from inplace_magic.trace.torch_api import base_of
+from inplace_magic.trace.torch_api import base_of, grad_fn_of
 
 MAX_DETAIL = 5000  # events of one kind in one visit: `trainer.fit()` is a single visit
+
+
+class Recomputation(Protocol):
+    """Of a call that backward will run again, in place of keeping what it saves."""
+
+    def spread(self, results: Iterable[Tensor]) -> None: ...
+
+    def slots_for(self, names: Iterable[str]) -> list[Slot]:
+        """What its node depends on, given the names of the slots left to be recomputed."""
 
 
 @dataclass(slots=True)
@@ -33,17 +40,17 @@ class Call:
     operator: Operator | None = None
     writes: bool = False
     has_scalar_tensors: bool = True  # else a saved scalar is a Python number that autograd wrapped
-    region: Region | None = None
-    reads: dict[str, Reads] | None = None
+    recomputation: Recomputation | None = None
     hidden: list[Slot] | None = None
     hides_saves: bool = False
     early: dict[tuple[Memory, Layout], Fingerprint] | None = None
 
 
 class SaveReader:
-    def __init__(self, ledger: Ledger, numpy_watch: NumpyWatch) -> None:
+    def __init__(self, ledger: Ledger, on_shared: Callable[[Slot], None]) -> None:
+        """`on_shared` gets each new slot whose memory can change without any operator."""
         self._ledger = ledger
-        self._numpy_watch = numpy_watch
+        self._on_shared = on_shared
         self.labels_nodes = True  # with their results' memory, to find the variable that holds one
 
     def settle(self, call: Call) -> None:
@@ -70,7 +77,9 @@ class SaveReader:
 
     def adopt(self, results: list[Tensor], call: Call, is_new: Any) -> None:
         """Read every new node behind `results`: they were made while the mode was off."""
-        waiting: list[nodes.Node] = [tensor.grad_fn for tensor in results if tensor.requires_grad]
+        waiting: list[nodes.Node] = [
+            grad_fn_of(tensor) for tensor in results if tensor.requires_grad
+        ]
         while waiting:
             node = waiting.pop()
             if node is not None and is_new(node) and RECORD_KEY not in node.metadata:
@@ -104,8 +113,8 @@ class SaveReader:
                     slots.append(self.new_slot(tensor, memory, call, kind, name, keeper))
                     if name in STATISTICS and nodes.is_training(node):
                         slots[-1].values_matter = False
-        if call.region and call.reads is not None and (packed or call.hides_saves):
-            slots += call.region.slots_for(packed or ["*"], call.reads)
+        if call.recomputation and (packed or call.hides_saves):
+            slots += call.recomputation.slots_for(packed or ["*"])
         if call.operator is None and nodes.is_custom(node):
             kept = nodes.kept_on_context(node)
             slots += filter(None, [self._slot(t, call, kind, name, "ctx") for name, t in kept])
@@ -148,7 +157,7 @@ class SaveReader:
         if call.early or memory.is_shared_with_numpy:
             slot.before = (call.early or {}).get((memory, slot.layout))
             if memory.is_shared_with_numpy:
-                self._numpy_watch.add(slot)
+                self._on_shared(slot)
         slot.library = call.library
         detail = call.visit.detail
         if detail and len(detail.saves) < MAX_DETAIL:

@@ -62,6 +62,8 @@ class SilentWatch:
             ]
 
     def _guarded(self, step: Any, *arguments: Any) -> None:
+        if not self._recorder.is_working:
+            return
         try:
             with unobserved():
                 step(*arguments)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import CodeType
 from typing import Any
@@ -22,6 +22,7 @@ REQUIRED = (
     "_C.DisableTorchFunction",
     "_C.TensorBase",
     "_C._ForceDispatchKeyGuard",
+    "_C._RestorePythonTLSSnapshot",
     "_C._SetExcludeDispatchKeyGuard",
     "_C._autograd.SavedTensor.data",
     "_C._autograd._get_sequence_nr",
@@ -125,12 +126,36 @@ def base_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
+def grad_fn_of(tensor: torch.Tensor) -> Any:
+    """Reading `grad_fn` rebuilds that of a view whose base was written, and can raise.
+
+    Rebuilding may replay the view. With autograd switched off, as it is in a handler and in
+    our own steps, that would cut the view from its graph for good.
+    """
+    if tensor._base is None:
+        return tensor.grad_fn
+    with autograd_dispatch():
+        return tensor.grad_fn
+
+
+def is_out_of_date(view: torch.Tensor) -> bool:
+    """Whether PyTorch refuses to rebuild its history."""
+    try:
+        grad_fn_of(view)
+    except RuntimeError:
+        return True
+    return False
+
+
 def is_leaf(tensor: torch.Tensor) -> bool:
     """Never reads the `grad_fn` of an ordinary view, which can raise.
 
     A view is a leaf only if it was marked after it was made, as in `x.view(-1).requires_grad_()`.
     """
-    return (tensor._base is None or not tensor._base.requires_grad) and tensor.is_leaf
+    base = tensor._base
+    if base is None:
+        return tensor.is_leaf
+    return not (base.requires_grad or is_out_of_date(tensor)) and grad_fn_of(tensor) is None
 
 
 def leaf_behind(tensor: torch.Tensor) -> torch.Tensor | None:
@@ -156,19 +181,16 @@ def function_entry() -> tuple[type, int]:
     return (module.Function, 0) if is_direct else (module._SingleLevelFunction, 1)
 
 
-def on_new_node(hook: Callable[[Any], None]) -> Callable[[], None]:
-    """Returns the function that ends it. Does nothing on a torch without such hooks."""
-    if not hasattr(C._autograd, "_push_node_creation_hook"):
-        return lambda: None
-    C._autograd._push_node_creation_hook(hook)
-    stop: Callable[[], None] = C._autograd._pop_node_creation_hook
-    return stop
-
-
 def file_writers() -> list[tuple[type, str]]:
     """The methods that open a file in C++, for `torch.save`, `torch.jit.save` and their like."""
     methods = {"PyTorchFileWriter": "__init__", "ScriptModule": "save", "ScriptFunction": "save"}
     return [(getattr(C, kind), name) for kind, name in methods.items() if hasattr(C, kind)]
+
+
+def next_node_number() -> int:
+    """Each thread numbers the graph nodes that it makes."""
+    number: int = C._autograd._get_sequence_nr()
+    return number
 
 
 def saved_tensor_hooks() -> Any:

@@ -11,17 +11,16 @@ from types import FrameType
 from typing import Any
 
 from inplace_magic.events import BackwardFailure, Trace
-from inplace_magic.trace import failures, patches, refusals
+from inplace_magic.trace import failures, intercept, refusals
 from inplace_magic.trace.backward import LISTED
 from inplace_magic.trace.ledger import SHARED_LEDGER, Ledger, Slot
 from inplace_magic.trace.mode import TracingMode
 from inplace_magic.trace.recorder import Recorder
-from inplace_magic.trace.running import RUNNING
+from inplace_magic.trace.running import RUNNING, observe
 from inplace_magic.trace.stack import Step
 from inplace_magic.trace.surroundings import copy_surroundings
 from inplace_magic.trace.torch_api import (
     message_of,
-    on_new_node,
     push_mode,
     remove_mode,
     require_support,
@@ -34,28 +33,43 @@ _undo_patches = ExitStack()
 
 
 class Tracer:
-    def __init__(self, root: FrameType | None = None, ledger: Ledger = SHARED_LEDGER) -> None:
+    def __init__(
+        self,
+        root: FrameType | None = None,
+        ledger: Ledger = SHARED_LEDGER,
+    ) -> None:
         """Frames above `root` are not looked at."""
         require_support()
-        self._recorder = Recorder(ledger, root)
+        self._recorder = Recorder(ledger, root, intercept.PARTS)
         self._mode = TracingMode(self._recorder)
         self._outer: TracingMode | None = None
         self._undo = ExitStack()
 
+    @property
+    def trace(self) -> Trace:
+        """What has been seen so far."""
+        return self._recorder.trace
+
     def start(self) -> None:
         self._outer = RUNNING.mode
+        self._mode.witnesses = tuple(RUNNING.witnesses)
         try:
             with _lock:
                 _tracers.add(self)
                 if len(_tracers) == 1:
-                    patches.install(_undo_patches)
+                    for patch in intercept.patches():
+                        _undo_patches.enter_context(patch)
             if self._outer:  # one mode records for both checks
-                self._outer.recorder.settle()
-                self._outer.recorder.numpy_watch.stop()
+                observe(self._outer, self._outer.recorder.settle)
+                self._outer.recorder.pause()
                 remove_mode(self._outer)
             RUNNING.mode = self._mode
-            self._undo.callback(on_new_node(patches.note_new_node))
+            for patch in intercept.thread_patches():
+                self._undo.enter_context(patch)
             push_mode(self._mode)
+        except Exception as internal_error:
+            self._recorder.fail(internal_error)
+            self._switch_off()
         except BaseException:
             self._switch_off()
             raise
@@ -72,13 +86,13 @@ class Tracer:
 
     def stop(self, error: BaseException | None, where: FrameType | dict[str, Any]) -> Trace:
         """`where` is the frame or namespace whose variables name what is left."""
-        try:
-            self._switch_off()
-        except KeyboardInterrupt:
-            self._switch_off()
-            raise
         recorder = self._recorder
         try:
+            try:
+                self._switch_off()
+            except BaseException:
+                self._switch_off()
+                raise
             with unobserved():
                 self._conclude(
                     error, [(where if isinstance(where, FrameType) else _frame_in(where), 0)]
@@ -86,15 +100,16 @@ class Tracer:
         except Exception as internal_error:
             recorder.fail(internal_error)
         recorder.is_working = False
+        self._mode.witnesses = ()
         if self._outer:
-            _share(recorder, self._outer.recorder)
+            observe(self._outer, _share, recorder, self._outer.recorder)
         return recorder.trace
 
     def _switch_off(self) -> None:
         """Safe to call again after an interrupt."""
         remove_mode(self._mode)
         self._undo.close()
-        self._recorder.numpy_watch.stop()
+        self._recorder.pause()
         if RUNNING.mode is self._mode:
             RUNNING.mode = self._outer
             if self._outer:
@@ -110,7 +125,6 @@ class Tracer:
         if not recorder.is_working:
             return
         recorder.settle()
-        recorder.next_region = None
         if error is not None:
             self.note_error(error)
         if trace.operations:
@@ -165,9 +179,10 @@ def _forget_in_child() -> None:
     global _lock
     _lock = threading.Lock()
     if RUNNING.mode:
-        RUNNING.mode.recorder.numpy_watch.stop()
+        RUNNING.mode.recorder.pause()
         remove_mode(RUNNING.mode)
         RUNNING.mode = None
+    RUNNING.witnesses.clear()
 
 
 if hasattr(os, "register_at_fork"):

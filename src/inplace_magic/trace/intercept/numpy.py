@@ -5,31 +5,70 @@ from __future__ import annotations
 import sys
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from torch import Tensor, nn
+
 from inplace_magic.events import Write
-from inplace_magic.trace.ledger import Ledger, Slot
-from inplace_magic.trace.stack import Stack, Step
-from inplace_magic.trace.torch_api import unobserved
+from inplace_magic.trace.fingerprint import Fingerprint
+from inplace_magic.trace.ledger import Slot, layout_of
+from inplace_magic.trace.operators import Arguments, Keywords, Operator
+from inplace_magic.trace.patching import Patch, wrapped_on_instances
+from inplace_magic.trace.raw_memory import can_read
+from inplace_magic.trace.recorder import Interception, Recorder
+from inplace_magic.trace.running import noting
+from inplace_magic.trace.saves import Call
+from inplace_magic.trace.stack import Step
+from inplace_magic.trace.torch_api import (
+    base_of,
+    is_foreign,
+    plain_dispatch,
+    storage_of,
+    unobserved,
+)
+from inplace_magic.trace.witness import Witness
 
 FREE_SECONDS = 1.0
 SHARE_OF_RUN = 0.03
+MAX_WATCHED_WEIGHT_BYTES = 1 << 20
 
 
-class NumpyWatch:
+def patches() -> Iterator[Patch]:
+    for name in ("numpy", "__dlpack__"):
+        yield wrapped_on_instances(Tensor, name, noting(_note_export, _announce_export))
+
+
+def _announce_export(witness: Witness, tensor: Tensor, *_: Any) -> None:
+    witness.before_write(tensor)  # there will be no later chance
+
+
+def _note_export(recorder: Recorder, frame: FrameType, tensor: Tensor, *_: Any) -> None:
+    recorder.settle()
+    memory = recorder.ledger.readable_memory(tensor) if tensor.is_cpu else None
+    if memory is None:
+        return
+    call, steps = recorder.call_at(frame)
+    memory.is_shared_with_numpy = True
+    memory.exported = call.visit
+    watch = recorder.part(NumpyWatch)
+    for slot in memory.live_slots():
+        watch.note_shared_slot(slot)
+    if memory.slots:
+        watch.start(steps)
+
+
+class NumpyWatch(Interception):
     """Compares watched slots after each of the user's lines, within a time allowance.
 
     A change is still found without it, by the backward pass; only its line is then unknown.
     """
 
-    def __init__(
-        self, ledger: Ledger, stack: Stack, settle: Callable[[], None], fail: Callable[..., None]
-    ) -> None:
-        self._ledger = ledger
-        self._stack = stack
-        self._settle = settle
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__(recorder)
+        self._ledger = recorder.ledger
+        self._stack = recorder.stack
         self._slots: weakref.WeakSet[Slot] = weakref.WeakSet()
         self._started = time.perf_counter()
         self._spent = 0.0
@@ -37,13 +76,13 @@ class NumpyWatch:
         self.is_on = False
 
         def on_event(frame: FrameType, event: str, argument: object) -> Any:
-            if not self.is_on or stack.document(frame.f_code) is None:
-                return None
             try:
+                if not self.is_on or self._stack.document(frame.f_code) is None:
+                    return None
                 flags["is_idle"] = False
                 self._look(frame, event)
             except Exception as error:
-                fail(error)
+                recorder.fail(error)
             finally:
                 flags["is_idle"] = True
             return on_event if self.is_on else None
@@ -52,7 +91,36 @@ class NumpyWatch:
         flags["is_idle"] = True
         self._on_event = on_event
 
-    def add(self, slot: Slot) -> None:
+    def before_operator(
+        self,
+        operator: Operator,
+        args: Arguments,
+        kwargs: Keywords,
+        operands: list[Tensor],
+        call: Call,
+        frame: FrameType | None,
+        hooks: Any,
+    ) -> None:
+        """NumPy may write to an operand before the next operator lets us read this node."""
+        for tensor in operands:
+            storage = storage_of(tensor)
+            if not (is_foreign(storage) and tensor.is_cpu):
+                continue
+            memory = self._ledger.readable_memory(tensor)
+            if memory is None:
+                continue
+            # Loaded weights and worker batches cannot be resized either, yet are not NumPy's.
+            is_weight = isinstance(base_of(tensor), nn.Parameter)
+            is_large_weight = is_weight and storage.nbytes() > MAX_WATCHED_WEIGHT_BYTES
+            is_numpys = memory.is_shared_with_numpy or not (is_large_weight or storage.is_shared())
+            if is_numpys and can_read(storage):
+                memory.is_shared_with_numpy = True
+                key = (memory, layout_of(tensor))
+                with plain_dispatch():
+                    call.early = {**(call.early or {}), key: Fingerprint(tensor)}
+                self.start(self.recorder.steps(frame))
+
+    def note_shared_slot(self, slot: Slot) -> None:
         slot.remember()
         if slot.before:
             self._slots.add(slot)
@@ -67,7 +135,7 @@ class NumpyWatch:
             frame.f_trace = self._on_event
         sys.settrace(self._on_event)
 
-    def stop(self) -> None:
+    def pause(self) -> None:
         self.is_on = False
         if sys.gettrace() is self._on_event:
             sys.settrace(None)
@@ -86,7 +154,7 @@ class NumpyWatch:
 
     def _look(self, frame: FrameType, event: str) -> None:
         began = time.perf_counter()
-        self._settle()
+        self.recorder.settle()
         if changed := self._drop_changed():
             self._blame(changed, frame, event)
         current = frame.f_back if event == "return" else frame
@@ -94,7 +162,7 @@ class NumpyWatch:
         self._running_line = (id(steps[-1][0]), steps[-1][1]) if steps else None
         self._spent += time.perf_counter() - began
         if not self._slots or self._is_over_allowance():
-            self.stop()
+            self.pause()
 
     def _drop_changed(self) -> list[Slot]:
         changed = []

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-from inplace_magic.trace.mode import TracingMode
+from inplace_magic.trace.mode import TracingMode, announce_results
 from inplace_magic.trace.operators import Operator, describe
+from inplace_magic.trace.patching import Patch
 from inplace_magic.trace.torch_api import (
     C,
     Key,
@@ -51,18 +53,28 @@ MODE_SENSITIVE = (
 _BACKENDS = ("AutogradCPU", "AutogradCUDA")
 
 
-def install() -> Callable[[], None]:
-    """Returns the function that takes the kernels out again."""
+def patches() -> Iterator[Patch]:
+    yield _own_kernels()
+
+
+@contextmanager
+def _own_kernels() -> Iterator[None]:
     library = torch.library.Library("aten", "IMPL")
-    for name, kernel in _kernels():
-        for backend in _BACKENDS:
-            if not C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", backend):
-                library.m.impl(name, backend, kernel, False)  # type: ignore[union-attr]
-    return library._destroy
+    try:
+        for name, _, kernel in _kernels():
+            for backend in _BACKENDS:
+                if not C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", backend):
+                    library.m.impl(name, backend, kernel, False)  # type: ignore[union-attr]
+        yield
+    finally:
+        library._destroy()
+        # The compiler's dispatcher would go on looking for our kernels, and record no gradient.
+        for _, func, _ in _kernels():
+            func._dispatch_cache.clear()
 
 
 @functools.cache
-def _kernels() -> list[tuple[str, Callable[..., Any]]]:
+def _kernels() -> list[tuple[str, Any, Callable[..., Any]]]:
     kernels = []
     for name in MODE_SENSITIVE:
         packet, _, overload = name.partition(".")
@@ -70,7 +82,7 @@ def _kernels() -> list[tuple[str, Callable[..., Any]]]:
         keys = ("CompositeImplicitAutograd", "CPU", "CUDA")
         has = [func and C._dispatch_has_kernel_for_dispatch_key(func.name(), key) for key in keys]
         if has == [True, False, False]:
-            kernels.append((name, _kernel(describe(func))))
+            kernels.append((name, func, _kernel(describe(func))))
     return kernels
 
 
@@ -97,6 +109,8 @@ def _kernel(operator: Operator) -> Callable[..., Any]:
         finally:
             if top_mode() is not mode:
                 push_mode(mode)
+        if mode.witnesses:
+            mode.tell(announce_results, args, kwargs, result)
         try:
             with C.DisableTorchFunction(), plain_dispatch():
                 if begun:

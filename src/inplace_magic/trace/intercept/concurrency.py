@@ -1,0 +1,59 @@
+"""Names the blind spot when the user's code is handed to another thread or process."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing.pool import Pool, ThreadPool
+from multiprocessing.process import BaseProcess
+from types import FrameType
+from typing import Any
+
+from inplace_magic.source.registry import SOURCES
+from inplace_magic.trace.patching import Patch, wrapped
+from inplace_magic.trace.recorder import Recorder
+from inplace_magic.trace.running import RUNNING, noting
+
+
+def patches() -> Iterator[Patch]:
+    yield wrapped(threading.Thread, "start", noting(_note_thread))
+    yield wrapped(BaseProcess, "start", noting(_note_process))
+    for executor in (ThreadPoolExecutor, ProcessPoolExecutor):
+        yield wrapped(executor, "submit", noting(_note_task))
+    for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
+        yield wrapped(Pool, name, noting(_note_task))
+    yield wrapped(ProcessPoolExecutor, "map", noting(_note_task))  # it submits a wrapper
+
+
+def _note_thread(recorder: Recorder, frame: FrameType, thread: Any) -> None:
+    task = vars(thread).get("_target") or vars(thread).get("function") or thread.run
+    if _is_users(task, frame):
+        _note(recorder, "thread")
+
+
+def _note_process(recorder: Recorder, frame: FrameType, process: Any) -> None:
+    given = vars(process)
+    # `torch.multiprocessing.spawn` passes the user's function first among the arguments.
+    tasks = (given.get("_target"), process.run, *given.get("_args", ())[:1])
+    if any(map(_is_users, tasks)):
+        _note(recorder, "process")
+
+
+def _note_task(recorder: Recorder, frame: FrameType, pool: Any, task: Any = None, *_: Any) -> None:
+    if _is_users(task, frame):
+        _note(
+            recorder, "thread" if isinstance(pool, ThreadPoolExecutor | ThreadPool) else "process"
+        )
+
+
+def _is_users(task: Any, caller: FrameType | None = None) -> bool:
+    """A task without code of its own, such as a built-in method, counts as its caller's."""
+    code = getattr(getattr(task, "func", task), "__code__", caller and caller.f_code)
+    return code is not None and SOURCES.document(code.co_filename) is not None
+
+
+def _note(recorder: Recorder, reason: str) -> None:
+    recorder.trace.unseen.add(reason)
+    for witness in RUNNING.witnesses:
+        witness.before_unseen(reason)

@@ -1,0 +1,25 @@
+"""Notes where `requires_grad_` made a leaf."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from types import FrameType
+
+from torch import Tensor
+
+from inplace_magic.trace.patching import Patch, wrapped_on_instances
+from inplace_magic.trace.recorder import Recorder
+from inplace_magic.trace.running import noting
+
+
+def patches() -> Iterator[Patch]:
+    yield wrapped_on_instances(Tensor, "requires_grad_", noting(_note_leaf))
+
+
+def _note_leaf(
+    recorder: Recorder, frame: FrameType, tensor: Tensor, flag: object = True, *_: object
+) -> None:
+    if flag is True and not tensor.requires_grad and (memory := recorder.ledger.memory(tensor)):
+        call, _steps = recorder.call_at(frame)
+        is_hook = frame.f_back is not None and "_call_impl" in frame.f_back.f_code.co_qualname
+        memory.made_leaf = (call.visit, frame.f_code.co_name if is_hook else None)

@@ -1,0 +1,56 @@
+"""Follows `register_hooks` on a node's slot.
+
+Reading a slot while its pack hook runs is a segfault, so its node has to be read before that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor
+
+from inplace_magic.trace.ledger import layout_of
+from inplace_magic.trace.patching import Function, Patch, wrapped
+from inplace_magic.trace.recorder import Recorder
+from inplace_magic.trace.running import current_mode, observe
+from inplace_magic.trace.torch_api import C
+
+
+def patches() -> Iterator[Patch]:
+    yield wrapped(C._autograd.SavedTensor, "register_hooks", _around_registration)
+
+
+def _around_registration(original: Function) -> Function:
+    def register_hooks(raw: Any, *hooks: Any, **named: Any) -> Any:
+        mode = current_mode()
+        if mode:
+            observe(mode, mode.recorder.settle)
+        if mode is None or named or len(hooks) != 2 or not all(map(callable, hooks)):
+            return original(raw, *hooks, **named)
+        raised: list[BaseException] = []
+
+        def pack(tensor: Tensor) -> Any:  # the slot keeps this, so it must not hold the check
+            if running := current_mode():
+                observe(running, _release_slot, running.recorder, tensor)
+            try:
+                return hooks[0](tensor)
+            except BaseException as error:  # raised from here, it would leave the slot unreadable
+                raised.append(error)
+                return tensor
+
+        original(raw, pack, hooks[1])
+        if raised:
+            raise raised.pop()
+
+    return register_hooks
+
+
+def _release_slot(recorder: Recorder, saved: Tensor) -> None:
+    """PyTorch no longer checks its version, and what the hook keeps of it is not known."""
+    memory = recorder.ledger.readable_memory(saved)
+    for slot in reversed(memory.live_slots() if memory else []):
+        if slot.keeper == "node" and slot.layout == layout_of(saved):
+            slot.keeper = "hooks"
+            slot.release()
+            return
