@@ -2,10 +2,7 @@
 
 import inspect
 import json
-import os
 import socket
-import subprocess
-import sys
 
 import pytest
 from torch.nn.parallel import DistributedDataParallel
@@ -41,22 +38,6 @@ torch.distributed.destroy_process_group()
 """
 
 
-@pytest.fixture
-def python(tmp_path):
-    def run(*arguments):
-        environment = {**os.environ, "PYTHONUTF8": "1", "GLOO_SOCKET_IFNAME": "lo"}
-        return subprocess.run(
-            [sys.executable, *arguments],
-            cwd=tmp_path,
-            env=environment,
-            capture_output=True,
-            encoding="utf-8",
-            timeout=200,
-        )
-
-    return run
-
-
 @pytest.mark.parametrize(
     ("ending", "target"),
     [
@@ -68,11 +49,11 @@ def python(tmp_path):
         ("1 +", ["tools/job.py"]),
     ],
 )
-def test_it_runs_a_script_as_python_would(python, tmp_path, ending, target):
+def test_it_runs_a_script_as_python_would(project, tmp_path, ending, target):
     (tmp_path / "tools").mkdir()
     (tmp_path / "tools" / "job.py").write_text(ABOUT + ending + "\n")
     arguments = [*target, "--json", "x", "-m"]
-    plain, checked = python(*arguments), python("-m", "inplace_magic", *arguments)
+    plain, checked = project.python(*arguments), project.check(*arguments)
     assert (checked.returncode, checked.stdout) == (plain.returncode, plain.stdout)
     assert plain.stderr in checked.stderr
 
@@ -81,21 +62,24 @@ def test_it_runs_a_script_as_python_would(python, tmp_path, ending, target):
     ("header", "encoding", "newline"),
     [("#", "utf-8", "\n"), ("#", "utf-8-sig", "\r\n"), ("# coding: latin-1", "latin-1", "\r")],
 )
-def test_a_fault_in_any_encoding(python, tmp_path, header, encoding, newline):
+def test_a_fault_in_any_encoding(project, tmp_path, header, encoding, newline):
     (tmp_path / "train.py").write_bytes(
         f"{header}\n{FAULT}".replace("\n", newline).encode(encoding)
     )
-    done = python("-m", "inplace_magic", "--json", "report.json", "train.py")
+    done = project.check("--json", "report.json", "train.py")
     assert done.returncode == 1 and done.stdout == ""
     assert "line 5 overwrites `größe`" in done.stderr and "5 + größe = größe + 1" in done.stderr
     (finding,) = json.loads((tmp_path / "report.json").read_text())["findings"]
-    assert finding["writes"] == [{"file": "train.py", "line": 5, "code": "größe += 1"}]
+    place = {"file": "train.py", "line": 5, "code": "größe += 1", "inside": None}
+    assert finding["writes"] == [place]
+    first, _, second, *_ = done.stderr.splitlines()
+    assert first.startswith("RuntimeError: one of the") and second.startswith("error[")
 
 
 @pytest.mark.parametrize(("flags", "status"), [([], 0), (["--strict"], 1)])
-def test_strict_turns_any_finding_into_a_failure(python, tmp_path, flags, status):
+def test_strict_turns_any_finding_into_a_failure(project, tmp_path, flags, status):
     (tmp_path / "train.py").write_text(FORWARD + "raise SystemExit", encoding="utf-8")
-    assert python("-m", "inplace_magic", *flags, "train.py").returncode == status
+    assert project.check(*flags, "train.py").returncode == status
 
 
 @pytest.mark.parametrize(
@@ -104,11 +88,52 @@ def test_strict_turns_any_finding_into_a_failure(python, tmp_path, flags, status
         (["missing.py"], "can't open file 'missing.py'"),
         (["-m", "missing"], "No module named missing"),
         (["--json", "nowhere/report.json", "train.py"], "can't write"),
+        (["--fix", "missing.py"], "can't open file 'missing.py'"),
+        (["--fix", "--json", "out.json", "-m", "missing"], "No module named missing"),
+        (["--fixx", "train.py"], "unrecognized arguments: --fixx"),
+        (["--fi", "train.py"], "unrecognized arguments: --fi"),
+        (["--by", "colour", "train.py"], "invalid choice"),
+        (["--steps", "0", "train.py"], "'0' is not a whole number of at least 1"),
+        (["--steps", "train.py"], "'train.py' is not a whole number"),
+        (["--diff", "train.py"], "name a script"),
+        (["--diff", "train.py", "data"], "--diff would overwrite 'train.py'"),
+        (["--diff", "out", "--json", "out", "train.py"], "the same file"),
+        ([], "name a script"),
     ],
 )
-def test_bad_input_gets_one_line(python, arguments, cause):
-    done = python("-m", "inplace_magic", *arguments)
+def test_bad_input_gets_one_line_and_changes_nothing(project, arguments, cause):
+    project.write(train=FAULT)
+    before = project.files()
+    done = project.check(*arguments)
     assert done.returncode and len(done.stderr.splitlines()) == 1 and cause in done.stderr
+    assert project.files() == before
+
+
+def test_the_help_says_which_options_run_the_script_again(project):
+    assert " ".join(project.check("--help").stdout.split()).count("runs more than once") == 2
+
+
+def test_several_ranks_are_not_run_again(project, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    project.write(train=FAULT)
+    done = project.check("--fix", "train.py")
+    assert done.returncode == 2 and "several ranks" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "sys.stdout = open('log', 'w'); sys.stdout.close(); sys.stderr = None",
+        "sys.stderr = type('Tee', (), {'write': len, 'flush': int})()",
+        "os.dup2(os.open('log', os.O_WRONLY | os.O_CREAT), 2); os.chdir('..')",
+    ],
+)
+def test_the_report_survives_what_the_script_does_to_its_streams(project, ending):
+    project.write(train=f"import os, sys\n{ending}\n{FAULT.replace('größe +=', 'größe.data +=')}")
+    done = project.check("--json", "report.json", "train.py")
+    assert done.returncode == 0 and "error[silent-write]" in done.stderr
+    assert project.report()["findings"][0]["writes"][0]["file"] == "train.py"
 
 
 @pytest.mark.parametrize(
@@ -121,14 +146,16 @@ def test_bad_input_gets_one_line(python, arguments, cause):
         ("frozen", [[], ["silent-write"]] if HIDES_BUFFER_SYNC else BOTH_RAISE),
     ],
 )
-def test_two_ranks_under_torchrun(python, tmp_path, variant, kinds):
+def test_two_ranks_under_torchrun(project, tmp_path, variant, kinds):
     (tmp_path / "train.py").write_text(DDP)
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = str(free.getsockname()[1])
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--nnodes", "1"]
     launcher += ["--master-addr", "127.0.0.1", "--master-port", port]
-    done = python(*launcher, "-m", "inplace_magic", "--json", "out.json", "train.py", variant)
+    done = project.python(
+        *launcher, "-m", "inplace_magic", "--json", "out.json", "train.py", variant
+    )
     assert done.returncode == 0, done.stderr
     reports = [json.loads((tmp_path / f"out.rank{rank}.json").read_text()) for rank in (0, 1)]
     assert [[finding["kind"] for finding in report["findings"]] for report in reports] == kinds

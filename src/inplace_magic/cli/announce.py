@@ -1,0 +1,63 @@
+"""Says that there is a finding when it happens, because the report may be hours away."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from inplace_magic.cli.terminal import say
+from inplace_magic.diagnose.summary import diagnose
+from inplace_magic.events import Trace
+from inplace_magic.source.registry import SOURCES
+from inplace_magic.trace.backward_calls import around_each_backward
+from inplace_magic.trace.torch_api import unobserved
+
+SECONDS_TO_DIE = 1.0  # an error that ends the script needs no announcement before its report
+
+
+class Announcer:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._failures = 0
+        self._known: set[object] = set()
+        self._unsaid: deque[str] = deque()
+
+    @contextmanager
+    def announcing(self) -> Iterator[None]:
+        try:
+            with around_each_backward(before=self._speak, after=self._look):
+                yield
+        finally:
+            self._unsaid.clear()
+
+    def _look(self) -> None:
+        failures = self._trace.failures
+        if len(failures) == self._failures:
+            return
+        self._failures = len(failures)
+        with suppress(Exception), unobserved():  # the report will name an internal error
+            self._unsaid += self._news()
+        if not failures[-1].raised:
+            self._speak()
+        elif self._unsaid:
+            later = threading.Timer(SECONDS_TO_DIE, self._speak)
+            later.daemon = True
+            later.start()
+
+    def _news(self) -> Iterator[str]:
+        # With no home, the message names the file of each line.
+        for finding, _ in diagnose(self._trace, "", SOURCES.history).findings:
+            key = (finding.kind, *finding.writes, *finding.saves)
+            if key not in self._known:
+                self._known.add(key)
+                yield (
+                    f"{finding.kind} in backward pass {self._trace.backward_passes}: "
+                    f"{finding.message}. The report follows when the script ends, or on Ctrl-C."
+                )
+
+    def _speak(self) -> None:
+        with suppress(IndexError):  # the timer's thread may take the last one first
+            while self._unsaid:
+                say(self._unsaid.popleft())

@@ -1,0 +1,124 @@
+"""One run of the user's code under a check, which gives a result however the code ends."""
+
+from __future__ import annotations
+
+import enum
+import os
+import signal
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from inplace_magic.check import Check
+from inplace_magic.cli import signals
+from inplace_magic.cli.announce import Announcer
+from inplace_magic.cli.options import Options
+from inplace_magic.cli.script import status_of
+from inplace_magic.cli.steps import StepLimit
+from inplace_magic.report import Report
+from inplace_magic.rewrite.candidate import Plan
+from inplace_magic.trace.torch_api import message_of
+from inplace_magic.verify.file_guard import WouldHarmFile
+from inplace_magic.verify.trial_run import TrialLimits, first_line
+
+
+class Ending(enum.Enum):
+    FINISHED = enum.auto()
+    FAULT = enum.auto()  # PyTorch raised, and a finding explains it
+    ERROR = enum.auto()
+    STEPS = enum.auto()
+    GUARD = enum.auto()  # just before it would have harmed a file
+    SIGNAL = enum.auto()
+
+
+@dataclass
+class Result:
+    """Plain data, so that it can come from another process."""
+
+    report: Report
+    plan: Plan
+    limits: TrialLimits | None
+    ending: Ending
+    status: int  # that Python would exit with
+    cause: str  # the first line of what was raised, or what the guard prevented
+    touched: set[str] = field(default_factory=set)
+    has_workers: bool = False
+
+    def exit_status(self, *, strict: bool) -> int:
+        return self.status or int(strict and not self.report.ok)
+
+
+class SIGTERM(BaseException):
+    """Never raised. The report names what stopped a run by the class of its error."""
+
+
+Deliver = Callable[[Result, BaseException | None], None]
+
+
+class CheckedRun:
+    def __init__(
+        self, home: str, namespace: dict[str, Any], options: Options, deliver: Deliver
+    ) -> None:
+        """`deliver` is called once, and may be the last thing that the process does."""
+        self._check = Check(home, by=options.by)
+        self._namespace = namespace
+        self._options = options
+        self._deliver = deliver
+        self._limit = StepLimit(options.steps, self._force) if options.steps else None
+        self._result: Result | None = None
+
+    def run(self, code: Callable[[], object]) -> tuple[Result, BaseException | None]:
+        process = os.getpid()
+        error: BaseException | None = None
+        self._check.start()
+        with signals.before_termination(self._terminate):
+            try:
+                with ExitStack() as watching:
+                    watching.enter_context(Announcer(self._check.tracer.trace).announcing())
+                    if self._limit:
+                        watching.enter_context(self._limit.counting())
+                    code()
+            except BaseException as raised:
+                error = raised
+            if os.getpid() != process:  # in a child that the script forked
+                raise error or SystemExit
+            return self._finish(error), error
+
+    def _terminate(self) -> None:
+        self._finish(SIGTERM())
+
+    def _force(self) -> NoReturn:
+        signals.exit_now(self._finish(None).exit_status(strict=self._options.strict))
+
+    def _finish(self, error: BaseException | None) -> Result:
+        check = self._check
+        with signals.handling(signal.SIG_IGN):
+            if self._result is None:
+                is_cut = isinstance(error, WouldHarmFile)
+                report = check.finish(None if is_cut else error, self._namespace)
+                check.publish()
+                limits = TrialLimits.of(check.diagnosis) if check.diagnosis else None
+                self._result = Result(report, check.plan, limits, *self._ending(error))
+                self._deliver(self._result, error)
+            return self._result
+
+    def _ending(self, error: BaseException | None) -> tuple[Ending, int, str]:
+        if isinstance(error, WouldHarmFile):
+            return Ending.GUARD, 0, str(error)
+        if isinstance(error, SIGTERM):
+            return Ending.SIGNAL, -signal.SIGTERM, ""
+        status = status_of(error)
+        if error is None or not status:
+            is_cut = self._limit and self._limit.is_reached
+            return Ending.STEPS if is_cut else Ending.FINISHED, 0, ""
+        if isinstance(error, KeyboardInterrupt):
+            return Ending.SIGNAL, status, ""
+        ending = Ending.FAULT if self._is_explained(error) else Ending.ERROR
+        return ending, status, first_line(error)
+
+    def _is_explained(self, error: BaseException) -> bool:
+        """A framework may have raised an error of its own while it handled PyTorch's."""
+        trace = self._check.tracer.trace
+        known = {found.message for found in (*trace.failures, trace.refusal) if found} - {""}
+        return any(message_of(raised) in known for raised in (error, error.__context__))

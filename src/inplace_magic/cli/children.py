@@ -1,0 +1,67 @@
+"""Runs jobs in child processes, one at a time, so that each finds memory and ports free."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+REQUEST = "INPLACE_MAGIC_JOB"  # the variable that tells a child where its job is
+SECONDS_BEFORE_FORWARDING = 0.3
+
+
+class Children:
+    def __init__(self) -> None:
+        self.signal: int | None = None  # that told us to stop
+        self._running: subprocess.Popen[bytes] | None = None
+        # As random as an unseeded run, but the same in each, so that they can be compared.
+        self._seed = random.getrandbits(32)
+
+    def run(self, job: object, *, is_shown: bool = False) -> tuple[Any, int]:
+        """The job's answer, or None if it gave none, and the exit status."""
+        with tempfile.TemporaryDirectory(prefix="inplace_magic-") as folder:
+            request = Path(folder, "job")
+            content = pickle.dumps((job, self._seed))
+            request.write_bytes(content)
+            environment = {"PYTHONHASHSEED": str(self._seed), **os.environ, REQUEST: str(request)}
+            if not is_shown:
+                # A window would wait for the user, and bytecode could outlive a fix.
+                environment |= {"MPLBACKEND": "Agg", "PYTHONDONTWRITEBYTECODE": "1"}
+            stream = None if is_shown else subprocess.DEVNULL
+            command = [sys.executable, *sys.orig_argv[1:]]
+            self._running = subprocess.Popen(
+                command, env=environment, stdin=stream, stdout=stream, stderr=stream
+            )
+            if self.signal:
+                self._running.send_signal(self.signal)
+            status = self._running.wait()
+            answer = request.read_bytes()
+        with suppress(EOFError, pickle.UnpicklingError):  # it died before the answer was whole
+            return None if answer == content else pickle.loads(answer), status
+        return None, status
+
+    def pass_on(self, number: int, frame: object) -> None:
+        """A signal handler. It raises nothing, so no edit to a file is left half done."""
+        self.signal = number
+        if self._running and not (number == signal.SIGINT and _has_terminal()):
+            # A child that has had the signal too, as one of our group, gets time to act on it.
+            timer = threading.Timer(SECONDS_BEFORE_FORWARDING, self._running.send_signal, [number])
+            timer.daemon = True
+            timer.start()
+
+
+def _has_terminal() -> bool:
+    """Whether Ctrl-C reaches the child without us. A second one could cut its clean-up short."""
+    if os.name == "nt":
+        return True
+    with suppress(OSError), open(os.ctermid(), "rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False

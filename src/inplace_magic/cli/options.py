@@ -1,0 +1,118 @@
+"""The command line. Bad input is refused here in one line, before anything runs."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NoReturn
+
+from inplace_magic.cli.terminal import PROGRAM, refuse
+
+_TAKING_A_VALUE = ("--json", "--diff", "--steps", "--by")
+
+
+@dataclass(frozen=True)
+class Options:
+    command: list[str]  # the script or module, and its arguments
+    is_module: bool
+    folder: Path  # where we were started: the script may change folder
+    json: Path | None
+    diff: Path | None
+    verify: bool
+    fix: bool
+    steps: int | None
+    strict: bool
+    by: Literal["line", "module", "op"] | None
+
+    @property
+    def runs_again(self) -> bool:
+        return self.verify or self.fix
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        refuse(f"{message} (see --help)")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        PROGRAM,
+        usage="%(prog)s [options] (SCRIPT | -m MODULE) [ARGS ...]",
+        description="Run a script and report in-place autograd faults on standard error.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add(
+        "--fix",
+        action="store_true",
+        help="edit your files: apply the recommended fix, run again, go on to the next fault, and "
+        "back out what fails. The script runs more than once",
+    )
+    add(
+        "--verify",
+        action="store_true",
+        help="try the fix without changing a file, and compare its gradients with a reference. "
+        "The script runs more than once",
+    )
+    add("--diff", metavar="FILE", help="write the fix as a patch for `git apply`")
+    add(
+        "--steps",
+        metavar="N",
+        type=_count,
+        help="end the script after N training steps: steps of one optimizer, or without an "
+        "optimizer, runs of one backward call",
+    )
+    add("--json", metavar="FILE", help="also write the report as JSON")
+    add("--strict", action="store_true", help="exit with 1 if there is any finding")
+    add("--by", choices=("line", "module", "op"), help="unfold the table")
+    add("-m", dest="is_module", action="store_true", help="run a module")
+    return parser
+
+
+def parse(arguments: list[str]) -> Options:
+    parser = _parser()
+    ours, command = _split(arguments)
+    given = vars(parser.parse_args(ours))
+    if not command:
+        parser.error("name a script, or a module after -m")
+    json, diff = (_output(f"--{name}", given.pop(name), command[0]) for name in ("json", "diff"))
+    if json and diff and json.resolve() == diff.resolve():
+        refuse("--json and --diff name the same file")
+    options = Options(command, folder=Path.cwd(), json=json, diff=diff, **given)
+    if options.runs_again and "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
+        refuse("--fix and --verify cannot run several ranks again: use one process, or --diff")
+    if not options.is_module:
+        try:
+            os.stat(command[0])
+        except OSError as error:
+            refuse(f"can't open file {command[0]!r}: {error.strerror}")
+    return options
+
+
+def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Ours, and everything from the script's name on."""
+    index = 0
+    while index < len(arguments) and arguments[index].startswith("-"):
+        if arguments[index] == "--":
+            return arguments[:index], arguments[index + 1 :]
+        index += 2 if arguments[index] in _TAKING_A_VALUE else 1
+    return arguments[:index], arguments[index:]
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    return int(text)
+
+
+def _output(flag: str, name: str | None, script: str) -> Path | None:
+    if name is None:
+        return None
+    path = Path(name).absolute()
+    if path.is_dir() or not path.parent.is_dir():
+        refuse(f"can't write {name!r}: not a file in an existing folder")
+    if path.suffix in (".py", ".ipynb") or path.resolve() == Path(script).resolve():
+        refuse(f"{flag} would overwrite {name!r}: give it a file name of its own")
+    return path

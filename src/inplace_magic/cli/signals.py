@@ -1,0 +1,63 @@
+"""Lets a report be written when the process is told to stop."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from inplace_magic.cli.terminal import flush_script_output
+
+STOPPING = (signal.SIGINT, signal.SIGTERM)
+
+
+@contextmanager
+def handling(handler: Any, numbers: tuple[int, ...] = STOPPING) -> Iterator[None]:
+    is_allowed = threading.current_thread() is threading.main_thread()
+    earlier = {number: signal.signal(number, handler) for number in numbers if is_allowed}
+    try:
+        yield
+    finally:
+        for number, own in earlier.items():
+            if own is not None and signal.getsignal(number) is handler:
+                signal.signal(number, own)
+
+
+@contextmanager
+def before_termination(last_words: Callable[[], None]) -> Iterator[None]:
+    """SIGTERM still ends the process at once, with no `finally` or `except` of the script run."""
+
+    def terminate(number: int, frame: object) -> None:
+        if signal.getsignal(number) is not terminate:
+            return  # the script's own handler is calling the one that it found
+        try:
+            last_words()
+        finally:
+            exit_now(-number)
+
+    is_unclaimed = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    with handling(terminate, (signal.SIGTERM,) * is_unclaimed):
+        yield
+
+
+def exit_now(status: int) -> NoReturn:
+    """Without Python's clean-up. A negative status is death by that signal."""
+    flush_script_output()
+    if status < 0:
+        if -status in STOPPING:
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    os._exit(status if status >= 0 else 128 - status)
+
+
+def _restore_in_child() -> None:
+    """A forked worker has to die of SIGTERM even while it waits inside C code."""
+    if getattr(signal.getsignal(signal.SIGTERM), "__module__", None) == __name__:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_restore_in_child)
