@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Generator
 from typing import TYPE_CHECKING
 
@@ -51,7 +52,7 @@ class _Checking:
             raise
         report = check.finish(_kept_error(item), {})
         if _has_error(report) and not _kept_error(item):
-            pytest.fail(f"{_headline(report)}\n\n{report}", pytrace=False)
+            pytest.fail(f"{_headline(report)}\n\n{_text(report)}", pytrace=False)
         self._reports[item] = report
         return result
 
@@ -63,7 +64,7 @@ class _Checking:
         result = yield
         report = self._reports.pop(item, None)
         if report is not None and _has_error(report) and result.failed:
-            result.sections.append((TITLE, str(report)))
+            result.sections.append((TITLE, _text(report)))
         return result
 
 
@@ -75,6 +76,13 @@ def _kept_error(item: pytest.Item) -> BaseException | None:
 
 def _has_error(report: Report) -> bool:
     return any(finding.severity == "error" for finding in report.findings)
+
+
+def _text(report: Report) -> str:
+    from inplace_magic.render.text import as_text
+
+    shown = dataclasses.replace(report, aftermath=[], by_syntax='autograd_check(by="{}")')
+    return as_text(shown, is_brief=True)
 
 
 def _headline(report: Report) -> str:

@@ -36,9 +36,8 @@ class Children:
                 # A window would wait for the user, and bytecode could outlive a fix.
                 environment |= {"MPLBACKEND": "Agg", "PYTHONDONTWRITEBYTECODE": "1"}
             stream = None if is_shown else subprocess.DEVNULL
-            command = [sys.executable, *sys.orig_argv[1:]]
             self._running = subprocess.Popen(
-                command, env=environment, stdin=stream, stdout=stream, stderr=stream
+                _own_command(), env=environment, stdin=stream, stdout=stream, stderr=stream
             )
             if self.signal:
                 self._running.send_signal(self.signal)
@@ -56,6 +55,12 @@ class Children:
             timer = threading.Timer(SECONDS_BEFORE_FORWARDING, self._running.send_signal, [number])
             timer.daemon = True
             timer.start()
+
+
+def _own_command() -> list[str]:
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    flags += ["-u"] * getattr(sys.stdout, "write_through", False)
+    return [sys.executable, *flags, "-m", "inplace_magic", *sys.argv[1:]]
 
 
 def _has_terminal() -> bool:

@@ -20,7 +20,7 @@ from inplace_magic.verify.verification import Blocked, Differed, NotRun
 def obstacle(result: Result, children: Children) -> str | None:
     """Why the script must not be run again."""
     if children.signal or result.ending is Ending.SIGNAL:
-        return "the run was interrupted"
+        return "the run was interrupted (`--steps N` ends a long one)"
     if result.has_workers:
         return "the script starts processes, which a further run could not keep from your files"
     return None
