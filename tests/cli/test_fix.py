@@ -54,7 +54,7 @@ def test_a_healthy_script_runs_once(project):
     ("body", "status", "reason"),
     [
         (FAULT + "undefined\n", 1, "fails with NameError"),
-        (FAULT + "os._exit(0)\n", 1, "ends early"),
+        (FAULT + "os.kill(os.getpid(), 9)\n", 1, "ends early"),
         (
             "if os.path.exists('run'): sys.exit()\nos.mkdir('run')\n" + FAULT,
             1,

@@ -45,6 +45,7 @@ torch.distributed.destroy_process_group()
         ("sys.exit(3)", ["-m", "tools.job"]),
         ("sys.exit('why')", ["tools/job.py"]),
         ("raise KeyboardInterrupt", ["tools/job.py"]),
+        ("sys.stdout.flush(); __import__('os')._exit(4)", ["tools/job.py"]),
         ("1 / 0", ["tools/job.py"]),
         ("1 +", ["tools/job.py"]),
     ],
@@ -107,6 +108,12 @@ def test_bad_input_gets_one_line_and_changes_nothing(project, arguments, cause):
     done = project.check(*arguments)
     assert done.returncode and len(done.stderr.splitlines()) == 1 and cause in done.stderr
     assert project.files() == before
+
+
+def test_a_script_that_ends_with_a_hard_exit_gets_its_report(project):
+    project.write(train=FORWARD + "import os\nos._exit(0)")
+    done = project.check("--strict", "train.py")
+    assert done.returncode == 1 and "warning[saved-modified]" in done.stderr
 
 
 def test_the_help_says_which_options_run_the_script_again(project):

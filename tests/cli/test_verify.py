@@ -12,7 +12,7 @@ def net(w, x):
     return größe.sum()
 """
 TRAIN = """
-import atexit, pathlib, sys, torch
+import atexit, os, pathlib, sys, torch
 from model import net
 def main():
     w = torch.randn(3, requires_grad=True)
@@ -40,8 +40,9 @@ def verified(project, data="torch.randn(3)", then=""):
     "then",
     [
         "",
-        "open('new.pt', 'w').close(); return",
+        "open('new.pt', 'w').close(); os._exit(0)",
         "torch.save(w, 'best.pt')",
+        "torch.multiprocessing.get_context('spawn').Pool(1).apply(os.remove, ['best.pt'])",
         "atexit.register(pathlib.Path('best.pt').unlink); return 0",
     ],
 )
@@ -60,8 +61,8 @@ def test_a_later_error_is_named(project):
 
 
 def test_a_trial_that_dies_verifies_nothing(project):
-    fix = verified(project, then="__import__('os')._exit(7)")
-    assert fix["verified"] is None and "status 7" in fix["verification"]
+    fix = verified(project, then="os.kill(os.getpid(), 9)")
+    assert fix["verified"] is None and "status -9" in fix["verification"]
 
 
 def git(folder, *arguments):

@@ -36,7 +36,7 @@ def test_a_workers_findings_are_the_scripts(project, write, start, kinds, status
 
 
 def test_a_worker_that_is_killed_is_a_blind_spot(project):
-    project.write(train=SCRIPT.format(write="__import__('os')._exit(0)", start=PROCESS))
+    project.write(train=SCRIPT.format(write="__import__('signal').raise_signal(9)", start=PROCESS))
     project.check("--json", "report.json", "train.py")
     assert "without giving its report" in project.report()["blind_spots"][0]
 

@@ -65,7 +65,7 @@ class CheckedRun:
         self._namespace = namespace
         self._options = options
         self._deliver = deliver
-        self._limit = StepLimit(options.steps, self._force) if options.steps else None
+        self._limit = StepLimit(options.steps, self._exit) if options.steps else None
         self._result: Result | None = None
 
     def run(self, code: Callable[[], object]) -> tuple[Result, BaseException | None]:
@@ -76,6 +76,7 @@ class CheckedRun:
             try:
                 with ExitStack() as watching:
                     watching.enter_context(Announcer(self._check.tracer.trace).announcing())
+                    watching.enter_context(signals.before_hard_exit(self._exit))
                     if self._limit:
                         watching.enter_context(self._limit.counting())
                     code()
@@ -88,8 +89,9 @@ class CheckedRun:
     def _terminate(self) -> None:
         self._finish(SIGTERM())
 
-    def _force(self) -> NoReturn:
-        signals.exit_now(self._finish(None).exit_status(strict=self._options.strict))
+    def _exit(self, status: int = 0) -> NoReturn:
+        result = self._finish(SystemExit(status))
+        signals.exit_now(result.exit_status(strict=self._options.strict) % 256)
 
     def _finish(self, error: BaseException | None) -> Result:
         check = self._check

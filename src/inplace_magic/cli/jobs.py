@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import atexit
 import importlib
 import pickle
 import random
-import signal
+import sys
 from collections.abc import Callable, Set
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
@@ -17,15 +16,14 @@ import torch
 
 from inplace_magic.cli import real_run, signals
 from inplace_magic.cli.checked_run import CheckedRun
+from inplace_magic.cli.containment import Containment
 from inplace_magic.cli.options import Options
 from inplace_magic.cli.overlay import Overlay
 from inplace_magic.cli.script import Script, status_of
 from inplace_magic.cli.steps import StepLimit
-from inplace_magic.cli.workers import diverting_workers
 from inplace_magic.diagnose.summary import diagnose
 from inplace_magic.rewrite.candidate import Rewrite
 from inplace_magic.source.registry import SOURCES
-from inplace_magic.verify.file_guard import WouldHarmFile, guarding_files
 from inplace_magic.verify.outcome import CannotRun
 from inplace_magic.verify.trial_run import TrialLimits, TrialRun
 
@@ -50,7 +48,7 @@ class FurtherRun:
     steps: int
 
     def do(self, options: Options, answer: Answer) -> NoReturn:
-        script, contained = Script(options), _Contained(self.touched, answer)
+        script, contained = Script(options), Containment(self.touched, answer)
         options = replace(options, steps=self.steps)
         run = CheckedRun(
             script.home, script.namespace, options, lambda result, _: contained.end(result)
@@ -71,7 +69,7 @@ class Trial:
 
     def do(self, options: Options, answer: Answer) -> NoReturn:
         overlay = Overlay(self.rewrite.changes, options.folder)
-        script, contained = Script(options, overlay.code_for), _Contained(self.touched, answer)
+        script, contained = Script(options, overlay.code_for), Containment(self.touched, answer)
         run = TrialRun(script.namespace, self.limits, self.rewrite.added_passes)
         unstoppable = CannotRun("the script catches every exception, so a trial cannot be ended")
         backstop = StepLimit(
@@ -80,7 +78,7 @@ class Trial:
 
         def code() -> None:
             try:
-                with backstop.counting():
+                with backstop.counting(), signals.before_hard_exit(sys.exit):
                     script.run()
             except SystemExit as request:
                 if status_of(request):
@@ -100,34 +98,6 @@ class Trial:
             except CannotRun as obstacle:
                 contained.end(obstacle)
             contained.end(outcome)
-
-
-Job = RealRun | FurtherRun | Trial
-
-
-class _Contained(ExitStack):
-    """Keeps a run that only we asked for away from the user's files, up to the process's end."""
-
-    def __init__(self, touched: Set[str], answer: Answer) -> None:
-        super().__init__()
-        self._touched = touched
-        self._answer = answer
-
-    def __enter__(self) -> _Contained:
-        self.enter_context(guarding_files(self._touched))
-        self.enter_context(diverting_workers(_refuse_worker))
-        return self
-
-    def end(self, answer: object) -> NoReturn:
-        with signals.handling(signal.SIG_IGN):
-            self._answer(answer)
-            atexit._run_exitfuncs()  # now, because the script's handlers may write too
-            self.close()
-            signals.exit_now(0)
-
-
-def _refuse_worker(job: object) -> NoReturn:
-    raise WouldHarmFile("started a process, whose writes cannot be watched")
 
 
 def serve(request: Path, options: Options) -> NoReturn:

@@ -24,23 +24,23 @@ def show(result: Result, options: Options) -> None:
     report = result.report
     if result.ending is Ending.STEPS and options.steps:
         say(f"ended the script after {counted(options.steps, 'training step')}.")
-    report.next_step = _next_step(report, options)
+    report.next_step = _next_step(result, options)
     if report.operations or report.findings or not result.status:
         # What the run left in its variables ends with the process.
         write(as_text(replace(report, aftermath=[]), own_stream(), is_brief=True))
 
 
-def _next_step(report: Report, options: Options) -> str:
-    if report.fix is None:
-        return "Make the edit that you mean by hand: `--fix` takes no choice." * bool(
-            report.alternatives
-        )
-    if options.fix:
+def _next_step(result: Result, options: Options) -> str:
+    report = result.report
+    if report.fix is None and report.alternatives:
+        return "Make the edit that you mean by hand: `--fix` takes no choice."
+    if report.fix is None or options.fix:
         return ""
-    ways = ["`--fix` to apply it"]
+    can_run_again = not result.has_workers and report.rank is None
+    ways = ["`--fix` to apply it"] * can_run_again
     ways += ["`--diff FILE` for a patch"] * (not options.diff)
-    ways += ["`--verify` to try it first"] * (not options.verify)
-    return f"Run again with {', or '.join(ways)}."
+    ways += ["`--verify` to try it first"] * (can_run_again and not options.verify)
+    return f"Run again with {', or '.join(ways)}." if ways else ""
 
 
 def save(report: Report, options: Options, applied: Sequence[Change] = ()) -> None:

@@ -6,12 +6,14 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn
 
 from inplace_magic.cli.terminal import flush_script_output
+from inplace_magic.trace.patching import Function, wrapped
 
 STOPPING = (signal.SIGINT, signal.SIGTERM)
+_HARD_EXIT = os._exit
 
 
 @contextmanager
@@ -43,6 +45,21 @@ def before_termination(last_words: Callable[[], None]) -> Iterator[None]:
         yield
 
 
+def before_hard_exit(last_words: Callable[[int], object]) -> AbstractContextManager[object]:
+    """For a script that ends with `os._exit`, as some do to get away from their threads."""
+    owner = os.getpid(), threading.get_ident()
+
+    def make(original: Function) -> Function:
+        def hard_exit(status: int) -> Any:
+            if (os.getpid(), threading.get_ident()) == owner:
+                last_words(status)
+            return original(status)
+
+        return hard_exit
+
+    return wrapped(os, "_exit", make)
+
+
 def exit_now(status: int) -> NoReturn:
     """Without Python's clean-up. A negative status is death by that signal."""
     flush_script_output()
@@ -50,7 +67,7 @@ def exit_now(status: int) -> NoReturn:
         if -status in STOPPING:
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
-    os._exit(status if status >= 0 else 128 - status)
+    _HARD_EXIT(status if status >= 0 else 128 - status)
 
 
 def _restore_in_child() -> None:

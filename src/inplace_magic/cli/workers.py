@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import importlib
+import os
 import pickle
 import shutil
 import tempfile
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
@@ -25,31 +25,14 @@ _SPAWN = importlib.import_module("torch.multiprocessing.spawn")
 _UNHEARD = "A process that the script started ended or ran on without giving its report."
 
 
-def diverting_workers(divert: Callable[[Function], Function]) -> AbstractContextManager[object]:
-    """A new process whose job is a function of the user's runs `divert(function)` instead."""
-
-    def make(original: Function) -> Function:
-        def start(process: Any) -> Any:
-            # `mp.spawn` starts a function of its own, which catches what the user's raises.
-            is_spawn = process._target is _SPAWN._wrap
-            job = process._args[0] if is_spawn else process._target
-            if not _file_of(job):
-                return original(process)
-            if is_spawn:
-                process._args = (divert(job), *process._args[1:])
-            else:
-                process._target = divert(job)
-            return original(process)
-
-        return start
-
-    return wrapped(BaseProcess, "start", make)
-
-
-def _file_of(job: Any) -> str | None:
+def job_of(process: Any) -> tuple[Function, str] | None:
+    """The user's function that a new process is to run, and the name of its file."""
+    target = vars(process).get("_target")  # gone once it has been started
+    # `mp.spawn` starts a function of its own, which catches what the user's raises.
+    job = process._args[0] if target is _SPAWN._wrap else target
     code = getattr(getattr(job, "func", job), "__code__", None)
     document = SOURCES.document(code.co_filename) if code else None
-    return document.name if document else None
+    return (job, document.name) if document else None
 
 
 @dataclass(frozen=True)
@@ -65,7 +48,7 @@ class _Worker:
         run = CheckedRun(self.home, {}, self.options, self._deliver)
         _, error = run.run(functools.partial(self.job, *args, **kwargs))
         if error:
-            raise error
+            raise error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
 
     def _deliver(self, result: Result, error: BaseException | None) -> None:
         if self.path.parent.exists():  # else the script has ended without waiting for us
@@ -77,6 +60,7 @@ class _Worker:
 class Workers:
     def __init__(self, options: Options) -> None:
         self._options = options
+        self._process = os.getpid()
         self._paths: list[Path] = []
 
     @functools.cached_property
@@ -84,11 +68,26 @@ class Workers:
         return Path(tempfile.mkdtemp(prefix="inplace_magic-"))
 
     def checking(self) -> AbstractContextManager[object]:
-        return diverting_workers(self._checked)
+        def make(original: Function) -> Function:
+            def start(process: Any) -> Any:
+                self._divert(process)
+                return original(process)
 
-    def _checked(self, job: Function) -> Function:
+            return start
+
+        return wrapped(BaseProcess, "start", make)
+
+    def _divert(self, process: Any) -> None:
+        # A worker's own workers have no way to report to us.
+        found = job_of(process) if os.getpid() == self._process else None
+        if found is None:
+            return
         self._paths.append(self._folder / str(len(self._paths)))
-        return _Worker(job, _file_of(job) or "", self._options, self._paths[-1])
+        worker = _Worker(*found, self._options, self._paths[-1])
+        if process._target is _SPAWN._wrap:
+            process._args = (worker, *process._args[1:])
+        else:
+            process._target = worker
 
     def merge_into(self, own: Result) -> None:
         """The report becomes that of the first process with a finding, else of the busiest."""
