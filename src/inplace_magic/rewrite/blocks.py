@@ -1,117 +1,76 @@
-"""Statements that stand side by side: which one a visit ran under, and what each one calls."""
+"""Statements that stand side by side, and which of them an event happened under."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from inplace_magic.diagnose.faults import Fault
 from inplace_magic.diagnose.places import loop_between
-from inplace_magic.events import Detail, Scope, Site, Trace, Visit
-from inplace_magic.rewrite.edits import CannotEdit
-from inplace_magic.source import expressions
-from inplace_magic.source.document import Document
+from inplace_magic.events import Site, Visit
+from inplace_magic.rewrite.analysis.effects import Effects, commute, total
+from inplace_magic.rewrite.analysis.frames import Frame
+from inplace_magic.rewrite.case import Case, statement_of
+from inplace_magic.rewrite.edits import Declined
+from inplace_magic.source.document import Function
 
 
-def statement_in(block: list[ast.stmt], visit: Visit) -> ast.stmt | None:
+def around(site: Site) -> Iterator[ast.stmt]:
+    """The statement of `site`, then those around it in the same function."""
+    for node in (statement_of(site), *site.document.ancestors(statement_of(site))):
+        if isinstance(node, Function):
+            return
+        if isinstance(node, ast.stmt):
+            yield node
+
+
+def statement_in(block: Sequence[ast.stmt], visit: Visit) -> ast.stmt | None:
     """The statement of `block` during which `visit` happened."""
-    for level in visit.chain():
-        site = level.site
-        if site.statement is not None:
-            for node in (site.statement, *site.document.ancestors(site.statement)):
-                if node in block and isinstance(node, ast.stmt):
-                    return node
-    return None
-
-
-def own_block(site: Site) -> tuple[list[ast.stmt], int]:
-    if site.statement is None:
-        raise CannotEdit
-    block = site.document.block_of(site.statement)
-    return block, block.index(site.statement)
+    levels = (level for level in visit.chain() if level.site.statement)
+    return next((s for level in levels for s in around(level.site) if s in block), None)
 
 
 @dataclass
 class Order:
-    """A write and the backward that it spoils, as statements of one block."""
+    """Some events and a later one, as statements of one block."""
 
-    document: Document
+    frame: Frame
     block: list[ast.stmt]
-    first: int
+    earlier: list[int]
     last: int
-    backward: int
+
+    @property
+    def first(self) -> int:
+        return self.earlier[0]
 
 
-def order_of(fault: Fault) -> Order:
-    backward = fault.failure.backward
-    for level in backward.visit.chain() if backward else ():
-        block, index = own_block(level.site)
-        found = [statement_in(block, write.visit) for write in fault.writes]
-        if all(found) and not any(loop_between(write.visit, level) for write in fault.writes):
-            indices = [block.index(statement) for statement in found if statement]
-            if max(indices) < index:
-                return Order(level.site.document, block, min(indices), max(indices), index)
-    raise CannotEdit
+def order_of(case: Case, earlier: Sequence[Visit], last: Visit) -> Order:
+    """Only within one call of the block's function, and one pass of the loops around it."""
+    for level in last.chain() if earlier else ():
+        if any(loop_between(visit, level) or not _is_same_call(visit, level) for visit in earlier):
+            continue
+        for statement in around(level.site):
+            block = level.site.document.block_of(statement)
+            found = [statement_in(block[: block.index(statement)], visit) for visit in earlier]
+            if all(found):
+                indices = sorted({block.index(each) for each in found if each})
+                return Order(case.frame(level.site), block, indices, block.index(statement))
+    raise Declined
 
 
-def details_during(statements: list[ast.stmt], trace: Trace) -> list[Detail]:
-    visits = (visit for site in trace.sites for visit in site.visits)
-    return [visit.detail for visit in visits if visit.detail and statement_in(statements, visit)]
+def _is_same_call(visit: Visit, level: Visit) -> bool:
+    return any(other.caller is level.caller for other in visit.chain())
 
 
-def depending_on(sources: Collection[ast.stmt | None], block: list[ast.stmt]) -> list[ast.stmt]:
-    """`sources`, and each statement of `block` that reads a name computed from them."""
-    found = []
-    tainted: set[str] = set()
-    for statement in block:
-        if statement in sources or expressions.names_read(statement) & tainted:
-            tainted |= expressions.names_bound(statement)
-            found.append(statement)
-    return found
+def deferred(order: Order, effects: Sequence[Effects]) -> list[ast.stmt]:
+    """The earlier statements and all that depends on them, if these can follow the last one.
 
-
-def calls_of(statements: Iterable[ast.stmt], *names: str) -> Iterator[ast.Call]:
-    for node in expressions.walk(*statements):
-        if isinstance(node, ast.Call) and expressions.called_name(node) in names:
-            yield node
-
-
-def parameters_of(call: ast.Call, scope: Scope) -> frozenset[int] | None:
-    """Those of `opt` in `opt.step()`, or in `scaler.step(opt)`."""
-    owners = expressions.operands(call)
-    return next((scope.nearby_parameters[o] for o in owners if o in scope.nearby_parameters), None)
-
-
-def backward_call(site: Site) -> ast.Call:
-    """A `.backward(...)` call that does not say yet which gradients it wants."""
-    call = site.node
-    if not isinstance(call, ast.Call) or expressions.called_name(call) != "backward":
-        raise CannotEdit
-    # `fabric.backward(loss)` and the like need not pass `inputs` on.
-    if call.args or any(k.arg in ("inputs", None) for k in call.keywords):
-        raise CannotEdit
-    return call
-
-
-def torch_import(site: Site, scope: Scope) -> list[str]:
-    """The line, if any, that has to come before an edit at `site` may say `torch`."""
-    return [] if site.namespace in scope.with_torch else ["import torch"]
-
-
-def name_parameters(wanted: frozenset[int], scope: Scope, site: Site) -> str | None:
-    """An expression for exactly these leaves, in the variables that `site` can see."""
-    parts, left = [], set(wanted)
-    for name, parameters in sorted(scope.modules, key=lambda module: -len(module[1])):
-        if parameters and parameters <= left and name.visible_from(site) and "[" not in name.path:
-            parts.append(f"*{name.code}.parameters()")
-            left -= parameters
-    for name, tensor in scope.tensors:
-        is_named = name.visible_from(site) and "[" not in name.path and tensor.is_plain_leaf
-        if tensor.memory in left and is_named:
-            parts.append(name.code)
-            left.remove(tensor.memory)
-    if left or not 0 < len(parts) <= 4:
-        return None
-    is_one_module = len(parts) == 1 and parts[0].startswith("*")
-    return f"list({parts[0][1:]})" if is_one_module else f"[{', '.join(parts)}]"
+    `effects` has those of each statement from the first to the last.
+    """
+    moved: dict[ast.stmt, Effects] = {}
+    for index, own in enumerate(effects, order.first):
+        if index in order.earlier or not commute(total(moved.values()), own):
+            if index == order.last or own.runs_backward or own.may_leave or own.is_unknown:
+                raise Declined
+            moved[order.block[index]] = own
+    return list(moved)

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 from inplace_magic.report import Change
 from inplace_magic.source.document import Document, Located, split_lines
-from inplace_magic.source.expressions import walk
+from inplace_magic.source.expressions import keyword, walk
 
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
 
 
-class CannotEdit(Exception):
-    """The source is not laid out so that this edit can be made safely."""
+class Declined(Exception):
+    """A rule lacks its evidence, or the source is not laid out so that it can be edited."""
 
 
 @dataclass(frozen=True)
@@ -26,24 +26,10 @@ class Edit:
     text: str
 
 
-@dataclass(frozen=True)
-class Candidate:
-    edits: tuple[Edit, ...]
-    summary: str
-    effect: str = "Values stay the same."
-    keeps_values: bool = True
-    is_sure: bool = True  # else it is offered only once a trial has confirmed it
-    is_last_resort: bool = False  # right, but costly
-    is_other_choice: bool = False  # valid too, with other numbers
-    # Where a trial may differ from the program as written, on purpose.
-    drops_gradients: bool = False
-    spares: frozenset[str] = frozenset()
-
-
 def span(document: Document, node: Located | ast.keyword) -> tuple[int, int]:
     found = document.span(node)
     if found is None:
-        raise CannotEdit
+        raise Declined
     return found
 
 
@@ -83,8 +69,19 @@ def add_argument(document: Document, call: ast.Call, text: str) -> Edit:
         return insert(document, close, text)
     end = max(span(document, argument)[1] for argument in arguments)
     if ")" in document.text[end:close] or end > close:
-        raise CannotEdit
+        raise Declined
     return insert(document, end, f", {text}")
+
+
+def set_argument(document: Document, call: ast.Call, name: str, value: str) -> Edit:
+    given = keyword(call, name)
+    if any(each.arg is None for each in call.keywords):
+        raise Declined  # `**options` may hold it too
+    return (
+        replace(document, given.value, value)
+        if given
+        else add_argument(document, call, f"{name}={value}")
+    )
 
 
 def remove_argument(document: Document, call: ast.Call, argument: ast.keyword) -> Edit:
@@ -101,11 +98,11 @@ def line_range(
     """The whole lines of some statements, which must share them with no other."""
     opening, closing = document.corners(first), document.corners(last or first)
     if opening is None or closing is None:
-        raise CannotEdit
+        raise Declined
     (line, column), (end_line, end_column) = opening[0], closing[1]
     rest = document.line_text(end_line)[end_column:]
     if document.line_text(line)[:column].strip() or not re.fullmatch(r"\s*;?\s*(#.*)?", rest):
-        raise CannotEdit
+        raise Declined
     return document.line_start(line), document.line_start(end_line + 1)
 
 
@@ -140,36 +137,47 @@ def insert_lines_after(document: Document, statement: ast.stmt, text: str) -> Ed
 
 
 def move_after(document: Document, moved: Sequence[ast.stmt], anchor: ast.stmt) -> list[Edit]:
-    text = lines_of(document, moved[0], moved[-1])
-    return [delete(document, moved[0], moved[-1]), insert_lines_after(document, anchor, text)]
+    text = "".join(lines_of(document, statement) for statement in moved)
+    return [*(delete(document, s) for s in moved), insert_lines_after(document, anchor, text)]
 
 
-def insert_before(document: Document, statement: ast.stmt, code: str) -> Edit:
+def insert_before(document: Document, statement: ast.stmt, *lines: str) -> Edit:
     start = span(document, statement)[0]
     indent = indentation(document, statement)
+    if getattr(statement, "decorator_list", None):
+        raise Declined
     if start - len(indent) == document.line_start(document.typed_line(statement.lineno)):
         if document.text.startswith("elif", start):
-            raise CannotEdit
-        return insert(document, start, code + document.newline + indent)
-    return insert(document, start, f"{code}; ")
+            raise Declined
+        return insert(document, start, "".join(line + document.newline + indent for line in lines))
+    return insert(document, start, _in_one_line(lines) + "; ")
 
 
-def insert_after(document: Document, statement: ast.stmt, code: str) -> Edit:
+def insert_after(document: Document, statement: ast.stmt, *lines: str) -> Edit:
+    if isinstance(statement, ast.Return):
+        raise Declined
     try:
-        line = indentation(document, statement) + code + document.newline
-        return insert_lines_after(document, statement, line)
-    except CannotEdit:
+        indent = indentation(document, statement)
+        text = "".join(indent + line + document.newline for line in lines)
+        return insert_lines_after(document, statement, text)
+    except Declined:
         if hasattr(statement, "body"):
             raise
         end = span(document, statement)[1]
-        return insert(document, end, f"; {code}")
+        return insert(document, end, "; " + _in_one_line(lines))
+
+
+def _in_one_line(lines: Sequence[str]) -> str:
+    if any(line.endswith(":") for line in lines):
+        raise Declined
+    return "; ".join(lines)
 
 
 def reindent(document: Document, statements: Sequence[ast.stmt], indent: str) -> str:
     """The lines of `statements`, moved to another depth."""
     for node in walk(*statements):
         if isinstance(node, ast.Constant | ast.JoinedStr) and node.lineno != node.end_lineno:
-            raise CannotEdit  # indenting would change a string
+            raise Declined  # indenting would change a string
     old = indentation(document, statements[0])
     lines = split_lines(lines_of(document, statements[0], statements[-1]))
     return "".join(indent + line.removeprefix(old) if line.strip() else line for line in lines)
@@ -192,7 +200,7 @@ def apply(edits: Iterable[Edit]) -> list[Change]:
         pieces, done = [], 0
         for edit in sorted(found, key=lambda edit: (edit.start, edit.end)):
             if edit.start < done:
-                raise CannotEdit
+                raise Declined
             pieces += [document.text[done : edit.start], edit.text]
             done = edit.end
         after = "".join(pieces) + document.text[done:]

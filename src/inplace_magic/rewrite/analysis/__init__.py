@@ -1,0 +1,1 @@
+"""What the user's code does, worked out from its syntax, its objects and the trace."""

@@ -1,0 +1,63 @@
+"""Whether a variable may be read again before it gets another value."""
+
+from __future__ import annotations
+
+import ast
+
+from inplace_magic.rewrite.analysis.bindings import Body, own_nodes, statements_of
+from inplace_magic.rewrite.analysis.flow import Flow
+from inplace_magic.source.document import Function
+from inplace_magic.source.expressions import names_bound, names_read
+
+
+def is_read(name: str, body: Body, statement: ast.stmt, *, inclusive: bool = False) -> bool:
+    """By the code after the simple `statement`; with `inclusive`, by any `statement` too."""
+    return _Watch(name, body, statement, inclusive).is_read
+
+
+def is_live(name: str, body: Body, statement: ast.stmt, *, inclusive: bool = False) -> bool:
+    """As `is_read`, but what a top level leaves in a variable may be read by later cells."""
+    watch = _Watch(name, body, statement, inclusive)
+    return watch.is_read or (watch.lasts and isinstance(body, ast.Module))
+
+
+class _Watch(Flow[str]):
+    def __init__(self, name: str, body: Body, start: ast.stmt, inclusive: bool) -> None:
+        self._name, self._start, self._inclusive = name, start, inclusive
+        statements = statements_of(body)
+        inner = (n for n in own_nodes(*statements) if isinstance(n, Function | ast.ClassDef))
+        self.is_read = any(name in _free_names(node) for node in inner)
+        self.lasts = bool(self.through(statements, frozenset()))
+
+    def before(self, statement: ast.stmt, facts: frozenset[str]) -> frozenset[str]:
+        return facts | {self._name} if statement is self._start and self._inclusive else facts
+
+    def bind_element(self, loop: ast.For | ast.AsyncFor, facts: frozenset[str]) -> frozenset[str]:
+        return facts - names_bound(loop.target)
+
+    def apply(self, node: ast.AST, facts: frozenset[str]) -> frozenset[str]:
+        if isinstance(node, Function | ast.ClassDef):
+            return facts
+        self.is_read |= bool(facts & _free_names(node))
+        if node is self._start and not self._inclusive:
+            facts |= {self._name}
+        return facts - names_bound(*node.targets) if isinstance(node, ast.Assign) else facts
+
+
+def _free_names(node: ast.AST) -> set[str]:
+    """Those that `node` reads from around it."""
+    if isinstance(node, Function):
+        own = names_bound(node) | {n.arg for n in ast.walk(node) if isinstance(n, ast.arg)}
+        shared = (n.names for n in ast.walk(node) if isinstance(n, ast.Global | ast.Nonlocal))
+        return names_read(node) - own.difference(*shared)
+    found = set().union(*map(_free_names, ast.iter_child_nodes(node)))
+    if generators := getattr(node, "generators", None):
+        own = names_bound(*(generator.target for generator in generators))
+        return (found - own) | _free_names(generators[0].iter)
+    if isinstance(node, ast.AugAssign):
+        return found | names_bound(node.target)
+    return (
+        found | {node.id}
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
+        else found
+    )

@@ -1,0 +1,429 @@
+"""Who else may hold the memory behind an expression, on any path through its function."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections import deque
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import nn
+from torch.autograd.function import FunctionCtx
+from torch.utils import checkpoint
+
+from inplace_magic.objects import Constant, Instance
+from inplace_magic.rewrite.analysis import torch_facts, values
+from inplace_magic.rewrite.analysis.bindings import bindings_of, is_local, parameters_of
+from inplace_magic.rewrite.analysis.effects import is_backward, is_grad, written_by
+from inplace_magic.rewrite.analysis.flow import Flow
+from inplace_magic.rewrite.analysis.frames import (
+    Callee,
+    Frame,
+    LayerCall,
+    LibraryCall,
+    Operation,
+    UserCall,
+)
+from inplace_magic.rewrite.analysis.liveness import is_live
+from inplace_magic.source import expressions
+
+
+class Origin(NamedTuple):
+    """Where a memory comes from: an expression that made it, a parameter's name, or None."""
+
+    source: Hashable
+    is_old: bool = False  # made in an earlier pass of a loop
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.source is None or isinstance(self.source, str)
+
+
+Origins = frozenset[Origin]
+Facts = frozenset[tuple[str, Origin]]  # a variable, or one of the marks below, and what it holds
+OUTSIDE: Origins = frozenset({Origin(None)})
+_KEPT, _WRITTEN, _RETURNED = "<kept>", "<written>", "<returned>"
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """What a call may do with one of its arguments."""
+
+    writes: bool = False
+    returns: bool = False  # it, or a view of it
+    keeps: bool = False
+
+    def __or__(self, other: Treatment) -> Treatment:
+        return Treatment(
+            self.writes or other.writes, self.returns or other.returns, self.keeps or other.keeps
+        )
+
+
+READS, ANYTHING = Treatment(), Treatment(True, True, True)
+
+
+class Sharing(Flow[tuple[str, Origin]]):
+    def __init__(self, frame: Frame, known: dict[Frame, Sharing]) -> None:
+        """`known` has the functions that were looked at already."""
+        self._frame, self._known = frame, known
+        self._facts: set[tuple[str, Origin]] = set()
+        self._before: dict[ast.AST, Facts] = {}
+        self._values: dict[ast.expr, tuple[Origins, Facts]] = {}
+        self._end: Facts | None = None
+        known[frame] = self
+        start = {(name, Origin(name)) for name in parameters_of(frame.body)}
+        start |= {(name, Origin(None)) for name in bindings_of(frame.body) if frame.is_top_level}
+        self._end = self.through(frame.statements, frozenset(start))
+
+    def holders(self, name: str, statement: ast.stmt) -> set[str] | None:
+        """The variables that share with `name` before `statement`; None if others may, too."""
+        facts = self._before.get(statement, frozenset())
+        return _holders(_held(name, facts), facts)
+
+    def is_sole_holder(self, name: str, statement: ast.stmt, *, inclusive: bool) -> bool:
+        """Whether nothing but `name` leads to its memory, from `statement` or its end on."""
+        found, body = self.holders(name, statement), self._frame.body
+        return found is not None and not any(
+            is_live(other, body, statement, inclusive=inclusive) for other in found - {name}
+        )
+
+    def is_private(self, node: ast.expr) -> bool:
+        """Whether nothing leads to the memory of `node`'s value but that value."""
+        found = _holders(*self._values[node]) if node in self._values else None
+        if found is None or isinstance(self._frame.body, ast.Lambda):
+            return found is not None and not found
+        statement = self._frame.document.statement_of(node)
+        if found and hasattr(statement, "body"):
+            return False
+        return not self._is_read_in(statement, node, found) and not any(
+            is_live(name, self._frame.body, statement) for name in found
+        )
+
+    @staticmethod
+    def _is_read_in(statement: ast.stmt, node: ast.expr, names: set[str]) -> bool:
+        rest = set(ast.walk(statement)) - set(ast.walk(node))
+        return any(
+            isinstance(n, ast.Name) and n.id in names and isinstance(n.ctx, ast.Load) for n in rest
+        )
+
+    def treatment(self, call: ast.Call, argument: ast.expr) -> Treatment:
+        callees = self._frame.callees(call)
+        found = [self._treatment(call, callee, argument) for callee in callees]
+        for module in self._frame.resolve(call.func):
+            if isinstance(module, Instance) and module.is_a(nn.Module):
+                found.append(self._by_hooks(module, "_forward_pre_hooks", "_forward_hooks"))
+        return functools.reduce(Treatment.__or__, found)
+
+    def of_parameter(self, name: str) -> Treatment:
+        if self._end is None:
+            return ANYTHING  # the function calls itself
+        return Treatment(
+            *((mark, Origin(name)) in self._end for mark in (_WRITTEN, _RETURNED, _KEPT))
+        )
+
+    def returns_shared(self) -> bool:
+        """Whether the function's result may be held by others than its arguments."""
+        if self._end is None:
+            return True
+        own = parameters_of(self._frame.body)[:1] if self._is_method() else []
+        shared = OUTSIDE | {Origin(name) for name in own} | _held(_KEPT, self._end)
+        return not shared.isdisjoint(_held(_RETURNED, self._end))
+
+    def _is_method(self) -> bool:
+        return isinstance(self._frame.document.parent(self._frame.body), ast.ClassDef)
+
+    def _of(self, frame: Frame) -> Sharing:
+        return self._known.get(frame) or Sharing(frame, self._known)
+
+    def _treatment(
+        self, call: ast.Call | None, callee: Callee, argument: ast.expr | None
+    ) -> Treatment:
+        match callee:
+            case UserCall(frame, arguments):
+                names = [name for name, given in arguments if given is argument]
+                if argument is None:
+                    names = [name for name in parameters_of(frame.body) if name not in frame.given]
+                elif not names:  # the object whose method it is
+                    names = parameters_of(frame.body)[:1] if frame.given else []
+                return functools.reduce(
+                    Treatment.__or__, map(self._of(frame).of_parameter, names), READS
+                )
+            case Operation(name, operands):
+                is_first = argument is None or (bool(operands) and argument is operands[0])
+                target = written_by(call, self._frame)
+                is_target = target is not None and (
+                    target is argument or target in expressions.chain(argument)
+                )
+                is_hidden = name in torch_facts.WRITING_UNDECLARED and not is_first
+                takes_several = name in (*torch_facts.EXPANDING_SEVERAL, "einsum")
+                returns = torch_facts.may_return_argument(name) and (is_first or takes_several)
+                if name.startswith("embedding") and call and not _has_max_norm(call):
+                    is_hidden = False
+                return Treatment(is_target or is_hidden, returns or is_target)
+            case LayerCall(module):
+                return self._by_layer(module)
+            case LibraryCall(name, owner, function):
+                if (
+                    is_backward(callee)
+                    or is_grad(callee)
+                    or (owner and values.is_a(owner, FunctionCtx))
+                ):
+                    return READS
+                if function is checkpoint.checkpoint and call:
+                    inner = self._frame.resolve(call.args[0]) if call.args else values.UNKNOWN
+                    return self._by_any(inner)
+                if torch_facts.only_reads(function):
+                    return Treatment(
+                        returns=function in torch_facts.REGROUPING and function is not sum
+                    )
+                if isinstance(owner, Instance) and owner.is_a(list, dict, set, deque):
+                    return Treatment(
+                        returns=True, keeps=call is None or argument in _arguments(call)
+                    )
+                # Other installed code is judged by the run, which shows its writes and holders.
+                return Treatment(
+                    returns=True,
+                    keeps=owner is not None and call is not None and argument in _arguments(call),
+                )
+        return ANYTHING
+
+    def _by_any(self, functions: Iterable[values.Value]) -> Treatment:
+        callees = (callee for each in functions for callee in self._frame.calling(each, None))
+        return functools.reduce(
+            Treatment.__or__, (self._treatment(None, c, None) for c in callees), READS
+        )
+
+    def _by_hooks(self, module: Instance, *tables: str) -> Treatment:
+        own = [
+            hook
+            for hook in values.hooks(module, *tables)
+            if not isinstance(hook, values.Installed | Instance)
+        ]
+        found = self._by_any(own)
+        return Treatment(found.writes, False, found.keeps)
+
+    def _by_layer(self, module: Instance) -> Treatment:
+        if not module.is_a(nn.Sequential):
+            writes = torch_facts.is_in_place_layer(module)
+            return Treatment(writes, torch_facts.layer_may_return_input(module))
+        found = Treatment(returns=True)
+        for child in module.items.values():
+            own = self.by_module(child)
+            found = Treatment(found.writes or own.writes, own.returns, found.keeps or own.keeps)
+            if not own.returns:
+                break
+        return found
+
+    def by_module(self, module: values.Value) -> Treatment:
+        """What calling `module` does with its input."""
+        if not isinstance(module, Instance):
+            return ANYTHING
+        return self._by_any([module]) | self._by_hooks(
+            module, "_forward_pre_hooks", "_forward_hooks"
+        )
+
+    def shares_result(self, function: values.Value) -> bool:
+        """Whether others than the arguments may hold what calling `function` returns."""
+        if isinstance(function, Instance) and self._by_hooks(function, "_forward_hooks").keeps:
+            return True
+        return any(map(self._shares_result, self._frame.calling(function, None)))
+
+    def _shares_result(self, callee: Callee) -> bool:
+        match callee:
+            case UserCall(frame):
+                return self._of(frame).returns_shared()
+            case LayerCall(module) if module.is_a(nn.Sequential):
+                for child in reversed(module.items.values()):
+                    own = self.by_module(child)
+                    if self.shares_result(child) or (own.returns and own.keeps):
+                        return True
+                    if not own.returns:
+                        break
+                return False
+            case LayerCall(module):
+                inner = list(values.submodules(module))[1:]
+                return any(self._by_hooks(part, "_forward_hooks").keeps for part in inner)
+            case LibraryCall(owner=owner, function=function):
+                is_known = (
+                    torch_facts.only_reads(function)
+                    or is_grad(callee)
+                    or function is checkpoint.checkpoint
+                )
+                return owner is None and not is_known
+        return callee is None
+
+    def before(self, statement: ast.stmt, facts: Facts) -> Facts:
+        self._before[statement] = self._before.get(statement, frozenset()) | facts
+        return facts
+
+    def bind_element(self, loop: ast.For | ast.AsyncFor, facts: Facts) -> Facts:
+        self._facts = set(facts)
+        origins = self._values[loop.iter][0]
+        # The elements of one collection stay in it, so the next pass finds them again.
+        is_range = isinstance(loop.iter, ast.Call) and self._frame.refers_to(loop.iter.func, range)
+        self._assign(loop.target, self._fresh(loop) if is_range else origins | OUTSIDE)
+        return frozenset(self._facts)
+
+    def apply(self, node: ast.AST, facts: Facts) -> Facts:
+        self._facts = set(facts)
+        match node:
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(parts)) if len(targets) == len(parts):
+                for target, origins in zip(targets, list(map(self._value, parts)), strict=True):
+                    self._assign(target, origins)
+            case ast.Assign(targets, value):
+                origins = self._value(value)
+                for target in targets:
+                    self._assign(target, origins, value)
+            case ast.AnnAssign(target, value=ast.expr() as value) | ast.withitem(value, target):
+                origins = self._value(value)
+                if target:
+                    self._assign(target, origins)
+            case ast.AugAssign(target, _, value):
+                added, held = self._value(value), self._value(target)
+                self._mark(_WRITTEN, held)
+                if any(values.is_a(each, list, tuple) for each in self._frame.resolve(target)):
+                    self._mark(_KEPT, added)
+            case ast.Return(ast.expr() as value):
+                self._mark(_RETURNED, self._value(value))
+            case ast.expr():
+                self._value(node)
+            case ast.FunctionDef() | ast.ClassDef():
+                self._capture(node)
+            case _:
+                for part in ast.iter_child_nodes(node):
+                    if isinstance(part, ast.expr):
+                        self._value(part)
+        return frozenset(self._facts)
+
+    def _capture(self, definition: ast.AST) -> None:
+        for name in () if self._frame.is_top_level else expressions.names_read(definition):
+            self._mark(_KEPT, _held(name, self._facts))
+
+    def _mark(self, holder: str, origins: Origins) -> None:
+        self._facts |= {(holder, origin) for origin in origins}
+
+    def _assign(self, target: ast.expr, origins: Origins, value: ast.expr | None = None) -> None:
+        match target:
+            case ast.Name(name) if is_local(name, self._frame.body):
+                self._facts = {fact for fact in self._facts if fact[0] != name}
+                self._mark(name, origins)
+            case ast.Tuple(parts) | ast.List(parts):
+                own = frozenset({Origin(value)} if value else ()) & origins
+                for part in parts:  # the results of one call are apart; the run confirms it
+                    self._assign(part, origins - own | self._fresh(part) if own else origins)
+            case ast.Subscript(whole):
+                self._mark(_WRITTEN, self._value(whole))
+                if not all(map(values.is_tensor, self._frame.resolve(whole))):
+                    self._mark(_KEPT, origins)
+            case ast.Attribute(owner) if all(
+                values.is_a(v, FunctionCtx) for v in self._frame.resolve(owner)
+            ):
+                pass  # saving it for backward is what the finding is about
+            case ast.Starred(inner):
+                self._assign(inner, origins)
+            case _:
+                self._mark(_KEPT, origins)
+
+    def _fresh(self, node: ast.AST) -> Origins:
+        origin, old = Origin(node), Origin(node, is_old=True)
+        self._facts = {(holder, old if held == origin else held) for holder, held in self._facts}
+        return frozenset({origin})
+
+    def _value(self, node: ast.expr) -> Origins:
+        origins = self._evaluate(node)
+        earlier, facts = self._values.get(node, (frozenset(), frozenset()))
+        self._values[node] = (earlier | origins, facts | self._facts)
+        return origins
+
+    def _all(self, nodes: Iterable[ast.AST | None]) -> Origins:
+        return frozenset().union(*(self._value(n) for n in nodes if isinstance(n, ast.expr)))
+
+    def _evaluate(self, node: ast.expr) -> Origins:
+        match node:
+            case ast.Name(name):
+                return _held(name, self._facts) or OUTSIDE
+            case ast.Attribute(owner, name):
+                found = self._value(owner)
+                if name == "grad":
+                    return OUTSIDE
+                return self._fresh(node) if name in values.METADATA else found
+            case ast.Subscript(whole, index):
+                self._value(index)
+                return self._value(whole)
+            case ast.IfExp(test, first, second):
+                self._value(test)
+                return self._all([first, second])
+            case ast.NamedExpr(target, value):
+                self._assign(target, found := self._value(value))
+                return found
+            case ast.ListComp() | ast.GeneratorExp() | ast.SetComp() | ast.DictComp():
+                outer = set(self._facts)
+                for generator in node.generators:
+                    self._assign(generator.target, self._value(generator.iter))
+                    self._all(generator.ifs)
+                found = self._value(node.value if isinstance(node, ast.DictComp) else node.elt)
+                own = expressions.names_bound(*(each.target for each in node.generators))
+                self._facts = {f for f in self._facts if f[0] not in own} | {
+                    f for f in outer if f[0] in own
+                }
+                return found
+            case ast.Lambda():
+                self._capture(node)
+                return OUTSIDE
+            case ast.Yield(value) | ast.YieldFrom(value) | ast.Await(value):
+                self._mark(_KEPT, found := self._all([value]))
+                self._mark(_RETURNED, found)
+                return OUTSIDE
+            case ast.Call():
+                return self._call(node)
+        parts = self._all(ast.iter_child_nodes(node))
+        is_computed = all(
+            v is values.COMPUTED or isinstance(v, Constant) for v in self._frame.resolve(node)
+        )
+        is_computed &= not isinstance(node, ast.BoolOp | ast.Starred)
+        return self._fresh(node) | (frozenset() if is_computed else parts)
+
+    def _call(self, call: ast.Call) -> Origins:
+        frame = self._frame
+        owner = expressions.receiver(call)
+        if owner is None:
+            self._value(call.func)
+        callees = frame.callees(call)
+        is_layer = any(values.is_a(each, nn.Module) for each in frame.resolve(call.func))
+        is_package = owner is not None and all(
+            isinstance(v, values.Installed) for v in frame.resolve(owner)
+        )
+        found = {given: self._value(given) for given in filter(None, [owner, *_arguments(call)])}
+        result: set[Origin] = set()
+        for given, origins in found.items():
+            if given is owner and (is_layer or is_package):
+                continue
+            treatment = self.treatment(call, given)
+            self._mark(_WRITTEN, origins if treatment.writes else frozenset())
+            self._mark(_KEPT, origins if treatment.keeps else frozenset())
+            result |= origins if treatment.returns else set()
+        is_shared = (
+            any(map(self.shares_result, frame.resolve(call.func)))
+            if is_layer
+            else any(map(self._shares_result, callees))
+        )
+        return self._fresh(call) | result | (OUTSIDE if is_shared else set())
+
+
+def _arguments(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(keyword.value for keyword in call.keywords)]
+
+
+def _has_max_norm(call: ast.Call) -> bool:
+    return len(call.args) > 3 or any(k.arg in ("max_norm", None) for k in call.keywords)
+
+
+def _held(holder: str, facts: Iterable[tuple[str, Origin]]) -> Origins:
+    return frozenset(origin for name, origin in facts if name == holder)
+
+
+def _holders(origins: Origins, facts: Facts) -> set[str] | None:
+    found = {name for name, origin in facts if origin in origins} - {_WRITTEN, _RETURNED}
+    return None if not origins or _KEPT in found or any(o.is_foreign for o in origins) else found

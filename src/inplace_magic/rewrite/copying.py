@@ -1,0 +1,180 @@
+"""Edits that give a saving operation memory of its own, where that cannot change a value."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterator, Sequence
+
+from inplace_magic.events import Detail, Save, Site, Visit
+from inplace_magic.objects import Instance, TensorObject
+from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.analysis import torch_facts, values
+from inplace_magic.rewrite.analysis.bindings import bindings_of
+from inplace_magic.rewrite.analysis.effects import is_grad, written_by
+from inplace_magic.rewrite.analysis.frames import Frame, UserCall
+from inplace_magic.rewrite.analysis.kinds import is_always_tensor, without_grad
+from inplace_magic.rewrite.analysis.sharing import READS
+from inplace_magic.rewrite.case import Case, statement_of
+from inplace_magic.rewrite.edits import Declined, Edit
+from inplace_magic.source import expressions
+
+
+def protecting(case: Case, saves: Sequence[Save], *, copies_back: bool) -> list[Edit]:
+    """`copies_back` allows `x.copy_(x.clone().relu_())`, which is right but hard to read."""
+    writing = {level for each in case.writings for level in each.visit.chain()}
+    found = []
+    for save in saves:
+        example = case.names.example(save)
+        detail = example.visit.detail if example else None
+        if example is None or detail is None or save.keeper == "checkpoint":
+            raise Declined
+        # A write from inside the same call comes too early for a copy made around that call.
+        if save.visit in writing and not detail.direct:
+            raise Declined
+        if not case.names.is_result(save):
+            found += _of_operands(case, example, detail, writing - {save.visit})
+        elif copy := _of_result(case, example, detail):
+            found += copy
+        elif copies_back:
+            found += _on_copy(case, example)
+        else:
+            raise Declined
+    return found
+
+
+def _of_operands(case: Case, save: Save, detail: Detail, writing: Collection[Visit]) -> list[Edit]:
+    site = save.visit.site
+    frame = case.frame(site)
+    written = set(expressions.chain(written_by(site.node, frame)))
+    nodes = [node for node in case.names.saved_operands(save) if node not in written]
+    if not written and _is_changed_or_returned(case, site, nodes, save, detail):
+        raise Declined
+    if not nodes or (len(nodes) == 1 and _is_collection(nodes[0], frame)):
+        return _of_collections(case, save, frame)
+    return [edit for node in nodes for edit in _of_operand(case, save.visit, node, writing)]
+
+
+def _is_changed_or_returned(
+    case: Case, site: Site, nodes: list[ast.expr], save: Save, own: Detail
+) -> bool:
+    """In any run of this expression."""
+    for detail in (own, *case.trace.details(like=site)):
+        given = {detail.values[n].memory for n in nodes if n in detail.values}
+        given |= {save.memory} if detail is own else set()
+        if given & {w.memory for w in detail.writes} or (
+            detail.result and detail.result.memory in given
+        ):
+            return True
+    return False
+
+
+def _of_operand(case: Case, visit: Visit, node: ast.expr, writing: Collection[Visit]) -> list[Edit]:
+    site = visit.site
+    frame = case.frame(site)
+    _require_only_read(case, site.node, node, frame)
+    runs = [run.values for run in case.trace.details(like=site)]
+    was_tensor = all(node in run for run in runs) or not any(node in run for run in runs)
+    if was_tensor and is_always_tensor(node, frame):
+        return edits.append(site.document, node, ".clone()")
+    # Other callers pass a number or None, so the copy is made by this one.
+    caller = visit.caller
+    if not isinstance(node, ast.Name) or node.id in bindings_of(frame.body) or caller is None:
+        raise Declined
+    call = caller.site.node
+    callees = case.frame(caller.site).callees(call) if isinstance(call, ast.Call) else []
+    match callees:
+        case [UserCall(inner, arguments)] if inner.body is frame.body and caller not in writing:
+            given = [argument for name, argument in arguments if name == node.id]
+            if len(given) == 1 and not isinstance(given[0], ast.Starred):
+                return _of_operand(case, caller, given[0], writing)
+    raise Declined
+
+
+def _require_only_read(case: Case, call: ast.AST | None, node: ast.expr, frame: Frame) -> None:
+    if not isinstance(call, ast.Call):
+        return
+    direct = {expressions.receiver(call), *call.args, *(k.value for k in call.keywords)}
+    argument = next((n for n in (node, *frame.document.ancestors(node)) if n in direct), node)
+    assert isinstance(argument, ast.expr)
+    if (
+        any(map(is_grad, frame.callees(call)))
+        or case.sharing(frame).treatment(call, argument) != READS
+    ):
+        raise Declined
+
+
+def _is_collection(node: ast.expr, frame: Frame) -> bool:
+    return any(values.is_a(value, list, tuple) for value in frame.resolve(node))
+
+
+def _of_collections(case: Case, save: Save, frame: Frame) -> list[Edit]:
+    """For a tensor inside a tuple or list that the call is given, such as an LSTM's state."""
+    call = save.visit.site.node
+    for node in expressions.operands(call):
+        inside = values.reachable(v for v in frame.resolve(node) if values.is_a(v, list, tuple))
+        if any(isinstance(v, TensorObject) and v.info.memory == save.memory for v in inside):
+            _require_only_read(case, call, node, frame)
+            return list(_of_members(node, frame))
+    raise Declined
+
+
+def _of_members(node: ast.expr, frame: Frame) -> Iterator[Edit]:
+    match node:
+        case ast.Call(func, [inner]) if frame.refers_to(func, tuple, list):
+            yield from _of_members(inner, frame)
+        case ast.GeneratorExp(member) | ast.ListComp(member) if is_always_tensor(member, frame):
+            yield from edits.append(frame.document, member, ".clone()")
+        case ast.Name() | ast.Attribute() if is_always_tensor(node, frame):
+            match frame.current(node):
+                case Instance(fields=()) as whole if all(
+                    map(values.is_tensor, whole.items.values())
+                ):
+                    opening, closing = ("[", "]") if whole.is_a(list) else ("tuple(", ")")
+                    yield from edits.surround(
+                        frame.document, node, f"{opening}part.clone() for part in ", closing
+                    )
+                case _:
+                    raise Declined
+        case _:
+            raise Declined
+
+
+def _of_result(case: Case, save: Save, detail: Detail) -> list[Edit] | None:
+    site = save.visit.site
+    node, statement, frame = site.node, statement_of(site), case.frame(site)
+    if not isinstance(node, ast.expr) or expressions.is_discarded(statement, node):
+        return None
+    if not case.sharing(frame).is_private(node):
+        return None
+    name = expressions.assigned_name(statement, node)
+    scopes = [case.scope, *(each.scope for each in case.writings if each.scope)]
+    memories = {save.memory, *(each.memory for each in case.writings)}
+    holders = {n.path for scope in scopes for memory in memories for n, _ in scope.aliases(memory)}
+    if isinstance(name, ast.Tuple):
+        parts = [p.id for p in name.elts if isinstance(p, ast.Name) and p.id in holders]
+        if len(parts) != 1 or without_grad(statement, frame):
+            return None
+        return [edits.insert_after(site.document, statement, f"{parts[0]} = {parts[0]}.clone()")]
+    is_tensor = detail.result_is_value or (name is not None and ast.unparse(name) in holders)
+    return edits.append(site.document, node, ".clone()") if is_tensor else None
+
+
+def _on_copy(case: Case, save: Save) -> list[Edit]:
+    """Runs an in-place operation on a copy and copies the result back, so that aliases see it."""
+    site = save.visit.site
+    node, frame = site.node, case.frame(site)
+    target = written_by(node, frame)
+    module = save.library.module if save.library else None
+    if target is None and isinstance(node, ast.Call) and module and module.in_place:
+        is_that_module = all(
+            torch_facts.is_in_place_layer(v)
+            for v in frame.resolve(node.func)
+            if isinstance(v, Instance)
+        )
+        target = node.args[0] if is_that_module and len(node.args) == 1 else None
+    if not isinstance(node, ast.Call) or target is None or expressions.has_part(target, ast.Call):
+        raise Declined
+    back = edits.surround(
+        site.document, node, f"{edits.as_atom(site.document, target)}.copy_(", ")"
+    )
+    return [back[0], *edits.append(site.document, target, ".clone()"), back[1]]

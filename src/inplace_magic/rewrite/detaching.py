@@ -1,0 +1,137 @@
+"""Statements that cut a graph off whatever holds it: tensors, tuples, lists, dicts, attributes."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+
+from torch import nn
+
+from inplace_magic.objects import Instance, TensorObject
+from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.analysis import values
+from inplace_magic.rewrite.analysis.bindings import is_local
+from inplace_magic.rewrite.analysis.frames import Frame
+from inplace_magic.rewrite.analysis.liveness import is_read
+from inplace_magic.rewrite.analysis.values import Value
+from inplace_magic.rewrite.case import Case
+from inplace_magic.rewrite.edits import Declined
+from inplace_magic.rewrite.old_graph import Holder
+from inplace_magic.source import expressions
+
+_MOST_LINES = 4
+
+
+def in_use(
+    holders: Iterable[Holder], statement: ast.stmt, *, inclusive: bool = False
+) -> list[Holder]:
+    """Those that can be assigned at `statement`, and may be read after it."""
+    found: dict[object, Holder] = {}
+    for holder in holders:
+        whole, frame = holder.whole, holder.frame
+        if isinstance(whole, ast.Attribute):
+            found.setdefault((frame.current(whole.value), whole.attr), holder)
+        elif isinstance(whole, ast.Name):
+            is_variable = whole is holder.path
+            is_used = is_read(whole.id, frame.body, statement, inclusive=inclusive)
+            if (is_used and is_local(whole.id, frame.body)) or not (
+                is_variable or is_local(whole.id, frame.body)
+            ):
+                found.setdefault(whole.id, holder)
+    return list(found.values())
+
+
+def detaching(case: Case, holders: list[Holder]) -> list[str]:
+    """The lines, without indentation."""
+    wholes = {ast.unparse(holder.whole): holder for holder in holders}
+    if len(wholes) > _MOST_LINES and (lines := _in_each_module(case, list(wholes.values()))):
+        return lines
+    lines = []
+    for text, holder in wholes.items():
+        value = holder.frame.current(holder.whole)
+        if isinstance(value, Instance) and value.is_a(dict):
+            keys = (key for key, member in value.items.items() if _has_graph(member))
+            lines += [_assignment(f"{text}[{key!r}]", value.items[key]) for key in keys]
+        elif isinstance(value, Instance) and value.is_a(list):
+            lines.append(f"{text}[:] = {detached(text, value)}")
+        elif isinstance(holder.whole, ast.Name) and not is_local(text, holder.frame.body):
+            raise Declined
+        else:
+            lines.append(_assignment(text, value))
+    return lines
+
+
+def _assignment(text: str, value: Value | None) -> str:
+    return f"{text} = {detached(text, value)}"
+
+
+def detached(text: str, value: Value | None, part: str = "part") -> str:
+    """An expression for `value`, which `text` stands for, without its graph."""
+    if not isinstance(value, Instance):
+        return f"{text}.detach()"
+    if not value.is_a(list, tuple, dict) or not value.complete:
+        raise Declined
+    inner = {
+        k: detached(part, v, "each") if _is_or_has_tensor(v) else part
+        for k, v in value.items.items()
+    }
+    if len(set(inner.values())) == 1 and not value.is_a(dict):
+        each = f"{next(iter(inner.values()))} for {part} in {text}"
+        if value.fields:
+            return f"{text}._make({each})"
+        return f"[{each}]" if value.is_a(list) else f"tuple({each})"
+    members = {
+        key: detached(f"{text}[{key!r}]", member, part)
+        if _has_graph(member)
+        else f"{text}[{key!r}]"
+        for key, member in value.items.items()
+    }
+    if value.is_a(dict):
+        return "{" + ", ".join(f"{key!r}: {member}" for key, member in members.items()) + "}"
+    listing = ", ".join(members.values())
+    return (
+        f"{text}._make([{listing}])"
+        if value.fields
+        else f"[{listing}]"
+        if value.is_a(list)
+        else f"({listing},)"
+    )
+
+
+def _is_or_has_tensor(value: Value) -> bool:
+    return any(isinstance(each, TensorObject) for each in values.reachable([value]))
+
+
+def _has_graph(value: Value) -> bool:
+    return any(isinstance(each, TensorObject) and each.node for each in values.reachable([value]))
+
+
+def _in_each_module(case: Case, holders: list[Holder]) -> list[str] | None:
+    """One loop for the same attributes on every layer of a class."""
+    frame = holders[0].frame
+    attributes = [h.whole for h in holders if isinstance(h.whole, ast.Attribute)]
+    owners = {frame.current(each.value) for each in attributes}
+    classes = {owner.class_name if isinstance(owner, Instance) else "" for owner in owners}
+    root = _common_module(frame, attributes)
+    if root is None or len(attributes) < len(holders) or len(classes) != 1:
+        return None
+    model = frame.current(root)
+    assert isinstance(model, Instance)
+    if {each for each in values.submodules(model) if each.class_name in classes} != owners:
+        return None
+    name, step = case.program.unused_name("module", frame), edits.indent_step(frame.document)
+    held = {each.attr: frame.current(each) for each in attributes}
+    return [
+        f"for {name} in {ast.unparse(root)}.modules():",
+        f'{step}if type({name}).__name__ == "{classes.pop()}":',
+        *(step * 2 + _assignment(f"{name}.{attr}", value) for attr, value in held.items()),
+    ]
+
+
+def _common_module(frame: Frame, paths: list[ast.Attribute]) -> ast.expr | None:
+    shared = [{ast.unparse(part) for part in expressions.chain(path)} for path in paths]
+    options = expressions.chain(paths[0]) if paths else ()
+    is_common = (p for p in options if all(ast.unparse(p) in each for each in shared))
+    return next(
+        (p for p in is_common if values.is_a(frame.current(p) or values.OPAQUE, nn.Module)), None
+    )

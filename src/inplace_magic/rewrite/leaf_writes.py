@@ -1,0 +1,252 @@
+"""What a refused write to a leaf is for, as far as the code and the run show it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from functools import cached_property
+
+from torch import nn
+
+from inplace_magic.diagnose.places import loop_passes
+from inplace_magic.objects import TensorObject, leaves_below
+from inplace_magic.rewrite.analysis import values
+from inplace_magic.rewrite.analysis.bindings import bindings_of, own_nodes
+from inplace_magic.rewrite.analysis.effects import is_grad, written_by
+from inplace_magic.rewrite.analysis.frames import Frame
+from inplace_magic.rewrite.analysis.kinds import without_grad
+from inplace_magic.rewrite.analysis.liveness import is_read
+from inplace_magic.rewrite.blocks import around, statement_in
+from inplace_magic.rewrite.case import Case, statement_of
+from inplace_magic.rewrite.edits import Declined
+from inplace_magic.source import expressions
+
+_CUTTING = ("data", "detach", "item", "grad", "tolist", "numpy", *values.METADATA)
+
+
+class LeafWrite:
+    def __init__(self, case: Case) -> None:
+        if case.refusal.target is None:
+            raise Declined
+        self.case = case
+        self.target = case.refusal.target
+        self.site = case.refusal.visit.site
+        self.statement = statement_of(self.site)
+        self.frame = case.frame(self.site)
+
+    @cached_property
+    def holder(self) -> ast.expr | None:
+        """The variable, attribute or container item through which the write goes."""
+        visit = self.case.refusal.visit
+        written = written_by(self.site.node, self.frame)
+        parts = expressions.chain(written) if written else expressions.operands(self.site.node)
+        known = visit.detail.values if visit.detail else {}
+        return next(
+            (p for p in parts if p in known and known[p].memory == self.target.memory), None
+        )
+
+    @cached_property
+    def is_gradient_step(self) -> bool:
+        return next(self._gradients(self.statement), None) is not None
+
+    @cached_property
+    def is_trained_through(self) -> bool:
+        """As in meta-learning, where the gradient has a graph of its own."""
+        asked = (
+            expressions.keyword(call, "create_graph") for call in self._gradients(self.statement)
+        )
+        has_graph = any(
+            t.has_gradient_graph
+            for t in self.case.program.tensors
+            if t.info.memory == self.target.memory
+        )
+        return self.is_gradient_step and (has_graph or any(map(expressions.is_true, asked)))
+
+    @cached_property
+    def is_in_forward(self) -> bool:
+        """Whether it stands in a function that returns something computed from the leaf."""
+        for level in self.case.refusal.visit.chain():
+            frame = self.case.frame(level.site)
+            exits = (n.value for n in own_nodes(*frame.statements) if isinstance(n, ast.Return))
+            for result in filter(None, exits):
+                parts = list(_sources(result, frame))
+                is_model = all(values.is_a(each, nn.Module) for each in frame.resolve(result))
+                is_leaf_itself = isinstance(result, ast.Name) and self._is_target(result, frame)
+                if not (is_model or is_leaf_itself) and any(
+                    self._uses_target(p, frame) for p in parts
+                ):
+                    return True
+        return False
+
+    @cached_property
+    def is_before_backward_in_loop(self) -> bool:
+        """Whether a loop repeats it on the same leaf, ahead of that pass's backward."""
+        visit, born = self.case.refusal.visit, self.case.refusal.born
+        for loop, _, level in loop_passes(visit):
+            frame, own = self.case.frame(level.site), statement_in(loop.body, visit)
+            later = loop.body[loop.body.index(own) :] if own else []
+            is_new_each_time = born is not None and statement_in(loop.body, born) is not None
+            if self.case.effects(later, frame).runs_backward and not is_new_each_time:
+                return not self.case.refusal.has_gradient
+        return False
+
+    @cached_property
+    def can_rebind(self) -> bool:
+        """Whether anything would use a new tensor that took the leaf's place in its holder."""
+        match self.holder:
+            case ast.Name(name):
+                is_value = isinstance(self.site.node, ast.Call) and not expressions.is_discarded(
+                    self.statement, self.site.node
+                )
+                return is_value or is_read(name, self.frame.body, self.statement)
+            case ast.Attribute():
+                return not self.target.is_parameter
+        return self.holder is not None
+
+    @cached_property
+    def has_read_gradient(self) -> bool:
+        """Whether the code looks at the leaf's gradient for something else than an update."""
+        program = self.case.program
+        asked = (
+            node.args[1:] + [keyword.value for keyword in node.keywords]
+            for node in own_nodes(*self.frame.statements)
+            if isinstance(node, ast.Call) and any(map(is_grad, self.frame.callees(node)))
+        )
+        is_asked = any(
+            self._is_target(p, self.frame)
+            for found in asked
+            for each in found
+            for p in ast.walk(each)
+        )
+        gradient = values.Gradient(self.target.memory)
+        is_read = any(
+            isinstance(node, ast.Attribute) and gradient in frame.resolve(node)
+            for frame in program.frames
+            for node in own_nodes(*frame.statements)
+        )
+        return is_asked or (is_read and self.target.memory not in program.held)
+
+    @cached_property
+    def cut_off(self) -> frozenset[int]:
+        """The learning leaves whose only way into a loss is through the writes to this one."""
+        program = self.case.program
+        if self.is_gradient_step or not program.everything.runs_backward:
+            return frozenset()
+        sources = frozenset().union(
+            *(self._leaves_in(statement) for statement in self.companions(same_leaf=True))
+        )
+        learning = program.held or program.leaves
+        reached = frozenset().union(*(backward.leaves for backward in self.case.trace.backwards))
+        if not self.can_rebind and not self.is_in_forward:
+            reached |= program.everything.forwards  # as when one model's weights go to another
+        return sources & learning - reached - {self.target.memory}
+
+    def companions(self, *, same_leaf: bool) -> list[ast.stmt]:
+        """This statement, and the later ones of its function that PyTorch would refuse next."""
+        found = [self.statement]
+        for node in own_nodes(*self.frame.statements):
+            target = written_by(node, self.frame) if isinstance(node, ast.stmt | ast.expr) else None
+            if target is None or isinstance(node, ast.Attribute) or without_grad(node, self.frame):
+                continue
+            statement = self.frame.document.statement_of(node)
+            held = self.frame.resolve(target)
+            leaves = {
+                v.info.memory for v in held if isinstance(v, TensorObject) and v.info.is_plain_leaf
+            }
+            is_cut = any(
+                getattr(p, "attr", expressions.called_name(p)) in _CUTTING
+                for p in expressions.chain(target)
+            )
+            is_wanted = self.target.memory in leaves if same_leaf else len(leaves) == len(held) > 0
+            if is_wanted and not is_cut and statement.lineno > self.statement.lineno:
+                found.append(statement)
+        return list(dict.fromkeys(found))
+
+    def is_like(self, statement: ast.stmt) -> bool:
+        """Whether `no_grad` would cut off no more at `statement` than it does here."""
+        is_step = next(self._gradients(statement), None) is not None
+        return is_step or self._leaves_in(statement) & self.case.program.held <= self._spared
+
+    @cached_property
+    def _spared(self) -> frozenset[int]:
+        return self.case.program.everything.forwards if not self.can_rebind else frozenset()
+
+    def _leaves_in(self, statement: ast.stmt) -> frozenset[int]:
+        found: set[int] = set()
+        targets = filter(None, (written_by(node, self.frame) for node in own_nodes(statement)))
+        written = values.union(map(self.frame.resolve, targets))
+        for node in own_nodes(statement):
+            parent = self.frame.document.parent(node)
+            if not isinstance(node, ast.expr):
+                continue
+            above = (p for p in self.frame.document.ancestors(node) if isinstance(p, ast.Attribute))
+            if any(each.attr in _CUTTING for each in above):
+                continue
+            if isinstance(parent, ast.Call) and parent.func is node:
+                found |= self.case.effects([parent], self.frame).forwards
+            for value in self.frame.resolve(node) - written:
+                if isinstance(value, TensorObject):
+                    found |= (
+                        leaves_below([value.node])
+                        if value.node
+                        else {value.info.memory}
+                        if value.info.requires_grad
+                        else set()
+                    )
+        return frozenset(found)
+
+    def _gradients(self, statement: ast.stmt) -> Iterator[ast.AST]:
+        """The `.grad` attributes and `autograd.grad` calls that `statement` is computed from."""
+        frames = [(statement, self.frame)]
+        frames += [(call, frame) for call, frame, _ in self.case.program.callers(self.frame.body)]  # type: ignore[misc]
+        for start, frame in frames:
+            for node in _sources(start, frame):
+                if isinstance(node, ast.Call) and any(map(is_grad, frame.callees(node))):
+                    yield node
+                elif isinstance(node, ast.Attribute) and node.attr == "grad":
+                    yield node
+
+    def _is_target(self, node: ast.AST, frame: Frame) -> bool:
+        held = frame.resolve(node) if isinstance(node, ast.Name | ast.Attribute) else ()
+        return any(
+            isinstance(v, TensorObject) and v.info.memory == self.target.memory for v in held
+        )
+
+    def _uses_target(self, node: ast.AST, frame: Frame) -> bool:
+        is_call = isinstance(node, ast.Call)
+        return self._is_target(node, frame) or (
+            is_call and self.target.memory in self.case.effects([node], frame).forwards
+        )
+
+    @property
+    def outermost_copy_point(self) -> ast.stmt:
+        """One copy serves a whole loop, unless the loop gives the holder other tensors."""
+        point = self.statement
+        names = expressions.names_read(self.holder) if self.holder else set()
+        for loop in (s for s in around(self.site) if isinstance(s, ast.For | ast.While)):
+            rebound = {
+                n.id
+                for n in ast.walk(loop)
+                if isinstance(n, ast.Name)
+                and isinstance(n.ctx, ast.Store)
+                and not isinstance(self.frame.document.parent(n), ast.AugAssign)
+            }
+            if names & rebound or self.case.effects([loop], self.frame).runs_backward:
+                break
+            point = loop
+        return point
+
+
+def _sources(start: ast.AST, frame: Frame) -> Iterator[ast.AST]:
+    """The parts of `start`, and of all that is assigned to the variables in it."""
+    seen: set[str] = set()
+    waiting = [start]
+    while waiting:
+        for node in ast.walk(waiting.pop()):
+            yield node
+            if isinstance(node, ast.Name) and node.id not in seen:
+                seen.add(node.id)
+                bound = bindings_of(frame.body).get(node.id, ())
+                waiting += [
+                    b.source for b in bound if isinstance(b.source, ast.expr | ast.AugAssign)
+                ]

@@ -1,0 +1,230 @@
+"""The part of a graph that an earlier iteration made, and the variables that bring it along."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from inplace_magic.diagnose.places import loop_between, loop_passes
+from inplace_magic.events import Backward, Name, Site, Visit
+from inplace_magic.objects import GraphNode, TensorObject, leaves_below, nodes_below
+from inplace_magic.rewrite.analysis.frames import Frame
+from inplace_magic.rewrite.analysis.liveness import is_read
+from inplace_magic.rewrite.analysis.program import body_of
+from inplace_magic.rewrite.case import Case
+from inplace_magic.rewrite.edits import Declined
+from inplace_magic.source import expressions
+from inplace_magic.source.document import Loop
+
+# With one operand that needs a gradient, these pass it on in proportion.
+_PROPORTIONAL = ("Mul", "Div", "Dot", "Mv", "Mm", "Index", "Gather", "Where", "MaskedFill")
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A variable, attribute or item, as one frame would write it."""
+
+    path: ast.expr
+    frame: Frame
+
+    @property
+    def whole(self) -> ast.expr:
+        """`states` for `states["low"][0]`."""
+        return next(p for p in expressions.chain(self.path) if not isinstance(p, ast.Subscript))
+
+
+@dataclass
+class OldGraph:
+    case: Case
+    earlier: Backward
+    loop: Loop | None  # None if it is a function that runs again
+    level: Visit  # of the failing backward, in the frame of that loop or function
+    entries: list[GraphNode]
+
+    @cached_property
+    def leaves(self) -> frozenset[int]:
+        return leaves_below(self.entries)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """What to call the holders."""
+        paths = (name.code for entry in self.entries for name in self._names(entry)[:1])
+        return list(dict.fromkeys(re.sub(r"(\[[^]]*\])+$", "", path) for path in paths))
+
+    @cached_property
+    def only_behind(self) -> frozenset[int]:
+        return cut_off(self.case, self.entries)
+
+    @cached_property
+    def is_made_in_loop(self) -> bool:
+        """In each pass, and not just once, as a cache is."""
+        return all(self._is_remade(entry) or self._feeds_itself(entry) for entry in self.entries)
+
+    @cached_property
+    def is_recurrent(self) -> bool:
+        return not self.is_only_summed and all(map(self._feeds_itself, self.entries))
+
+    @cached_property
+    def is_only_summed(self) -> bool:
+        """Whether the old part is merely added to the loss, and feeds no computation."""
+        new = nodes_below(self.case.program.surroundings.roots, self.entries)
+        return not any(
+            node.saves and (len(node.children) > 1 or not node.name.startswith(_PROPORTIONAL))
+            for node in _leading_to(self.entries, new)
+        )
+
+    def is_inside(self, visit: Visit | None) -> bool:
+        if visit is None or self.loop is None:
+            return visit is not None and any(v.site.function for v in visit.chain())
+        return any(loop is self.loop for loop, _, _ in loop_passes(visit))
+
+    def holders(self, entry: GraphNode, site: Site) -> list[Holder]:
+        """Those that `site` can see."""
+        frame = self.case.frame(site)
+        paths = dict.fromkeys(name.code for name in self._names(entry) if name.visible_from(site))
+        for level in entry.made.chain() if entry.made and not paths else ():
+            target = expressions.assigned_name(level.site.statement, level.site.node)
+            if target and body_of(level.site) is frame.body:
+                paths = dict.fromkeys(map(ast.unparse, getattr(target, "elts", [target])))
+        parsed = (ast.parse(path, mode="eval").body for path in paths if "[…]" not in path)
+        return [Holder(path, frame) for path in parsed]
+
+    def _names(self, entry: GraphNode) -> list[Name]:
+        failure = self.case.failure
+        joins = [join for join in failure.joins if join.made is entry.made]
+        tensors = [t for t in self.case.program.tensors if t.node is entry]
+        memories = {t.info.memory for t in tensors}.union(*(join.memories for join in joins))
+        # A buffer that is written in place has the same memory in every iteration.
+        above = set(_leading_to([entry], self._every_node))
+        buffers = {t.info.memory for t in self.case.program.tensors if t.node in above}
+        # The variables as the earlier backward left them say best what was handed on.
+        earlier = [join.used_by.scope for join in joins if join.used_by.scope]
+        options = [(scope, memories) for scope in (*earlier, failure.scope)]
+        options[len(earlier) : len(earlier)] = [(scope, buffers) for scope in earlier]
+        for scope, wanted in options:
+            if found := [n for n, t in scope.tensors if t.memory in wanted and t.requires_grad]:
+                return found
+        return []
+
+    def _is_remade(self, entry: GraphNode) -> bool:
+        if entry.made is None or not self.is_inside(entry.made):
+            return False
+        site = entry.made.site
+        made = (node.made for node in self._every_node if node.made)
+        return any(visit.site is site and visit.time > self.earlier.time for visit in made)
+
+    def _feeds_itself(self, entry: GraphNode) -> bool:
+        if entry.made is None or not self.is_inside(entry.made):
+            return False
+        for level in self.case.backward.visit.chain():
+            for holder in self.holders(entry, level.site):
+                now = holder.frame.current(holder.path)
+                if isinstance(now, TensorObject) and now.node and now.node not in self.entries:
+                    if not nodes_below([now.node]).isdisjoint(self.entries):
+                        return True
+        # Its next value may only be made after the backward pass.
+        match entry.made.site.statement:
+            case ast.Assign([target], value) if ast.unparse(target) in map(
+                ast.unparse, ast.walk(value)
+            ):
+                pass
+            case ast.AugAssign(target):
+                pass
+            case _:
+                return False
+        if not isinstance(target, ast.Name):
+            return True
+        body = body_of(entry.made.site)
+        if self.loop is None or body is not body_of(self.level.site):
+            return False
+        return is_read(target.id, body, self.loop.body[0], inclusive=True)
+
+    @cached_property
+    def _every_node(self) -> set[GraphNode]:
+        held = (tensor.node for tensor in self.case.program.tensors if tensor.node)
+        return nodes_below([*self.case.program.surroundings.roots, *held])
+
+
+def cut_off(case: Case, nodes: list[GraphNode]) -> frozenset[int]:
+    """The trained leaves that no loss would reach if `nodes` were detached."""
+    roots, line = case.program.surroundings.roots, case.backward.visit.site.node
+    others = (other.leaves for other in case.trace.backwards if other.visit.site.node is not line)
+    reached = leaves_below(roots, nodes).union(*others)
+    return leaves_below(nodes) & case.program.trained - reached
+
+
+def _leading_to(targets: list[GraphNode], among: set[GraphNode]) -> Iterator[GraphNode]:
+    parents: dict[GraphNode, list[GraphNode]] = {}
+    for node in among:
+        for child in node.children:
+            parents.setdefault(child, []).append(node)
+    seen, waiting = set(targets), list(targets)
+    while waiting:
+        for parent in parents.get(waiting.pop(), ()):
+            if parent not in seen:
+                seen.add(parent)
+                waiting.append(parent)
+                yield parent
+
+
+def faulty_and_above(case: Case) -> set[GraphNode]:
+    """The nodes that the failing backward cannot run, and those that lead to them."""
+    faulty = _faulty(case)
+    return {*faulty, *_leading_to(faulty, nodes_below(case.program.surroundings.roots))}
+
+
+def spoiled_leaves(case: Case) -> frozenset[int]:
+    """Those that the failing backward can reach only through a stale or freed node."""
+    return leaves_below(_faulty(case))
+
+
+def _faulty(case: Case) -> list[GraphNode]:
+    unobserved = _unobserved(case) if case.failure.raised == "freed" else set()
+    nodes = nodes_below(case.program.surroundings.roots)
+    found = [node for node in nodes if node.is_faulty or _is_freed(node) or node in unobserved]
+    if not found:
+        raise Declined
+    return found
+
+
+def _is_freed(node: GraphNode) -> bool:
+    return node.saves and node.used_by is not None and not node.used_by.retains
+
+
+def old_graph(case: Case) -> OldGraph:
+    failure, now = case.failure, case.backward
+    if failure.joins and (failure.freed or failure.stale):
+        made = {join.made for join in failure.joins}
+        earlier = max((join.used_by for join in failure.joins), key=lambda each: each.time)
+        entries = _topmost(
+            case, {n for n in nodes_below(case.program.surroundings.roots) if n.made in made}
+        )
+    else:
+        before = [each for each in case.trace.backwards if each.time < now.time]
+        entries = _topmost(case, _unobserved(case)) if failure.raised == "freed" else []
+        if not before:
+            raise Declined
+        earlier = before[-1]
+    if not entries:
+        raise Declined
+    if between := loop_between(earlier.visit, now.visit):
+        return OldGraph(case, earlier, between[0], between[3], entries)
+    if earlier.visit.site is now.visit.site:  # a function that is called again
+        levels = (v for v in now.visit.chain() if isinstance(body_of(v.site), ast.FunctionDef))
+        return OldGraph(case, earlier, None, next(levels, now.visit), entries)
+    raise Declined
+
+
+def _topmost(case: Case, old: set[GraphNode]) -> list[GraphNode]:
+    new = nodes_below(case.program.surroundings.roots, old)
+    met = {*case.program.surroundings.roots, *(child for node in new for child in node.children)}
+    return sorted(met & old, key=lambda node: node.made.time if node.made else 0)
+
+
+def _unobserved(case: Case) -> set[GraphNode]:
+    """The results of an earlier cell that was not checked."""
+    tops = {tensor.node for tensor in case.program.tensors if tensor.node and not tensor.node.made}
+    return {top for top in tops if not any(node.made for node in nodes_below([top]))}

@@ -1,0 +1,1 @@
+"""One rule to a module. Each takes a `Case`, and yields candidates or raises `Declined`."""

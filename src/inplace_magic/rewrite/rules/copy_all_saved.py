@@ -1,0 +1,47 @@
+"""The last resort, for a tensor that is saved where no `.clone()` can be put."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from inplace_magic.events import Site
+from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.blocks import statement_in
+from inplace_magic.rewrite.candidate import Candidate, Standing
+from inplace_magic.rewrite.case import Case, statement_of
+from inplace_magic.rewrite.edits import Declined
+from inplace_magic.rewrite.updates import hides_old_weights
+from inplace_magic.source import expressions
+
+
+def copy_all_saved(case: Case) -> Iterator[Candidate]:
+    fault, backward = case.fault, case.failure.backward
+    if not all(pair.stale.save and pair.writes for pair in fault.pairs) or hides_old_weights(case):
+        raise Declined
+    found = []
+    for save in fault.saves:
+        site = save.visit.site
+        statement = statement_of(site)
+        if save.keeper != "node" or hasattr(statement, "body") or _runs_later(site):
+            raise Declined
+        if backward and statement_in([statement], backward.visit):
+            raise Declined  # `trainer.fit()`: this would switch PyTorch's check off for all of training
+        name, imports = case.torch(case.frame(site))
+        header = f"with {name}.autograd.graph.saved_tensors_hooks({name}.clone, lambda t: t):"
+        found.append(edits.put_under(site.document, [statement], *imports, header))
+    yield Candidate(
+        found,
+        "have autograd copy each tensor that it saves there",
+        Standing.SAME_VALUES,
+        "The copies cost memory, those of weights too.",
+        is_last_resort=True,
+    )
+
+
+def _runs_later(site: Site) -> bool:
+    """Whether the saving expression may run outside a block that is put around its statement."""
+    is_deferred = site.function.endswith(("<lambda>", "<genexpr>"))
+    return is_deferred or expressions.has_part(
+        statement_of(site), ast.Yield, ast.YieldFrom, ast.Await
+    )

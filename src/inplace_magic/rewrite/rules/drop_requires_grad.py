@@ -1,0 +1,31 @@
+"""A tensor that is filled with results needs no `requires_grad=True`: it gets that from them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from inplace_magic.diagnose.places import listed_code
+from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.candidate import Candidate, Standing
+from inplace_magic.rewrite.case import Case
+from inplace_magic.rewrite.edits import Declined
+from inplace_magic.rewrite.leaf_writes import LeafWrite
+from inplace_magic.source import expressions
+
+
+def drop_requires_grad(case: Case) -> Iterator[Candidate]:
+    write, born = LeafWrite(case), case.refusal.born
+    flag = expressions.keyword(born.site.node, "requires_grad") if born else None
+    if born is None or flag is None or not isinstance(born.site.node, ast.Call):
+        raise Declined
+    if not write.cut_off or write.has_read_gradient or write.target.memory in case.program.trained:
+        raise Declined
+    name = listed_code(case.named([write.target.memory]))
+    yield Candidate(
+        [edits.remove_argument(born.site.document, born.site.node, flag)],
+        f"make {name} without `requires_grad`",
+        Standing.READING,
+        "Gradients flow through it to what is written; it collects none of its own.",
+        f"if {name} only holds results",
+    )

@@ -1,0 +1,123 @@
+"""Runs the spoiled part of the forward pass after the write."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from inplace_magic.diagnose.faults import Fault
+from inplace_magic.diagnose.places import listed_code
+from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.analysis.effects import (
+    locations,
+)
+from inplace_magic.rewrite.analysis.frames import Frame
+from inplace_magic.rewrite.backward_calls import (
+    demand_of,
+)
+from inplace_magic.rewrite.blocks import Order, order_of, statement_in
+from inplace_magic.rewrite.candidate import Candidate, Standing
+from inplace_magic.rewrite.case import Case
+from inplace_magic.rewrite.edits import Declined
+from inplace_magic.rewrite.old_graph import (
+    faulty_and_above,
+)
+from inplace_magic.rewrite.situations import is_update
+from inplace_magic.rewrite.updates import Interruption
+from inplace_magic.source import expressions
+
+
+def new_forward(case: Case) -> Iterator[Candidate]:
+    spoiled = faulty_and_above(case)
+    order, written_at = _order(case)
+    frame, block = order.frame, order.block
+    before = block[: order.last + 1]
+    made = {node.made for node in spoiled if node.made and node.made.time < written_at}
+    sources = {statement_in(block[: order.last], visit) for visit in made}
+    if None in sources or not sources:
+        raise Declined
+
+    again: list[ast.stmt] = []
+    for statement in block[: order.last]:
+        follows = expressions.names_read(statement) & expressions.names_bound(*again)
+        is_alias = isinstance(statement, ast.Assign) and isinstance(
+            statement.value, ast.Name | ast.Subscript
+        )
+        again += [statement] if statement in sources or (follows and is_alias) else []
+    staying = [statement for statement in before if statement not in again]
+    for statement in reversed(again):
+        if expressions.names_bound(statement) & expressions.names_read(
+            *(s for s in staying if s.lineno > statement.lineno)
+        ):
+            staying.append(statement)
+    for statement in again:
+        _require_repeatable(case, frame, statement, before, again, stays=statement in staying)
+
+    document = frame.document
+    text = "".join(edits.lines_of(document, statement) for statement in again)
+    found = [edits.insert_lines_after(document, block[order.last], text)]
+    found += [edits.delete(document, statement) for statement in again if statement not in staying]
+    is_step = not isinstance(case.cause, Fault) or any(
+        is_update(case, w) for w in case.fault.writes
+    )
+    what = "the step" if is_step else "the write"
+    names = listed_code(sorted(expressions.names_bound(again[-1]))) or "that part"
+    yield Candidate(
+        found,
+        f"compute {names} after {what}",
+        Standing.READING if is_step and _trains_what_is_stale(case) else Standing.CHOICE,
+        f"This changes the computation: it sees the updated {'weights' if is_step else 'values'}.",
+        f"if {names} should see the result of {what}",
+        is_last_resort=not is_step,
+    )
+
+
+def _order(case: Case) -> tuple[Order, int]:
+    """Ends with the last statement that spoils the graph. Also, when the spoiling began."""
+    if isinstance(case.cause, Fault):
+        writes, saves = case.fault.writes, case.fault.saves
+        if not (writes and saves):
+            raise Declined
+        return order_of(case, [save.visit for save in saves], writes[-1].visit), writes[0].time
+    order = Interruption(case).order
+    if not order.earlier:
+        raise Declined
+    return Order(order.frame, order.block, [], order.earlier[-1]), case.failure.freed[0][1].time
+
+
+def _require_repeatable(
+    case: Case,
+    frame: Frame,
+    statement: ast.stmt,
+    before: list[ast.stmt],
+    again: list[ast.stmt],
+    *,
+    stays: bool,
+) -> None:
+    own = case.effects([statement], frame)
+    if own.is_unknown or own.may_leave or own.runs_backward or own.touches("gradient"):
+        raise Declined
+    if stays and any(location.kind in ("state", "attribute") for location in own.writes):
+        raise Declined  # it would append, or count, twice
+    # Its inputs have to hold what they held the first time, apart from the weights.
+    start = before.index(statement) + (not stays)
+    crossed = case.effects([s for s in before[start:] if s not in again], frame)
+    remade = expressions.names_bound(*again[: again.index(statement)])
+    changed = (l for l in crossed.writes & own.reads if l.kind != "memory")
+    is_own_input = stays and (expressions.names_read(statement) - remade) & expressions.names_bound(
+        statement
+    )
+    if any(changed) or (is_own_input and not hasattr(statement, "body")):
+        raise Declined
+
+
+def _trains_what_is_stale(case: Case) -> bool:
+    """Whether a step that follows the failing backward updates the weights that went stale."""
+    if not case.backward.accumulates:
+        return False
+    is_fault = isinstance(case.cause, Fault)
+    stale = case.fault.memories if is_fault else Interruption(case).updated
+    demand = demand_of(case, case.backward)
+    block = demand.frame.document.block_of(demand.frame.document.statement_of(demand.call))
+    later = case.effects([s for s in block if s.lineno > demand.call.lineno], demand.frame)
+    return not later.steps.isdisjoint(locations("memory", stale & demand.leaves))

@@ -1,0 +1,89 @@
+"""Puts an update or an initialisation of a leaf under `no_grad`."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.candidate import Candidate, Standing
+from inplace_magic.rewrite.case import Case
+from inplace_magic.rewrite.edits import Declined, Edit
+from inplace_magic.rewrite.leaf_writes import LeafWrite
+from inplace_magic.source import expressions
+from inplace_magic.source.document import Document
+
+
+def no_grad(case: Case) -> Iterator[Candidate]:
+    write = LeafWrite(case)
+    is_out = case.refusal.kind == "out-argument"
+    is_own_operand = is_out and _is_operand(write)
+    if is_out and not (write.target.is_parameter or case.refusal.is_leaf or is_own_operand):
+        raise Declined
+    if (
+        is_out
+        and not write.target.is_parameter
+        and not case.refusal.is_leaf
+        and (write.target.requires_grad or case.refusal.born)
+    ):
+        raise Declined
+    if case.refusal.library and case.refusal.library.module:
+        raise Declined  # a layer's output would lose its graph too
+    stopped = case.named(write.cut_off)
+    is_plain_tensor = is_out and not (write.target.is_parameter or case.refusal.is_leaf)
+    yield Candidate(
+        _under_no_grad(case, write),
+        "make the change under `torch.no_grad()`",
+        Standing.READING if _is_update_or_start(write) and not is_plain_tensor else Standing.CHOICE,
+        "Values are as written; the change itself is not part of any gradient.",
+        "if the tensor itself should change, and keep the change",
+        stopped,
+    )
+
+
+def _is_operand(write: LeafWrite) -> bool:
+    out = expressions.keyword(write.site.node, "out")
+    return out is not None and ast.unparse(out.value) in map(
+        ast.unparse, getattr(write.site.node, "args", ())
+    )
+
+
+def _is_update_or_start(write: LeafWrite) -> bool:
+    if write.is_gradient_step:
+        return not write.is_trained_through
+    if write.is_in_forward:
+        return False
+    if write.is_before_backward_in_loop:
+        return not write.can_rebind
+    # Apart from a shift, the gradient differs between the tensor before the write and after it.
+    is_shift = isinstance(getattr(write.statement, "op", None), ast.Add | ast.Sub)
+    is_trained = write.target.memory in write.case.program.trained or write.target.is_parameter
+    return is_shift or is_trained or not write.has_read_gradient or not write.can_rebind
+
+
+def _under_no_grad(case: Case, write: LeafWrite) -> list[Edit]:
+    document = write.site.document
+    name, imports = case.torch(write.frame)
+    header = f"with {name}.no_grad():"
+    if not isinstance(write.statement, ast.Expr | ast.AugAssign | ast.Assign):
+        raise Declined
+    statements = [
+        s for s in write.companions(same_leaf=False) if s is write.statement or write.is_like(s)
+    ]
+    groups: list[list[ast.stmt]] = []
+    for statement in sorted({_own_lines(document, s) for s in statements}, key=lambda s: s.lineno):
+        block = document.block_of(statement)
+        follows = (
+            bool(groups)
+            and groups[-1][-1] in block
+            and block.index(groups[-1][-1]) + 1 == block.index(statement)
+        )
+        groups[-1].append(statement) if follows else groups.append([statement])
+    return [edits.put_under(document, group, *imports, header) for group in groups]
+
+
+def _own_lines(document: Document, statement: ast.stmt) -> ast.stmt:
+    """`for p in parameters: p -= ...` on one line goes under `no_grad` whole."""
+    parent = document.parent(statement)
+    is_inline = isinstance(parent, ast.For | ast.If) and parent.lineno == statement.lineno
+    return parent if is_inline and isinstance(parent, ast.stmt) else statement

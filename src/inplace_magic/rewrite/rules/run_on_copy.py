@@ -1,0 +1,17 @@
+"""An in-place operation that saves its result runs on a copy, which is then copied back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from inplace_magic.rewrite.candidate import Candidate, Standing
+from inplace_magic.rewrite.case import Case
+from inplace_magic.rewrite.copying import protecting
+from inplace_magic.rewrite.edits import Declined
+
+
+def run_on_copy(case: Case) -> Iterator[Candidate]:
+    if not all(pair.stale.save and pair.writes for pair in case.fault.pairs):
+        raise Declined
+    found = protecting(case, case.fault.saves, copies_back=True)
+    yield Candidate(found, "compute on a copy, and copy the result back", Standing.SAME_VALUES)

@@ -1,0 +1,42 @@
+"""Moves the write behind the backward pass, across statements that do not depend on it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.analysis.effects import (
+    Effects,
+    Location,
+    locations,
+)
+from inplace_magic.rewrite.blocks import deferred, order_of
+from inplace_magic.rewrite.candidate import Candidate, Standing
+from inplace_magic.rewrite.case import Case
+from inplace_magic.rewrite.edits import Declined
+
+
+def write_after_backward(case: Case) -> Iterator[Candidate]:
+    fault, backward = case.fault, case.backward
+    order = order_of(case, [write.visit for write in fault.writes], backward.visit)
+    call = backward.visit.site.node
+    if call is None or not all(pair.writes for pair in fault.pairs):
+        raise Declined
+    # The failing backward is to see the old values, so it does not depend on the write.
+    gradients = locations("gradient", [None] * backward.accumulates)
+    reader = case.program.reading_backwards({call: Effects(writes=gradients | {Location("graph")})})
+    statements = order.block[order.first : order.last + 1]
+    written = Effects(writes=locations("memory", fault.memories))
+    found = [reader.of([statement], order.frame) for statement in statements]
+    effects = [
+        own | written if i in order.earlier else own for i, own in enumerate(found, order.first)
+    ]
+    if (
+        not isinstance(call, ast.Call)
+        or isinstance(call, ast.Call)
+        and any(c is None for c in case.frame(backward.visit.site).callees(call))
+    ):
+        raise Declined
+    moved = edits.move_after(order.frame.document, deferred(order, effects), statements[-1])
+    yield Candidate(moved, "make the write after backward", Standing.SAME_VALUES)
