@@ -61,9 +61,9 @@ def without_magic(cell):
     return re.sub(r"\A\s*%%autograd_check.*\n", "", cell)
 
 
-def rewritten(report):
+def rewritten(report, *, or_first_choice=False):
     """The one source that the fix changes, without its magic line."""
-    (change,) = report.fix.sources
+    (change,) = (report.fix or report.alternatives[0] if or_first_choice else report.fix).sources
     return without_magic(change.after)
 
 

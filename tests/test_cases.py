@@ -14,12 +14,35 @@ from tests.support import Notebook, without_magic
 
 FOLDER = Path(__file__).parent / "cases"
 CASES = sorted(path for path in FOLDER.rglob("*.py") if ".fixed" not in path.name)
+# What is right depends on what was meant: no fix, but one of the choices is right.
+CHOICES = {
+    "adjacency_before_loop_diagonal_zeroed",
+    "anchor_penalty_before_loop",
+    "direction_renormalised_by_rebinding",
+    "embedding_before_loop_name_reused",
+    "kernel_matrix_cached_before_loop",
+    "leaf_input_shifted_by_float64",
+    "learned_initial_state_set_once",
+    "link_prediction_embeds_graph_once_per_epoch",
+    "pose_quaternion_slice_normalised",
+    "positional_table_plus_input_in_encode",
+    "ppo_advantage_attached_over_epochs",
+    "reinforce_agent_keeps_old_log_probs",
+    "rotary_angles_cached_from_learned_frequencies",
+    "scale_cached_with_accumulation",
+}
+# Part of these runs is out of sight, and the report says so.
+PARTLY_OBSERVED = {
+    "compiled_model_output_scaled_outside",
+    "targets_made_from_tensors_that_require_grad",
+}
 # The right fix changes the computation.
 NO_REFERENCE = {
+    "option_critic_features_computed_before_step",
+    "step_before_backward_zero_grad_between",
     "foreach_step_between_two_task_losses",
     "gru_hidden_carried_with_retain_graph",
     "layer_states_in_dict_retained",
-    "lightning_manual_gan_shared_critic_pass",
 }
 
 
@@ -74,7 +97,7 @@ def test_case(path, flags, tmp_path, monkeypatch):
     checked, plain = outcome(cells, case.compared, extension=True), plain_outcome(path)
     report = json.loads(json.dumps(last_report().to_dict()))
 
-    assert report["blind_spots"] == []
+    assert bool(report["blind_spots"]) == (path.stem in PARTLY_OBSERVED)
     if isinstance(plain, str):
         assert checked == plain
     else:
@@ -88,12 +111,19 @@ def test_case(path, flags, tmp_path, monkeypatch):
         named = {(at["line"], at["code"]) for finding in report["findings"] for at in finding[role]}
         assert not marked or (named and named <= marked)
 
-    fix = report["fix"]
-    after = {source["before"].strip(): source["after"] for source in fix["sources"]}
-    fixed = outcome([without_magic(after.get(c.strip(), c)) for c in cells], case.compared)
-    assert not isinstance(fixed, str), fixed
-    twins = path.parent.glob(f"{path.stem}.fixed*.py")
-    assert any(is_close(fixed, plain_outcome(twin)) for twin in twins)
+    def is_right(rewrite):
+        after = {source["before"].strip(): source["after"] for source in rewrite["sources"]}
+        fixed = outcome([without_magic(after.get(c.strip(), c)) for c in cells], case.compared)
+        twins = path.parent.glob(f"{path.stem}.fixed*.py")
+        return not isinstance(fixed, str) and any(is_close(fixed, plain_outcome(t)) for t in twins)
+
+    fix, choices = report["fix"], report["alternatives"]
+    assert len(choices) + bool(fix) <= 3
+    assert all(choice["when"] and not choice["verified"] for choice in choices if not fix)
+    if path.stem in CHOICES:
+        assert fix is None and any(map(is_right, choices))
+        return
+    assert is_right(fix) and fix["stops_gradients"] == []
     has_reference = (
         case.kind in ("saved-modified", "silent-write") and path.stem not in NO_REFERENCE
     )

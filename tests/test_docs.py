@@ -23,7 +23,7 @@ def test_the_readme_shows_a_real_report():
         assert str(notebook.check_as_typed(cell)).startswith(blocks(readme, "text")[0])
 
 
-@pytest.mark.parametrize("kind", typing.get_args(Kind))
+@pytest.mark.parametrize("kind", re.findall(r"(?m)^## ([\w-]+)$", FINDINGS))
 def test_each_kind_has_an_example_that_gets_fixed(kind):
     setup, cell = blocks(FINDINGS)[0], blocks(FINDINGS.partition(f"## {kind}\n")[2])[0]
     with Notebook(extension=False) as notebook:
@@ -31,7 +31,12 @@ def test_each_kind_has_an_example_that_gets_fixed(kind):
         report = notebook.check_as_typed(cell)
         assert [finding.kind for finding in report.findings] == [kind]
         notebook.run(setup)
-        assert notebook.check(rewritten(report)).ok and notebook.error is None
+        assert notebook.check(rewritten(report, or_first_choice=True)).ok and notebook.error is None
+
+
+def test_every_kind_is_described():
+    manual = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
+    assert [kind for kind in typing.get_args(Kind) if kind not in manual] == []
 
 
 def test_the_reference_lists_every_json_key(notebook):

@@ -75,5 +75,5 @@ def question(case: Case, situation: Situation) -> str:
     holders = listed_code(old.names, 2) or "a tensor"
     if situation is Situation.CARRIED_GRAPH:
         return f"{holders} brings the graph of one iteration into the next."
-    trained = listed_code(case.named(old.leaves & case.program.trained), 2) or "tensors"
-    return f"{holders} was computed once from {trained}, which training changes."
+    trained = ", which training changes" * bool(old.leaves & case.program.trained)
+    return f"{holders} was computed once, from {old.learners}{trained}."

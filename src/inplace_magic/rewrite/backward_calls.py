@@ -11,11 +11,11 @@ from torch import nn
 from torch.optim import Optimizer
 
 from inplace_magic.events import Backward, Site
-from inplace_magic.objects import Instance, TensorObject, nodes_below
+from inplace_magic.objects import OPAQUE, Instance, TensorObject, nodes_below
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.analysis import values
 from inplace_magic.rewrite.analysis.bindings import own_nodes
-from inplace_magic.rewrite.analysis.effects import is_backward, is_grad
+from inplace_magic.rewrite.analysis.calls import is_backward, is_grad
 from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.analysis.gradients import Reader, readers
 from inplace_magic.rewrite.analysis.values import Value
@@ -53,7 +53,7 @@ def demand_at(case: Case, call: ast.Call, frame: Frame, reached: frozenset[int])
     found = readers(case.program, call, case.program.leaves | reached)
     found = [reader for reader in found if reader.memories & reached]
     if optimizer := _own_optimizer(call, frame, found):
-        leaves = values.parameters(frame.current(optimizer) or values.OPAQUE)
+        leaves = values.parameters(frame.current(optimizer) or OPAQUE)
         return Demand(call, frame, leaves, tuple(found), optimizer)
     return Demand(call, frame, frozenset().union(*(r.memories for r in found)), tuple(found))
 

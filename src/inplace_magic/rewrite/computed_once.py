@@ -29,7 +29,7 @@ def detaching_once(case: Case, old: OldGraph) -> tuple[list[Edit], str]:
 
 
 def _where_made(case: Case, entry: GraphNode) -> list[Edit]:
-    """At the outermost assignment of the result, so that other calls of a helper keep their graph."""
+    """At its outermost assignment, so that other calls of a helper keep their graph."""
     if entry.made is None:
         return []
     old = old_graph(case)

@@ -10,10 +10,11 @@ from inplace_magic.objects import Instance, TensorObject
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.analysis import torch_facts, values
 from inplace_magic.rewrite.analysis.bindings import bindings_of
-from inplace_magic.rewrite.analysis.effects import is_grad, written_by
-from inplace_magic.rewrite.analysis.frames import Frame, UserCall
+from inplace_magic.rewrite.analysis.callees import UserCall
+from inplace_magic.rewrite.analysis.calls import is_grad, written_by
+from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.analysis.kinds import is_always_tensor, without_grad
-from inplace_magic.rewrite.analysis.sharing import READS
+from inplace_magic.rewrite.analysis.treatments import READS
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.edits import Declined, Edit
 from inplace_magic.source import expressions
@@ -98,7 +99,7 @@ def _require_only_read(case: Case, call: ast.AST | None, node: ast.expr, frame: 
     assert isinstance(argument, ast.expr)
     if (
         any(map(is_grad, frame.callees(call)))
-        or case.sharing(frame).treatment(call, argument) != READS
+        or case.sharing(frame).calls.of_argument(call, argument) != READS
     ):
         raise Declined
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from torch import nn
 
-from inplace_magic.objects import Instance, TensorObject
+from inplace_magic.objects import OPAQUE, Instance, TensorObject
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.analysis import values
 from inplace_magic.rewrite.analysis.bindings import is_local
@@ -132,6 +132,4 @@ def _common_module(frame: Frame, paths: list[ast.Attribute]) -> ast.expr | None:
     shared = [{ast.unparse(part) for part in expressions.chain(path)} for path in paths]
     options = expressions.chain(paths[0]) if paths else ()
     is_common = (p for p in options if all(ast.unparse(p) in each for each in shared))
-    return next(
-        (p for p in is_common if values.is_a(frame.current(p) or values.OPAQUE, nn.Module)), None
-    )
+    return next((p for p in is_common if values.is_a(frame.current(p) or OPAQUE, nn.Module)), None)

@@ -12,7 +12,7 @@ from inplace_magic.diagnose.places import loop_passes
 from inplace_magic.objects import TensorObject, leaves_below
 from inplace_magic.rewrite.analysis import values
 from inplace_magic.rewrite.analysis.bindings import bindings_of, own_nodes
-from inplace_magic.rewrite.analysis.effects import is_grad, written_by
+from inplace_magic.rewrite.analysis.calls import is_grad, written_by
 from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.analysis.kinds import without_grad
 from inplace_magic.rewrite.analysis.liveness import is_read
@@ -201,9 +201,9 @@ class LeafWrite:
         frames += [(call, frame) for call, frame, _ in self.case.program.callers(self.frame.body)]  # type: ignore[misc]
         for start, frame in frames:
             for node in _sources(start, frame):
-                if isinstance(node, ast.Call) and any(map(is_grad, frame.callees(node))):
-                    yield node
-                elif isinstance(node, ast.Attribute) and node.attr == "grad":
+                if (isinstance(node, ast.Call) and any(map(is_grad, frame.callees(node)))) or (
+                    isinstance(node, ast.Attribute) and node.attr == "grad"
+                ):
                     yield node
 
     def _is_target(self, node: ast.AST, frame: Frame) -> bool:

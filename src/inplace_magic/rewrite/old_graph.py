@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from inplace_magic.diagnose.places import loop_between, loop_passes
+from inplace_magic.diagnose.places import listed_code, loop_between, loop_passes
 from inplace_magic.events import Backward, Name, Site, Visit
 from inplace_magic.objects import GraphNode, TensorObject, leaves_below, nodes_below
 from inplace_magic.rewrite.analysis.frames import Frame
@@ -53,6 +53,12 @@ class OldGraph:
         """What to call the holders."""
         paths = (name.code for entry in self.entries for name in self._names(entry)[:1])
         return list(dict.fromkeys(re.sub(r"(\[[^]]*\])+$", "", path) for path in paths))
+
+    @cached_property
+    def learners(self) -> str:
+        """What to call the leaves behind it: the trained ones, if there are any."""
+        leaves = self.leaves & self.case.program.trained or self.leaves
+        return listed_code(self.case.named(leaves), 2)
 
     @cached_property
     def only_behind(self) -> frozenset[int]:
@@ -122,9 +128,9 @@ class OldGraph:
         for level in self.case.backward.visit.chain():
             for holder in self.holders(entry, level.site):
                 now = holder.frame.current(holder.path)
-                if isinstance(now, TensorObject) and now.node and now.node not in self.entries:
-                    if not nodes_below([now.node]).isdisjoint(self.entries):
-                        return True
+                node = now.node if isinstance(now, TensorObject) else None
+                if node and node not in self.entries and nodes_below([node]) & set(self.entries):
+                    return True
         # Its next value may only be made after the backward pass.
         match entry.made.site.statement:
             case ast.Assign([target], value) if ast.unparse(target) in map(

@@ -71,6 +71,8 @@ def cases(diagnosis: Diagnosis) -> Iterator[tuple[Case, Situation | None]]:
     together: dict[tuple[BackwardFailure, Situation], list[Case]] = {}
     for _, cause in diagnosis.findings:
         event = cause.failure if isinstance(cause, Fault) else cause
+        if not isinstance(event, BackwardFailure | Refusal):
+            continue  # no rule knows this kind; its advice is in the finding
         if id(event) not in programs:
             programs[id(event)] = Program(diagnosis.names.trace, event.surroundings, _visit(cause))
         case = Case(cause, diagnosis, programs[id(event)])

@@ -10,7 +10,7 @@ import torch
 from inplace_magic.events import Site
 from inplace_magic.objects import Constant, Installed
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.analysis.effects import written_by
+from inplace_magic.rewrite.analysis.calls import written_by
 from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.analysis.kinds import has_one_float_type, without_grad
 from inplace_magic.rewrite.case import Case, Writing, statement_of

@@ -6,7 +6,7 @@ import ast
 
 from inplace_magic.diagnose.refused import restricting_view
 from inplace_magic.rewrite.analysis import torch_facts
-from inplace_magic.rewrite.analysis.frames import Operation
+from inplace_magic.rewrite.analysis.callees import Operation
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.edits import Declined
 from inplace_magic.source import expressions

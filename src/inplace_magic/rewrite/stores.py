@@ -13,7 +13,8 @@ from inplace_magic.objects import (
 )
 from inplace_magic.rewrite.analysis import values
 from inplace_magic.rewrite.analysis.bindings import own_nodes
-from inplace_magic.rewrite.analysis.frames import Frame, LibraryCall
+from inplace_magic.rewrite.analysis.callees import LibraryCall
+from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.analysis.program import Program
 from inplace_magic.rewrite.old_graph import (
     OldGraph,

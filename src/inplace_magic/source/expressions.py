@@ -91,7 +91,9 @@ def write_target(node: ast.AST | None) -> ast.expr | None:
 
 
 def is_torch_module(node: ast.expr) -> bool:
-    return ast.unparse(node).partition(".")[0] in ("torch", "F", "nn", "init")
+    while isinstance(node, ast.Attribute):
+        node = node.value
+    return isinstance(node, ast.Name) and node.id in ("torch", "F", "nn", "init")
 
 
 def walk(*trees: ast.AST) -> Iterator[ast.AST]:

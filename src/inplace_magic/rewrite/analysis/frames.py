@@ -4,21 +4,16 @@ from __future__ import annotations
 
 import ast
 import builtins
-import functools
 import sys
-from collections import deque
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from inplace_magic.objects import (
     OPAQUE,
     Constant,
     Installed,
     Instance,
-    Method,
     Surroundings,
     TensorObject,
     UserFunction,
@@ -28,10 +23,17 @@ from inplace_magic.rewrite.analysis.bindings import (
     Binding,
     Body,
     bindings_of,
-    defaults_of,
     own_nodes,
     parameters_of,
     statements_of,
+)
+from inplace_magic.rewrite.analysis.callees import (
+    Callee,
+    LayerCall,
+    LibraryCall,
+    Operation,
+    UserCall,
+    find_callees,
 )
 from inplace_magic.rewrite.analysis.values import (
     COMPUTED,
@@ -46,40 +48,7 @@ from inplace_magic.rewrite.analysis.values import (
 from inplace_magic.source.document import Document
 from inplace_magic.source.registry import is_installed
 
-MAX_DEPTH = 12
-_PLAIN_DATA = (list, dict, set, deque, str, tuple)
 _LISTING = ("parameters", "named_parameters", "buffers", "named_buffers", "state_dict")
-
-
-@dataclass(frozen=True)
-class UserCall:
-    frame: Frame
-    arguments: tuple[tuple[str, ast.expr], ...]  # the parameter that each expression goes to
-
-
-@dataclass(frozen=True)
-class Operation:
-    """A torch function or a tensor's method."""
-
-    name: str
-    operands: tuple[ast.expr, ...]  # the tensor of a method comes first
-
-
-@dataclass(frozen=True)
-class LayerCall:
-    """The installed `forward` of a module."""
-
-    module: Instance
-
-
-@dataclass(frozen=True)
-class LibraryCall:
-    name: str
-    owner: Value | None = None
-    function: object = None
-
-
-Callee = UserCall | Operation | LayerCall | LibraryCall | None  # None: it could not be resolved
 
 
 class Frames:
@@ -176,8 +145,8 @@ class Frame:
         if found or name in parameters_of(self.body):
             return found or UNKNOWN
         outer = self.frames.running.get(self.document.scope_of(self.body), {})  # type: ignore[call-overload]
-        if held := outer.get(name) or self.globals.get(name):
-            return only(held)
+        if shared := outer.get(name) or self.globals.get(name):
+            return only(shared)
         return only(Installed(vars(builtins)[name])) if name in vars(builtins) else UNKNOWN
 
     def _assigned(self, name: str) -> Values:
@@ -289,7 +258,7 @@ class Frame:
                 is_listing = name.endswith(("modules", "children"))
                 parts = values.container(list, values.submodules(owner))
                 return only(parts if is_listing else owner if hasattr(nn.Module, name) else OPAQUE)
-            case LibraryCall(name, Instance() as owner) if owner.is_a(*_PLAIN_DATA):
+            case LibraryCall(name, Instance() as owner) if owner.is_a(*values.PLAIN_DATA):
                 return values.elements(owner) if name in ("get", "pop") else only(owner)
             case LibraryCall(function=function) if function in torch_facts.REGROUPING:
                 inside = union(map(values.elements, union(map(self.resolve, call.args))))
@@ -305,153 +274,14 @@ class Frame:
     def callees(self, call: ast.Call) -> list[Callee]:
         if call not in self._callees:
             self._callees[call] = []
-            self._callees[call] = list(dict.fromkeys(self._find_callees(call))) or [None]
+            self._callees[call] = list(dict.fromkeys(find_callees(self, call))) or [None]
         return self._callees[call]
-
-    def _find_callees(self, call: ast.Call) -> Iterator[Callee]:
-        match call.func:
-            case ast.Attribute(ast.Call(inner), name) if self.refers_to(inner, super):
-                for owner in self.lookup(next(iter(parameters_of(self.body)), "")):
-                    yield self._inherited(owner, name)
-            case ast.Attribute(inner, name):
-                for owner in self.resolve(inner):
-                    yield from self._methods(call, inner, owner, name)
-            case _:
-                for function in self.resolve(call.func):
-                    yield from self.calling(function, call)
-
-    def _inherited(self, owner: Value, name: str) -> Callee:
-        """Only an installed base class is followed."""
-        if not isinstance(owner, Instance) or not any(name in vars(b) for b in owner.bases):
-            return None
-        if name == "forward":
-            return LayerCall(owner) if owner.bases[0] is not nn.Module else None
-        return LibraryCall(name, owner)
-
-    def _methods(
-        self, call: ast.Call, inner: ast.expr, owner: Value, name: str
-    ) -> Iterator[Callee]:
-        if isinstance(owner, Constant) and owner.value is None:
-            return
-        is_vague = owner is OPAQUE or owner is FROM_LIBRARY or isinstance(owner, Constant)
-        if (values.is_tensor(owner) or is_vague) and name in dir(Tensor):
-            is_backward = name == "backward"
-            yield (
-                LibraryCall(name, COMPUTED) if is_backward else Operation(name, (inner, *call.args))
-            )
-        elif is_vague or values.is_tensor(owner):
-            is_plain = any(hasattr(kind, name) for kind in _PLAIN_DATA)
-            is_followed = owner is not OPAQUE and name not in ("step", "zero_grad")
-            yield LibraryCall(name, FROM_LIBRARY) if is_plain or is_followed else None
-        elif isinstance(owner, Instance) and values.attribute(owner, name) <= {
-            OPAQUE,
-            owner,
-        }:
-            if owner.is_class and name == "apply" and "forward" in owner.attributes:
-                yield self._custom_function(owner, call)
-            else:
-                is_forward = name == "forward" and owner.is_a(nn.Module)
-                yield LayerCall(owner) if is_forward else LibraryCall(name, owner)
-        else:
-            for function in values.attribute(owner, name):
-                yield from self.calling(function, call)
-
-    def _custom_function(self, function: Instance, call: ast.Call) -> Callee:
-        forward = function.attributes["forward"]
-        if not isinstance(forward, UserFunction):
-            return None
-        has_context = "setup_context" not in function.attributes
-        context = Instance("ctx", (torch.autograd.function.FunctionCtx,))
-        return self._enter(forward, call, context if has_context else None)
-
-    def calling(self, function: Value, call: ast.Call | None) -> Iterator[Callee]:
-        """Without `call`, the caller is installed code and the arguments are unknown."""
-        match function:
-            case UserFunction():
-                yield self._enter(function, call, None)
-            case Method(UserFunction() as inner, owner):
-                yield self._enter(inner, call, None if _is_static(inner) else owner)
-            case Method(Installed(inner), owner):
-                yield LibraryCall(getattr(inner, "__name__", ""), owner)
-            case Installed(inner) if inner not in torch_facts.UNFOLLOWED:
-                if name := torch_facts.operator_name(inner):
-                    yield Operation(name, tuple(call.args) if call else ())
-                else:
-                    yield LibraryCall(getattr(inner, "__name__", ""), None, inner)
-            case Instance(is_class=True):
-                made = StandIn(function.class_name, function.bases, function, complete=False)
-                start = function.attributes.get("__init__")
-                is_own = isinstance(start, UserFunction)
-                yield (
-                    self._enter(start, call, made)
-                    if is_own
-                    else LibraryCall("", None, made.bases[0])
-                )  # type: ignore[arg-type]
-            case Instance() if function is not FROM_LIBRARY and not values.is_tensor(function):
-                is_module = function.is_a(nn.Module)
-                (entry,) = values.attribute(function, "forward" if is_module else "__call__")
-                if entry is not OPAQUE:
-                    yield from self.calling(entry, call)
-                else:
-                    yield LayerCall(function) if is_module else LibraryCall("__call__", function)
-            case Constant(None):
-                pass
-            case _:
-                yield None
-
-    def _enter(self, function: UserFunction, call: ast.Call | None, owner: Value | None) -> Callee:
-        if self.depth >= MAX_DEPTH:
-            return None
-        names = parameters_of(function.node)
-        given = {names.pop(0): only(owner)} if owner is not None and names else {}
-        signature = function.node.args
-        rest = signature.vararg.arg if signature.vararg else None
-        slots = [a.arg for a in (*signature.posonlyargs, *signature.args) if a.arg in names]
-        arguments: list[tuple[str, ast.expr]] = []
-        is_exact = call is not None
-        for index, argument in enumerate(call.args if call else ()):
-            is_exact &= not isinstance(argument, ast.Starred)
-            taking = slots[index : index + 1 if is_exact else None] or filter(None, [rest])
-            arguments += [(name, argument) for name in taking]
-        for keyword in call.keywords if call else ():
-            is_exact &= keyword.arg is not None
-            taking = [keyword.arg] if keyword.arg in names else names[-1:] if keyword.arg else names
-            arguments += [(name, keyword.value) for name in taking]
-        for name, argument in arguments:
-            found = self.resolve(argument)
-            if isinstance(argument, ast.Starred):
-                found = union(map(values.elements, found))
-            given[name] = given.get(name, frozenset()) | found
-        for name, default in defaults_of(function.node).items():
-            if is_exact and name not in given and isinstance(default, ast.Constant):
-                given[name] = only(Constant(default.value))
-        return UserCall(self.frames.get(function, given, self.depth + 1), tuple(arguments))
-
-    def indirect_callees(self, call: ast.Call) -> list[Callee]:
-        """What the installed code behind `call` may run in turn: hooks, submodules, callbacks."""
-        behind: list[Value] = []
-        for value in self.resolve(call.func):
-            if isinstance(value, Instance) and value.is_a(nn.Module):
-                is_installed = LayerCall(value) in self.callees(call)
-                for module in values.submodules(value) if is_installed else [value]:
-                    behind += values.hooks(module, "_forward_pre_hooks", "_forward_hooks")
-                    behind += [module] * (module is not value and module.user_class is not None)
-            elif isinstance(value, Instance) and value.is_a(functools.partial):
-                behind.append(value.attributes.get("func", OPAQUE))
-        for callee in self.callees(call):
-            if isinstance(callee, LibraryCall) and not torch_facts.only_reads(callee.function):
-                given = union(map(self.resolve, [*call.args, *(k.value for k in call.keywords)]))
-                behind += [v for v in given if isinstance(v, UserFunction | Method)]
-        return [callee for value in behind for callee in self.calling(value, None)]
-
-
-def _is_static(function: UserFunction) -> bool:
-    decorators = getattr(function.node, "decorator_list", ())
-    return any(isinstance(each, ast.Name) and each.id == "staticmethod" for each in decorators)
 
 
 def _unpacked(whole: Value, index: int) -> Values:
-    if isinstance(whole, Instance) and not whole.is_a(*_PLAIN_DATA, nn.Sequential, nn.ModuleList):
+    if isinstance(whole, Instance) and not whole.is_a(
+        *values.PLAIN_DATA, nn.Sequential, nn.ModuleList
+    ):
         return only(whole)  # as the values of `named_children()`: the pairs are not modelled
     return (
         only(whole)

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from inplace_magic.objects import OPAQUE
 from inplace_magic.rewrite.analysis import values
 from inplace_magic.rewrite.analysis.bindings import bindings_of, own_nodes
+from inplace_magic.rewrite.analysis.callees import UserCall, indirect_callees
 from inplace_magic.rewrite.analysis.effects import Effects, Location
 from inplace_magic.rewrite.analysis.flow import Flow
-from inplace_magic.rewrite.analysis.frames import Frame, UserCall
+from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.analysis.program import Program
 from inplace_magic.source import expressions
 
@@ -73,7 +74,7 @@ class _Pending(Flow[int]):
     def _through_callees(self, call: ast.Call, facts: frozenset[int]) -> frozenset[int]:
         direct = self.frame.callees(call)
         ends = [] if all(isinstance(callee, UserCall) for callee in direct) else [facts]
-        for callee in (*direct, *self.frame.indirect_callees(call)):
+        for callee in (*direct, *indirect_callees(self.frame, call)):
             if isinstance(callee, UserCall):
                 frame, callers = callee.frame, (*self.callers, self.frame)
                 done = self.program.effects(frame.statements, frame)

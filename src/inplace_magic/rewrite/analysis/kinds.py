@@ -9,7 +9,8 @@ import torch
 from inplace_magic.objects import Constant
 from inplace_magic.rewrite.analysis import values
 from inplace_magic.rewrite.analysis.bindings import defaults_of, own_nodes
-from inplace_magic.rewrite.analysis.frames import Frame, LibraryCall, Operation
+from inplace_magic.rewrite.analysis.callees import LibraryCall, Operation
+from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.analysis.program import Program
 from inplace_magic.source.document import Function
 
@@ -102,9 +103,8 @@ def has_one_float_type(program: Program) -> bool:
                 if isinstance(callee, Operation | LibraryCall) and callee.name in _CASTS:
                     if getattr(callee, "function", None) is None:
                         found.add(str(_CASTS[callee.name] or "float of any width"))
-                elif isinstance(kind := getattr(callee, "function", None), type):
-                    if issubclass(kind, torch.autocast):
-                        return False
+                elif torch.autocast in getattr(getattr(callee, "function", None), "__mro__", ()):
+                    return False
     return sum("float" in str(name) or "complex" in str(name) for name in found) <= 1
 
 

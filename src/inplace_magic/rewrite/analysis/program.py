@@ -13,8 +13,11 @@ from inplace_magic.events import Site, Trace, Visit
 from inplace_magic.objects import Installed, Instance, Surroundings, TensorObject, UserFunction
 from inplace_magic.rewrite.analysis import effects, values
 from inplace_magic.rewrite.analysis.bindings import Body, own_nodes, parameters_of
-from inplace_magic.rewrite.analysis.effects import EffectReader, Effects, Location, locations
-from inplace_magic.rewrite.analysis.frames import Frame, Frames, UserCall
+from inplace_magic.rewrite.analysis.callees import UserCall
+from inplace_magic.rewrite.analysis.calls import is_backward, user_frames
+from inplace_magic.rewrite.analysis.effect_reader import EffectReader
+from inplace_magic.rewrite.analysis.effects import Effects, Location, locations
+from inplace_magic.rewrite.analysis.frames import Frame, Frames
 from inplace_magic.rewrite.analysis.values import Values
 from inplace_magic.source.document import Document, Function
 
@@ -161,9 +164,7 @@ class Program:
         while waiting and len(seen) < MAX_FRAMES:
             frame = waiting.pop()
             for node in own_nodes(*frame.statements):
-                for callee in (
-                    effects.user_frames(node, frame) if isinstance(node, ast.Call) else ()
-                ):
+                for callee in user_frames(node, frame) if isinstance(node, ast.Call) else ():
                     assert isinstance(node, ast.Call)
                     yield node, frame, callee
                     if callee not in seen:
@@ -188,9 +189,9 @@ class Program:
         found: dict[ast.AST, Effects] = {}
         for backward in self.trace.backwards:
             site = backward.visit.site
-            if isinstance(site.node, ast.Call) and backward.accumulates:
-                if all(map(effects.is_backward, self.frame(site).callees(site.node))):
-                    written = locations("gradient", backward.leaves) | {Location("graph")}
-                    own = Effects(locations("memory", backward.leaves), written, accumulates=True)
-                    found[site.node] = found.get(site.node, effects.NONE) | own
+            call = site.node
+            if isinstance(call, ast.Call) and all(map(is_backward, self.frame(site).callees(call))):
+                written = locations("gradient", backward.leaves) | {Location("graph")}
+                own = Effects(locations("memory", backward.leaves), written, accumulates=True)
+                found[call] = found.get(call, effects.NONE) | own
         return found

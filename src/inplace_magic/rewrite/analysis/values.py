@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import types
+from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -36,6 +37,7 @@ Values = frozenset[Value]
 COMPUTED = Instance("Tensor", (Tensor,))  # what an operator or a torch function returns
 FROM_LIBRARY = Instance("object", (object,))  # what any other installed function returns
 UNKNOWN: Values = frozenset({OPAQUE})
+PLAIN_DATA = (list, dict, set, deque, str, tuple)
 METADATA = frozenset({"shape", "dtype", "device", "ndim", "requires_grad", "is_leaf", "is_cuda"})
 
 
@@ -68,8 +70,8 @@ def container(kind: type, members: Iterable[Value]) -> Instance:
 def literal(kind: type, members: dict[Hashable, Values]) -> Instance:
     """As `container`, but a member that is certain can be found by its key."""
     made = container(kind, union(found for found in members.values() if len(found) > 1))
-    certain = ((key, *found) for key, found in members.items() if len(found) == 1)
-    made.items |= {key: member for key, member in certain if not isinstance(member, Gradient)}
+    certain = {key: next(iter(found)) for key, found in members.items() if len(found) == 1}
+    made.items |= {key: held for key, held in certain.items() if not isinstance(held, Gradient)}
     made.complete = False
     return made
 

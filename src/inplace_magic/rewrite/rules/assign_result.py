@@ -44,18 +44,19 @@ def assign_result(case: Case) -> Iterator[Candidate]:
     text, is_statement = edits.as_atom(document, target), expressions.is_discarded(statement, call)
     summary = "assign the result instead of using `out=`"
     sharing = case.sharing(frame)
-    if isinstance(target, ast.Name) and sharing.is_sole_holder(
-        target.id, statement, inclusive=False
+    if (
+        isinstance(target, ast.Name)
+        and sharing.is_sole_holder(target.id, statement, inclusive=False)
+        and was_held_only_by(case.writings[0], site, sharing.holders(target.id, statement) or ())
     ):
-        if was_held_only_by(case.writings[0], site, sharing.holders(target.id, statement) or ()):
-            binding = (
-                [edits.prefix(document, call, f"{text} = ")]
-                if is_statement
-                else edits.surround(document, call, f"({text} := ", ")")
-            )
-            is_bound = is_statement or is_live(target.id, frame.body, statement)
-            yield Candidate([*found, *(binding if is_bound else ())], summary, Standing.SAME_VALUES)
-            return
+        binding = (
+            [edits.prefix(document, call, f"{text} = ")]
+            if is_statement
+            else edits.surround(document, call, f"({text} := ", ")")
+        )
+        is_bound = is_statement or is_live(target.id, frame.body, statement)
+        yield Candidate([*found, *(binding if is_bound else ())], summary, Standing.SAME_VALUES)
+        return
     if _outlives_backward(case, target, frame):
         # A buffer that got a graph in one iteration would hand it to the next.
         is_read_elsewhere = _is_read_elsewhere(case, target)
@@ -139,10 +140,8 @@ def _is_read_elsewhere(case: Case, target: ast.expr) -> bool:
                 isinstance(node, ast.Name | ast.Attribute)
                 and isinstance(node.ctx, ast.Load)
                 and node not in ast.walk(target)
+            ) and any(
+                isinstance(v, TensorObject) and v.info.memory == memory for v in frame.resolve(node)
             ):
-                if any(
-                    isinstance(v, TensorObject) and v.info.memory == memory
-                    for v in frame.resolve(node)
-                ):
-                    return True
+                return True
     return False

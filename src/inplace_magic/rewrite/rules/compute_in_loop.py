@@ -72,7 +72,7 @@ def compute_in_loop(case: Case) -> Iterator[Candidate]:
         f"compute {names} in each iteration",
         Standing.CHOICE,
         "Each iteration uses the parameters as they are then.",
-        f"if {listed_code(case.named(old.leaves & case.program.trained), 2) or 'its inputs'} should learn through {names}",
+        f"if {old.learners} should learn through {names}",
     )
 
 
@@ -81,11 +81,7 @@ def _with_links(made: list[ast.stmt], before: list[ast.stmt], loop: ast.stmt) ->
     found = list(made)
     for statement in reversed(before):
         later = [each for each in found if each.lineno > statement.lineno]
-        changed = (
-            expressions.write_target(n)
-            or (expressions.called_name(n) == "append" and expressions.receiver(n))
-            for n in expressions.walk(*later)
-        )
+        changed = map(_filled, expressions.walk(*later))
         filled = expressions.names_read(*filter(None, changed)) | expressions.names_bound(
             *(n.target for n in expressions.walk(*later) if isinstance(n, ast.AugAssign))
         )
@@ -117,6 +113,11 @@ def _with_links(made: list[ast.stmt], before: list[ast.stmt], loop: ast.stmt) ->
         ):
             found.append(statement)
     return sorted(found, key=lambda statement: statement.lineno)
+
+
+def _filled(node: ast.AST) -> ast.expr | None:
+    is_adding = expressions.called_name(node) == "append"
+    return expressions.receiver(node) if is_adding else expressions.write_target(node)
 
 
 def _inputs(statements: list[ast.stmt]) -> set[str]:

@@ -20,7 +20,7 @@ from inplace_magic.source import expressions
 
 def copy_alias(case: Case) -> Iterator[Candidate]:
     found: list[Edit] = []
-    originals = {}
+    originals: dict[str, None] = {}
     for write in case.fault.writes:
         site = _alias_site(case, write)
         if not isinstance(site.node, ast.Call | ast.Attribute):

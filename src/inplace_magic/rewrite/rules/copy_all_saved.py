@@ -26,7 +26,7 @@ def copy_all_saved(case: Case) -> Iterator[Candidate]:
         if save.keeper != "node" or hasattr(statement, "body") or _runs_later(site):
             raise Declined
         if backward and statement_in([statement], backward.visit):
-            raise Declined  # `trainer.fit()`: this would switch PyTorch's check off for all of training
+            raise Declined  # `trainer.fit()`: PyTorch's check would be off for all of training
         name, imports = case.torch(case.frame(site))
         header = f"with {name}.autograd.graph.saved_tensors_hooks({name}.clone, lambda t: t):"
         found.append(edits.put_under(site.document, [statement], *imports, header))

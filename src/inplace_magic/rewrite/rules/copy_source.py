@@ -6,9 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.analysis.effects import (
-    written_by,
-)
+from inplace_magic.rewrite.analysis.calls import written_by
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.copying import protecting

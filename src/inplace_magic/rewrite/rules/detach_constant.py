@@ -27,7 +27,7 @@ def detach_constant(case: Case) -> Iterator[Candidate]:
         found,
         f"detach {names}, which is computed once",
         Standing.READING,
-        f"{SAME_UPDATES} What it was computed from is not trained, and collects no gradient from it.",
+        f"{SAME_UPDATES} Its inputs are not trained, and get no gradient from it now.",
         f"if {names} is a constant",
         only_drops_unread_gradients=True,
     )

@@ -13,9 +13,7 @@ from inplace_magic.objects import (
 )
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.analysis import values
-from inplace_magic.rewrite.analysis.effects import (
-    Location,
-)
+from inplace_magic.rewrite.analysis.effects import Location
 from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.backward_calls import (
     without_retain_graph,
@@ -44,7 +42,8 @@ def detach_store(case: Case) -> Iterator[Candidate]:
     }
     if not stores or not set(old.entries) <= nodes_below(held):
         raise Declined
-    found, names = [], {}
+    found = []
+    names: dict[str, None] = {}
     for store in stores:
         for call, frame in store.additions:
             found += _detached_argument(call, frame, store.held)

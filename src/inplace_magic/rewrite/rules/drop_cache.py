@@ -39,7 +39,7 @@ def drop_cache(case: Case) -> Iterator[Candidate]:
         f"compute {names} again after each update",
         Standing.CHOICE,
         "Each iteration uses the parameters as they are then.",
-        f"if {listed_code(case.named(old.leaves & case.program.trained), 2) or 'its inputs'} should keep learning",
+        f"if {old.learners} should keep learning",
     )
 
 

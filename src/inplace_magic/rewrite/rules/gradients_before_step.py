@@ -9,10 +9,7 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.analysis.effects import (
-    Effects,
-    commute,
-)
+from inplace_magic.rewrite.analysis.effects import Effects, commute
 from inplace_magic.rewrite.backward_calls import (
     SAME_UPDATES,
     as_list,

@@ -1,4 +1,4 @@
-"""Takes the parts of a tensor by indexing, which gives the same views, but ones that may be written."""
+"""Takes the parts of a tensor by indexing: the same views, but ones that may be written to."""
 
 from __future__ import annotations
 
@@ -84,10 +84,9 @@ def _for_call(case: Case, split: Split) -> list[Edit]:
         and amounts == [Constant(2)]
         and split.is_unpacked
         and not expressions.keyword(call, "chunks")
-    ):
-        if isinstance(call.func, ast.Attribute):  # the two agree on halves, and only on halves
-            end = edits.span(document, call.func)[1]
-            return [Edit(document, end - len("chunk"), end, "tensor_split")]
+    ) and isinstance(call.func, ast.Attribute):  # the two agree on halves, and only on halves
+        end = edits.span(document, call.func)[1]
+        return [Edit(document, end - len("chunk"), end, "tensor_split")]
     whole = _repeatable(document, split.whole)
     match list(split.frame.resolve(split.dim)) if split.dim else [Constant(0)]:
         case [Constant(int(dim))] if split.dim is None or not expressions.names_read(split.dim):
@@ -130,7 +129,8 @@ def _for_call(case: Case, split: Split) -> list[Edit]:
         return [edits.replace(document, call, parts if split.is_unpacked else f"({parts})")]
     elif any(values.is_a(each, list, tuple) for each in amounts):
         listing = _repeatable(document, sizes)
-        each = f"[{whole}.narrow({dim}, sum({listing}[:{i}]), {listing}[{i}]) for {i} in range(len({listing}))]"
+        one = f"{whole}.narrow({dim}, sum({listing}[:{i}]), {listing}[{i}])"
+        each = f"[{one} for {i} in range(len({listing}))]"
         return [edits.replace(document, call, each)]
     else:
         size = (

@@ -8,9 +8,7 @@ from collections.abc import Iterator
 from inplace_magic.diagnose.faults import Fault
 from inplace_magic.diagnose.places import listed_code
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.analysis.effects import (
-    locations,
-)
+from inplace_magic.rewrite.analysis.effects import locations
 from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.backward_calls import (
     demand_of,
@@ -103,7 +101,7 @@ def _require_repeatable(
     start = before.index(statement) + (not stays)
     crossed = case.effects([s for s in before[start:] if s not in again], frame)
     remade = expressions.names_bound(*again[: again.index(statement)])
-    changed = (l for l in crossed.writes & own.reads if l.kind != "memory")
+    changed = (each for each in crossed.writes & own.reads if each.kind != "memory")
     is_own_input = stays and (expressions.names_read(statement) - remade) & expressions.names_bound(
         statement
     )

@@ -33,7 +33,7 @@ def restrict_first_backward(case: Case) -> Iterator[Candidate]:
         found,
         "stop the first backward at the parameters that its step uses",
         Standing.READING,
-        f"{SAME_UPDATES} The first loss no longer sends gradients into the part that the second needs.",
+        f"{SAME_UPDATES} The first loss no longer reaches the part that the second needs.",
         "if the first loss should train only what its own step updates",
         never_stepped(case, dropped),
         only_drops_unread_gradients=True,

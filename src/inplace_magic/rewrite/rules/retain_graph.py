@@ -62,9 +62,9 @@ def _require_no_update(case: Case, old: OldGraph) -> None:
         raise Declined
     for loop, _, level in loop_passes(case.backward.visit):
         frame = case.frame(level.site)
-        if case.effects([loop], frame).may_write("memory", learning):
-            if loop is old.loop or not _starts_afresh(old, loop):
-                raise Declined
+        updates = case.effects([loop], frame).may_write("memory", learning)
+        if updates and (loop is old.loop or not _starts_afresh(old, loop)):
+            raise Declined
 
 
 def _starts_afresh(old: OldGraph, outer: ast.stmt) -> bool:

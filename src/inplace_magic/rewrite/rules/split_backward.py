@@ -10,9 +10,7 @@ from inplace_magic.objects import (
     TensorObject,
 )
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.analysis.effects import (
-    commute,
-)
+from inplace_magic.rewrite.analysis.effects import commute
 from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.blocks import Order, order_of, statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing

@@ -6,10 +6,7 @@ import itertools
 from collections.abc import Iterator
 
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.analysis.effects import (
-    Effects,
-    commute,
-)
+from inplace_magic.rewrite.analysis.effects import Effects, commute
 from inplace_magic.rewrite.backward_calls import (
     demand_of,
 )

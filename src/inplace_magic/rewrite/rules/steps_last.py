@@ -5,11 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.analysis.effects import (
-    Effects,
-    Location,
-    locations,
-)
+from inplace_magic.rewrite.analysis.effects import Effects, Location, locations
 from inplace_magic.rewrite.backward_calls import (
     SAME_UPDATES,
     demand_of,

@@ -119,8 +119,8 @@ def _has_private_input(case: Case, layer: Instance) -> bool:
             for index in (index for index, child in enumerate(children) if child is layer):
                 uses += 1
                 for child in reversed(children[:index]):
-                    own = sharing.by_module(child)
-                    if sharing.shares_result(child) or (own.returns and own.keeps):
+                    own = sharing.calls.by_module(child)
+                    if sharing.calls.shares_result(child) or (own.returns and own.keeps):
                         return False
                     if not own.returns:
                         break
@@ -140,7 +140,7 @@ def _has_private_input(case: Case, layer: Instance) -> bool:
                     or not case.sharing(frame).is_private(call.args[0])
                 ):
                     return False
-    return uses > 0 and not sharing.by_module(layer).keeps
+    return uses > 0 and not sharing.calls.by_module(layer).keeps
 
 
 def _in_constructors(case: Case, kinds: set[type]) -> list[Edit]:

@@ -9,7 +9,8 @@ from inplace_magic.diagnose.refused import restricting_view
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.analysis import torch_facts
 from inplace_magic.rewrite.analysis.bindings import bindings_of, own_nodes
-from inplace_magic.rewrite.analysis.frames import Frame, Operation
+from inplace_magic.rewrite.analysis.callees import Operation
+from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.analysis.kinds import without_grad
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of

@@ -6,11 +6,8 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.analysis.effects import (
-    Effects,
-    Location,
-    locations,
-)
+from inplace_magic.rewrite.analysis.calls import is_backward, is_grad
+from inplace_magic.rewrite.analysis.effects import Effects, Location, locations
 from inplace_magic.rewrite.blocks import deferred, order_of
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
@@ -21,8 +18,11 @@ def write_after_backward(case: Case) -> Iterator[Candidate]:
     fault, backward = case.fault, case.backward
     order = order_of(case, [write.visit for write in fault.writes], backward.visit)
     call = backward.visit.site.node
-    if call is None or not all(pair.writes for pair in fault.pairs):
+    if not isinstance(call, ast.Call) or not all(pair.writes for pair in fault.pairs):
         raise Declined
+    callees = case.frame(backward.visit.site).callees(call)
+    if not all(is_backward(callee) or is_grad(callee) for callee in callees):
+        raise Declined  # installed code that does more than run backward
     # The failing backward is to see the old values, so it does not depend on the write.
     gradients = locations("gradient", [None] * backward.accumulates)
     reader = case.program.reading_backwards({call: Effects(writes=gradients | {Location("graph")})})
@@ -32,11 +32,6 @@ def write_after_backward(case: Case) -> Iterator[Candidate]:
     effects = [
         own | written if i in order.earlier else own for i, own in enumerate(found, order.first)
     ]
-    if (
-        not isinstance(call, ast.Call)
-        or isinstance(call, ast.Call)
-        and any(c is None for c in case.frame(backward.visit.site).callees(call))
-    ):
-        raise Declined
+
     moved = edits.move_after(order.frame.document, deferred(order, effects), statements[-1])
     yield Candidate(moved, "make the write after backward", Standing.SAME_VALUES)

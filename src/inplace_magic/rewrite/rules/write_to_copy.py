@@ -18,7 +18,8 @@ from inplace_magic.source import expressions
 
 
 def write_to_copy(case: Case) -> Iterator[Candidate]:
-    found, names = [], {}
+    found = []
+    names: dict[str, None] = {}
     for writing in case.writings:
         site = writing.visit.site
         frame, statement = case.frame(site), statement_of(site)
