@@ -18,8 +18,8 @@ from inplace_magic.recommend import recommend
 from inplace_magic.render.patch import unified_diff
 from inplace_magic.report import Change
 from inplace_magic.rewrite.candidate import AS_WRITTEN, Rewrite
-from inplace_magic.verify.search import _new_lines as new_lines
-from inplace_magic.verify.search import _persists as persists
+from inplace_magic.verify.search import new_lines as new_lines
+from inplace_magic.verify.search import persists as persists
 
 MOST_FIXES = 20
 MOST_ATTEMPTS = 3  # for one report

@@ -31,7 +31,7 @@ class Candidate:
     added_passes: tuple[str, ...] = ()  # new lines that run a backward pass, but of no new loss
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "edits", tuple(self.edits))
+        object.__setattr__(self, "edits", tuple(dict.fromkeys(self.edits)))
         if self.standing is not Standing.SAME_VALUES and not (self.effect and self.when):
             raise ValueError("a rewrite that may change values must say how, and whom it suits")
 

@@ -15,7 +15,7 @@ from inplace_magic.rewrite.analysis.bindings import bindings_of, own_nodes
 from inplace_magic.rewrite.analysis.calls import is_grad, written_by
 from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.analysis.kinds import without_grad
-from inplace_magic.rewrite.analysis.liveness import is_read
+from inplace_magic.rewrite.analysis.liveness import is_live, is_read
 from inplace_magic.rewrite.blocks import around, statement_in
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.edits import Declined
@@ -98,7 +98,9 @@ class LeafWrite:
                 is_value = isinstance(self.site.node, ast.Call) and not expressions.is_discarded(
                     self.statement, self.site.node
                 )
-                return is_value or is_read(name, self.frame.body, self.statement)
+                is_element = any(b.is_element for b in bindings_of(self.frame.body).get(name, ()))
+                is_used = is_read if is_element else is_live
+                return is_value or is_used(name, self.frame.body, self.statement)
             case ast.Attribute():
                 return not self.target.is_parameter
         return self.holder is not None

@@ -56,7 +56,7 @@ def rank(candidates: Iterable[Candidate]) -> list[Candidate]:
         candidates, key=lambda c: (c.is_choice, c.is_last_resort, bool(c.stops_gradients))
     )
     if found and not (found[0].is_choice or found[0].is_last_resort):
-        return [c for c in found if not (c.is_choice and c.is_last_resort)]
+        return [c for c in found if not (c.stops_gradients or (c.is_choice and c.is_last_resort))]
     return found
 
 

@@ -111,6 +111,10 @@ def names_bound(*trees: ast.AST) -> set[str]:
     return {n.id for n in walk(*trees) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
 
 
+def names_in(*trees: ast.AST) -> set[str]:
+    return names_read(*trees) | names_bound(*trees)
+
+
 def has_part(node: ast.AST, *kinds: type[ast.AST]) -> bool:
     return any(isinstance(part, kinds) for part in ast.walk(node))
 

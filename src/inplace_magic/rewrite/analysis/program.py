@@ -89,9 +89,10 @@ class Program:
     @cached_property
     def trained(self) -> frozenset[int]:
         """The leaves that an optimizer holds, or that the code updates from their gradient."""
-        done = self.everything
+        parts = (self.effects([each], frame) for frame in self.entries for each in frame.statements)
         by_hand = (
             leaf
+            for done in parts
             for leaf in self.leaves
             if Location("memory", leaf) in done.writes and Location("gradient", leaf) in done.reads
         )

@@ -36,7 +36,7 @@ def _rebound(case: Case, writing: Writing) -> list[Edit]:
             raise Declined
     elif not sharing.is_private(target):
         raise Declined
-    holders = (sharing.holders(name, statement) or () for name in expressions.names_read(target))
+    holders = (sharing.holders(name, statement) or () for name in expressions.names_in(target))
     if not was_held_only_by(writing, site, set().union(*holders)):
         raise Declined
     return changes
