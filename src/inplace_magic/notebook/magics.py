@@ -28,15 +28,16 @@ class AutogradMagics(Magics):
     @argument(
         "--verify",
         action="store_true",
-        help="Try the rewrite and compare its gradients with a reference. This runs the cell "
-        "several more times from a snapshot (at most 2 GiB), so outside effects such as file "
-        "writes are repeated. Your variables end as the one real run left them.",
+        help="Try the rewrite and compare its gradients with a reference. This undoes the cell and "
+        "runs it several more times, so outside effects such as network calls and appends to a "
+        "log are repeated. Your variables end as the one real run left them, and a trial stops "
+        "before it would change a file that the real run left alone.",
     )
     @argument(
         "--rollback",
         action="store_true",
-        help="If the cell fails, put variables, tensors, gradients, optimizer state and hooks "
-        "back as they were before it.",
+        help="If the cell fails, put back the variables, tensors, gradients, optimizer state and "
+        "hooks that it changed. The report names anything that could not be put back.",
     )
     @argument(
         "--by",

@@ -62,10 +62,15 @@ def _gradients(expected: Results, got: Results, drops_unread: bool) -> Iterator[
 
 def _difference(expected: Tensor | None, got: Tensor | None) -> float | None:
     """The largest difference, or None if it is more than rounding explains."""
-    if expected is None or got is None:
-        return 0.0 if expected is got else None
-    if (expected.shape, expected.dtype) != (got.shape, got.dtype):
+    if expected is got:  # what both runs only read is not copied
+        return 0.0
+    if (
+        expected is None
+        or got is None
+        or (expected.shape, expected.dtype) != (got.shape, got.dtype)
+    ):
         return None
+    expected, got = expected.cpu(), got.cpu()
     if not (expected.is_floating_point() or expected.is_complex()) or expected.numel() == 0:
         return 0.0 if torch.equal(expected, got) else None
     rounding = min(max(100 * torch.finfo(expected.dtype).eps, 1e-10), 1e-2)
