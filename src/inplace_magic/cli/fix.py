@@ -18,8 +18,7 @@ from inplace_magic.recommend import recommend
 from inplace_magic.render.patch import unified_diff
 from inplace_magic.report import Change
 from inplace_magic.rewrite.candidate import AS_WRITTEN, Rewrite
-from inplace_magic.verify.search import new_lines as new_lines
-from inplace_magic.verify.search import persists as persists
+from inplace_magic.verify.search import new_lines, persists
 
 MOST_FIXES = 20
 MOST_ATTEMPTS = 3  # for one report
@@ -143,7 +142,8 @@ class Fixer:
             Ending.GUARD: f"until it would have {result.cause}, where it was ended",
             Ending.ERROR: f"and ends as before, with {result.cause}",
         }.get(result.ending, "to its end")
-        return f"{done} The script now runs with no finding {extent}. Run it again for its results."
+        clean = f"The script now runs with no finding {extent}."
+        return " ".join([done, clean, *report.blind_spots, "Run it again for its results."])
 
 
 def _objection(before: Result, rewrite: Rewrite, after: Result) -> str | None:

@@ -1,4 +1,4 @@
-"""`pytest --autograd-check`. Every pytest run loads this, so it imports torch only for the flag."""
+"""Runs each test under a check, and fails it for an error finding."""
 
 from __future__ import annotations
 
@@ -8,28 +8,15 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from inplace_magic.pytest_plugin import OPT_OUT
+
 if TYPE_CHECKING:
     from inplace_magic.report import Report
 
-OPT_OUT = "no_autograd_check"
 TITLE = "autograd check"
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("inplace_magic").addoption(
-        "--autograd-check",
-        action="store_true",
-        help=f"fail tests with an in-place autograd fault, except those marked {OPT_OUT}",
-    )
-
-
-def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", f"{OPT_OUT}: leave this test out of --autograd-check")
-    if config.getoption("autograd_check"):
-        config.pluginmanager.register(_Checking())
-
-
-class _Checking:
+class Checking:
     def __init__(self) -> None:
         self._reports: dict[pytest.Item, Report] = {}
 
