@@ -11,11 +11,42 @@ from typing import Literal, NamedTuple
 from inplace_magic.objects import Surroundings
 from inplace_magic.report import Kind
 from inplace_magic.source.document import Document, Located, Loop
+from inplace_magic.torch_errors import Rule
 
 # Who keeps a tensor for backward. PyTorch checks the version of the first two only.
 Keeper = Literal["node", "checkpoint-input", "ctx", "hooks", "checkpoint"]
 # How a write gets past the version counter, or "counted" if it does not.
 Route = Literal["counted", "alias", "assignment", "numpy", "fused", "statistics", "uncounted"]
+# What a write met. The first four say who had saved its memory; the others come on top.
+Circumstance = Literal[
+    "unsaved",
+    "after backward",
+    "saved",
+    "saved before the check",
+    "unrecorded",  # it changed a tensor of the graph, or stored one, behind autograd's back
+    "in a Function",
+    "in backward",
+    "kept for backward",  # by a hook or a custom backward, and not as a saved tensor
+]
+# A way in which a run could differ without one of its clones.
+CloneUse = Literal[
+    "protects a save",
+    "parts a write",
+    "leaves NumPy",
+    "saved apart from NumPy",
+    "leaves the graph",
+    "changes layout",
+    "has its own gradient",
+    "unknown",
+]
+
+
+class Sighting(NamedTuple):
+    """When something was first seen, and the other lines that had a part in it."""
+
+    time: int
+    saver: Site | None = None
+    writer: Site | None = None
 
 
 class Layout(NamedTuple):
@@ -43,6 +74,8 @@ class TensorInfo:
     is_parameter: bool
     dtype: str
     is_plain_leaf: bool  # a leaf that requires grad
+    base: int = 0  # the identity of the tensor that it is a view of, or its own
+    version: int = -1
 
 
 @dataclass(slots=True, eq=False)
@@ -65,6 +98,7 @@ class Library:
     module: ModuleInfo | None = None
     is_optimizer: bool = False
     is_torch: bool = False  # all of it is PyTorch's own
+    line: tuple[str, int] | None = None  # its innermost, outside PyTorch if there is one
 
 
 @dataclass(slots=True, eq=False)
@@ -125,8 +159,8 @@ class Site:
     is_counted: bool = True  # a line of NumPy is noticed only when it changes a saved tensor
     visits: list[Visit] = field(default_factory=list)  # those that have a Detail
     successors: dict[int, Site] = field(default_factory=dict)  # seen to follow, by instruction
-    write_outcomes: set[str] = field(default_factory=set)
-    protected: tuple[Site, Site] | None = None  # for a clone: the saver and writer it kept apart
+    circumstances: dict[Circumstance, Sighting] = field(default_factory=dict)  # of its writes
+    clone_uses: dict[CloneUse, Sighting] | None = None  # None unless it is a clone
 
 
 @dataclass(slots=True, eq=False)
@@ -145,6 +179,11 @@ class Detail:
     result: TensorInfo | None = None
     result_is_value: bool = False  # the expression surely evaluates to `result`
     direct: bool = True  # no installed Python code ran in between
+    records: bool = False  # it added to a graph
+    hides_saves: bool = False  # it saved more than `saves` can list
+    holders: dict[int, list[tuple[str, TensorInfo]]] = field(
+        default_factory=dict
+    )  # of viewed memory
 
 
 @dataclass(slots=True, eq=False)
@@ -205,7 +244,7 @@ class Write:
     route: Route
     bumps: int = 1
     hit: Site | None = None  # a line whose saved tensor lay in this memory
-    outcome: str = ""
+    outcome: Circumstance = "unsaved"
     library: Library | None = None
     scope: Scope | None = None
     is_replaceable: bool = False  # out of place would give the same dtype and gradient flow
@@ -260,6 +299,7 @@ class BackwardFailure:
     views: dict[int, list[View]] = field(default_factory=dict)
     exported: dict[int, Visit] = field(default_factory=dict)  # where NumPy got each memory
     freed: list[tuple[Visit, Backward]] = field(default_factory=list)  # as the engine meets them
+    freed_unseen_by: Backward | None = None  # of a part whose forward was not observed
     joins: list[GraphJoin] = field(default_factory=list)
     leaves_below_fault: frozenset[int] = frozenset()
     leaves_above_joins: frozenset[int] = frozenset()
@@ -297,11 +337,30 @@ class Refusal:
 
 
 @dataclass(slots=True, eq=False)
+class Breach:
+    """A write that broke one of the rules in `torch_errors`."""
+
+    rule: Rule
+    visit: Visit | None  # None if the line that is to blame was not seen
+    library: Library | None = None
+    memory: int | None = None
+    origin: Visit | None = None  # the line that `rule.origin` describes
+    noticed: Visit | None = None  # where it raised, or spoiled a gradient
+    scope: Scope = field(default_factory=Scope)
+    message: str = ""
+
+
+@dataclass(slots=True, eq=False)
 class Trace:
     sites: list[Site] = field(default_factory=list)
     backwards: list[Backward] = field(default_factory=list)  # the first few
     failures: list[BackwardFailure] = field(default_factory=list)
     refusal: Refusal | None = None
+    breaches: list[Breach] = field(default_factory=list)
+    changed_under_hooks: dict[Site, str] = field(default_factory=dict)  # what each one had kept
+    error: str = ""  # the text of the RuntimeError that ended the run
+    is_cut_short: bool = False  # by any exception
+    last_backward_time: int = 0
     scope: Scope = field(default_factory=Scope)  # at the end
     operations: int = 0
     backward_passes: int = 0
@@ -309,6 +368,7 @@ class Trace:
     stepped: set[int] = field(default_factory=set)
     unseen: set[str] = field(default_factory=set)
     uses_earlier_graph: bool = False
+    has_unread_saves: bool = False  # nested, quantized or wrapped tensors
     internal_error: str | None = None
 
     def details(self, like: Site | None = None) -> Iterator[Detail]:

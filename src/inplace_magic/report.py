@@ -17,6 +17,16 @@ Kind = Literal[
     "out-argument",
     "inference-write",
     "graph-reused",
+    "function-write",
+    "in-place-detach",
+    "leaf-moved",
+    "hook-write",
+    "cache-modified",
+    "inference-saved",
+    "transform-write",
+    "resize-write",
+    "cast-write",
+    "unsupported-write",
 ]
 Severity = Literal["error", "warning"]
 Role = Literal["write", "save", "view", "backward", "cause", "call"]
@@ -136,7 +146,7 @@ class Bump:
     """A write. One that gets past the version counter has `before == after`."""
 
     name: str | None
-    before: int | None  # None for a tensor without a counter
+    before: int | None  # None if the tensor has no counter, or it was not read
     after: int | None
     aliases: tuple[str, ...] = ()
 

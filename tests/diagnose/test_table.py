@@ -44,7 +44,10 @@ def test_the_json_has_each_line_in_the_users_names(notebook):
     blank = {"file": "In[2]", "runs": 1, "views": [], "saves": [], "bumps": [], "notes": []}
     *_, write, product = report.to_dict()["lines"]
     assert write["bumps"] == [{"name": "grid", "before": 0, "after": 1}]
-    assert write["notes"] == [{"kind": "harmless-write", "text": "harmless: nothing had saved it"}]
+    assert write["notes"] == [
+        {"kind": "saves-nothing", "text": "saves nothing"},
+        {"kind": "harmless-write", "text": "harmless: nothing had saved it"},
+    ]
     assert product == blank | {
         "line": 5,
         "code": "product = top * grid[1]",

@@ -18,6 +18,9 @@ _COPYING_IF_NEEDED = ("reshape", "flatten", "contiguous")
 def explanations(visits: list[Visit]) -> list[Note]:
     details = [(visit.site, visit.detail) for visit in visits if visit.detail]
     notes = [note for site, detail in details for note in _on_new_tensor(site, detail)]
+    saves = any(detail.saves or detail.hides_saves for _, detail in details)
+    if not saves and any(detail.records for _, detail in details):
+        notes.append(Note("saves-nothing", "saves nothing"))
     return list(dict.fromkeys(notes))
 
 

@@ -102,8 +102,10 @@ class LineFacts:
             for node, tensor in detail.values.items()
             if tensor.memory == source.memory
         ]
+        named += detail.holders.get(source.memory, [])
         chain = view_chain(self._views[source.memory], source.identity, source.layout, view.time)
-        ages = [*(earlier.source.identity for earlier in reversed(chain)), source.identity]
+        line = [*(earlier.source for earlier in reversed(chain)), source]
+        ages = [line[0].base, *(tensor.identity for tensor in line)]
         ranked = sorted(named, key=lambda it: [*ages, it[1].identity].index(it[1].identity))
         return ranked[0][0] if ranked else None
 
@@ -134,14 +136,16 @@ class LineFacts:
     def _bump(self, writes: list[Write]) -> Bump:
         first, last = writes[0], writes[-1]
         name = self._names.of_write(first, first.scope or self._names.trace.scope)
-        own = name and name.removesuffix(".data")
         aliases = first.scope.aliases(first.memory) if first.scope else []
-        others = dict.fromkeys(n.path for n, _ in aliases if own not in (n.path, n.code))
-        before = first.version if first.version >= 0 else None
-        after = (
-            last.version + last.bumps if last.route == "counted" and before is not None else before
-        )
-        return Bump(own, before, after, tuple(others))
+        before: int | None = first.version if first.version >= 0 else None
+        after = last.version + last.bumps if last.route in ("counted", "alias") else before
+        if name and name.endswith(".data"):  # which is a new tensor with a counter of its own
+            name = name.removesuffix(".data")
+            same = (tensor for known, tensor in aliases if name in (known.path, known.code))
+            tensor = next(same, aliases[0][1] if aliases else None)
+            before = after = tensor.version if tensor and tensor.version >= 0 else None
+        others = dict.fromkeys(n.path for n, _ in aliases if name not in (n.path, n.code))
+        return Bump(name, before, None if before is None else after, tuple(others))
 
 
 def _details(visits: list[Visit]) -> Iterator[tuple[Visit, Detail]]:

@@ -47,7 +47,7 @@ def _runs(sites: list[Site]) -> int:
     """A statement ran as often as its least repeated expression: comprehensions repeat some."""
     by_caller: dict[Site | None, list[int]] = {}
     for site in sites:
-        is_inner = site.function.endswith(("comp>", "<genexpr>")) and len(sites) > 1
+        is_inner = site.function.endswith(">") and len(sites) > 1
         if site.is_counted and not is_inner:
             by_caller.setdefault(site.caller, []).append(site.count)
     return max(1, sum(map(min, by_caller.values())))

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import ast
+import linecache
+import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from inplace_magic.events import Site, Visit
-from inplace_magic.report import Mark, Place, Role
+from inplace_magic.events import Library, Site, Visit
+from inplace_magic.report import Inside, Mark, Place, Role
 from inplace_magic.source.document import BYTE_ORDER_MARK, Document, Located, Loop
+from inplace_magic.source.registry import distribution_of
 
 LONGEST_NAME = 32  # of an expression that stands in for a name
 
@@ -22,6 +26,27 @@ def place(site: Site) -> Place:
 
 def places(sites: Iterable[Site]) -> list[Place]:
     return list(dict.fromkeys(place(site) for site in sites if site.line))
+
+
+def operation_places(operations: Iterable[tuple[Site, Library | None]]) -> list[Place]:
+    """With the installed line that each led to."""
+    first: dict[Place, Library | None] = {}
+    for site, library in operations:
+        if site.line:
+            first.setdefault(place(site), library)
+    return [replace(at, inside=_inside(library)) for at, library in first.items()]
+
+
+def _inside(library: Library | None) -> Inside | None:
+    if library is None or library.line is None:
+        return None
+    file, line = library.line
+    code = linecache.getline(file, line).strip()
+    package = distribution_of(file)
+    if package is None:
+        return Inside(None, None, file, line, code)
+    within = os.path.relpath(os.path.realpath(file), str(package.locate_file("")))
+    return Inside(package.name, package.version, within, line, code)
 
 
 def mark(site: Site, role: Role, label: str, node: Located | None = None) -> Mark:

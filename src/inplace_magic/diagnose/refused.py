@@ -13,7 +13,7 @@ from inplace_magic.diagnose.places import (
     line_words,
     mark,
     mark_in,
-    places,
+    operation_places,
     quoted,
 )
 from inplace_magic.diagnose.views import view_chain, view_marks
@@ -57,7 +57,7 @@ def refusal_finding(
     site = visit.site
     node = expressions.write_target(site.node)
     name = _target_name(refusal, node, names)
-    finding = Finding(refusal.kind, "error", "", places([site]))
+    finding = Finding(refusal.kind, "error", "", operation_places([(site, library)]))
     writer = line_words(site, home) if site.line else "installed code"
 
     label = (

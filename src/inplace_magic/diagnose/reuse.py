@@ -12,8 +12,8 @@ from inplace_magic.diagnose.places import (
     mark,
     places,
 )
-from inplace_magic.events import BackwardFailure, GraphJoin, Name
-from inplace_magic.report import Finding
+from inplace_magic.events import BackwardFailure, GraphJoin, Name, Visit
+from inplace_magic.report import Finding, Mark
 
 
 def carriers(join: GraphJoin) -> list[Name]:
@@ -36,6 +36,13 @@ def reuse_finding(failure: BackwardFailure, home: str) -> Finding:
     if not failure.freed:
         finding.message = f"{line_words(now.site, home)} runs backward through a freed graph"
         finding.marks = [mark(now.site, "backward", "needs saved tensors that are gone")]
+        if freeing := failure.freed_unseen_by:
+            finding.marks = _pass_marks(freeing.visit, now)
+            finding.notes = [
+                "That part of the graph was built before the check began, or where it cannot look. "
+                "Run the forward pass under the check too, to see its lines."
+            ]
+            return finding
         finding.notes = [
             "The backward pass that freed it was not observed. Run the forward pass and each "
             "backward under the check (`%autograd_check on` checks every cell) to see the lines."
@@ -52,21 +59,21 @@ def reuse_finding(failure: BackwardFailure, home: str) -> Finding:
         label = "builds this part of the graph" + iteration_words(visit, now)
         finding.marks.append(mark(visit.site, "save", label))
     finding.marks += caller_marks(built)
-    first = f"frees its saved tensors{iteration_words(earlier.visit, now)}"
-    again = f"needs them again{iteration_words(now, earlier.visit)}"
-    if line_of(earlier.visit.site) == line_of(now.site):
-        finding.marks.append(mark(now.site, "write", f"{first}, and {again}"))
-    else:
-        finding.marks += [
-            mark(earlier.visit.site, "backward", first),
-            mark(now.site, "write", again),
-        ]
+    finding.marks += _pass_marks(earlier.visit, now)
     finding.notes = carried_note(failure)
     if failure.leaves_below_fault & failure.written:
         finding.notes.append(
             "`retain_graph=True` will not help: parameters of that part have been updated since, "
-            "so it would only turn this error into the in-place one."
+            "so it would give the in-place error, or train on an old graph."
         )
     elif loop_between(earlier.visit, now):
         finding.notes.append("Each backward frees the saved tensors of all that it goes through.")
     return finding
+
+
+def _pass_marks(earlier: Visit, now: Visit) -> list[Mark]:
+    first = f"frees its saved tensors{iteration_words(earlier, now)}"
+    again = f"needs them again{iteration_words(now, earlier)}"
+    if line_of(earlier.site) == line_of(now.site):
+        return [mark(now.site, "write", f"{first}, and {again}")]
+    return [mark(earlier.site, "backward", first), mark(now.site, "write", again)]

@@ -16,7 +16,7 @@ from inplace_magic.diagnose.places import (
     line_words,
     listed_code,
     mark,
-    places,
+    operation_places,
     quoted,
 )
 from inplace_magic.diagnose.stale_marks import stale_marks
@@ -48,8 +48,8 @@ def stale_finding(fault: Fault, names: Names, home: str) -> Finding:
         "silent-write" if fault.is_silent else "saved-modified",
         "error" if happened else "warning",
         _headline(fault, lead, names, home),
-        places(write.visit.site for write in fault.writes),
-        places(save.visit.site for save in fault.saves),
+        operation_places((write.visit.site, write.library) for write in fault.writes),
+        operation_places((s.visit.site, (names.example(s) or s).library) for s in fault.saves),
     )
     chain = _chain(failure, lead)
     finding.marks = stale_marks(fault, lead, chain, names)

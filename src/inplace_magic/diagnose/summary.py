@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from inplace_magic.diagnose.faults import Fault, find_faults
+from inplace_magic.diagnose.breaches import breach_finding
+from inplace_magic.diagnose.faults import Fault, find_faults, first_of_each
 from inplace_magic.diagnose.lines import table_lines
 from inplace_magic.diagnose.names import Names
-from inplace_magic.diagnose.places import counted, listed_code, loop_between
+from inplace_magic.diagnose.places import counted, line_words, listed_code, loop_between
 from inplace_magic.diagnose.refused import refusal_finding
 from inplace_magic.diagnose.reuse import carried_note, reuse_finding
 from inplace_magic.diagnose.stale import stale_finding, unexplained_finding
@@ -22,8 +23,8 @@ _UNSEEN = {
     "thread": "Code ran in another thread, which the check does not observe.",
     "process": "Code ran in another process, which the check does not observe.",
     "compiled": "Compiled code ran. Writes inside its kernels are not observed.",
-    "graph": "A backward went through operations that were not observed: from a cell that was "
-    "not checked, another thread or a `torch.func` transform.",
+    "graph": "A backward used saved tensors that the check could not follow: from an unchecked "
+    "cell, another thread or a `torch.func` transform.",
 }
 
 
@@ -33,6 +34,14 @@ class Diagnosis:
     home: str
     documents: Callable[[], Iterable[Document]]  # where a distant cause may stand, latest first
     findings: list[tuple[Finding, Cause]] = field(default_factory=list)
+    breaches: list[Finding] = field(default_factory=list)  # these have advice, and no rewrite
+
+    def explains(self, error: BaseException | None) -> bool:
+        """Whether a finding shows the lines behind this very error."""
+        causes = (cause for finding, cause in self.findings if finding.marks)
+        messages = [c.failure.message if isinstance(c, Fault) else c.message for c in causes]
+        messages += [breach.message for breach in self.names.trace.breaches if breach.visit]
+        return error is not None and str(error) in filter(None, messages)
 
 
 def diagnose(trace: Trace, home: str, cells: Callable[[], Iterable[Document]]) -> Diagnosis:
@@ -48,6 +57,8 @@ def diagnose(trace: Trace, home: str, cells: Callable[[], Iterable[Document]]) -
             seen.add(key)
             diagnosis.findings.append((finding, cause))
     diagnosis.findings.sort(key=lambda found: found[0].severity != "error")
+    breaches = (breach_finding(breach, diagnosis.names, home) for breach in trace.breaches)
+    diagnosis.breaches = first_of_each((finding.message, finding) for finding in breaches)
     return diagnosis
 
 
@@ -70,9 +81,14 @@ def _findings(trace: Trace, diagnosis: Diagnosis) -> Iterable[tuple[Finding, Cau
 
 def fill(report: Report, diagnosis: Diagnosis, *, failed: bool) -> None:
     trace = diagnosis.names.trace
-    report.findings = [finding for finding, _ in diagnosis.findings]
+    report.findings = diagnosis.breaches + [finding for finding, _ in diagnosis.findings]
     report.lines = table_lines(diagnosis.names, diagnosis.home, report.findings)
     report.blind_spots = [words for reason, words in _UNSEEN.items() if reason in trace.unseen]
+    for site, name in list(trace.changed_under_hooks.items())[:2]:
+        report.blind_spots.append(
+            f"The hook or backward of {line_words(site, diagnosis.home)} refers to `{name}`, which "
+            "was changed before it ran. If it needs the earlier values, the gradient is wrong."
+        )
     if report.findings and failed:
         report.aftermath = _aftermath(diagnosis.names)
 

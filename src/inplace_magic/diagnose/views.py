@@ -61,6 +61,8 @@ def view_marks(chain: Sequence[View]) -> list[Mark]:
         counter = "same version counter"
         if isinstance(site.node, ast.expr) and expressions.mentions_attribute(site.node, "data"):
             counter = "but its own version counter"
+        if expressions.called_name(site.node) == "numpy":
+            counter = "and no version counter"
         node = site.node.iter if isinstance(site.node, ast.For) else site.node
         marks.append(
             mark(site, "view", f"`{ours}` {verb} of `{theirs}`: same memory, {counter}", node)

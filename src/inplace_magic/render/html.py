@@ -46,6 +46,7 @@ _LISTED_CODE = (
 )
 _CODE = f"color:inherit;padding:0 2px;background:{_tint('currentColor', 7, 'transparent')}"
 _TABLE_ROW = f"display:block;border-top:1px solid {_RULE}"
+_COLUMN = "display:inline-block;vertical-align:top;max-width:100%"
 _UNSELECTABLE = "-webkit-user-select:none;user-select:none;"
 
 
@@ -148,8 +149,7 @@ def _table(table: Table) -> str:
         html += _rows(heading(title, WIDTH)) if title else ""
         for entry in entries:
             sides = "".join(
-                f'<span style="display:inline-block;vertical-align:top;width:{width * COLUMN_EM:.1f}em;'
-                f'max-width:100%">{_rows(rows)}</span>'
+                f'<span style="{_COLUMN};width:{width * COLUMN_EM:.1f}em">{_rows(rows)}</span>'
                 for rows, width in zip(cells[id(entry)], widths, strict=True)
                 if rows
             )

@@ -240,7 +240,7 @@ def _bumps(bumps: list[Bump], by: Grouping | None) -> list[str]:
 def _bump(bump: Bump) -> str:
     change = f"{bump.before}→{bump.after}"
     if bump.before == bump.after:
-        change = "has no version" if bump.before is None else f"stays v{bump.before}"
+        change = "no bump" if bump.before is None else f"stays v{bump.before}"
     others = list(map(glued, bump.aliases))
     if len(others) > NAMED_PER_CELL:
         others[NAMED_PER_CELL - 1 :] = [glued(f"{len(others) - NAMED_PER_CELL + 1} more")]

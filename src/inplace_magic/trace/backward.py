@@ -8,18 +8,43 @@ from typing import Any
 
 from torch import Tensor
 
-from inplace_magic.events import Backward, BackwardFailure, Write
+from inplace_magic.events import Backward, BackwardFailure, Breach, Site, Trace, Visit, Write
+from inplace_magic.source.expressions import called_name
+from inplace_magic.torch_errors import (
+    FREED,
+    LEAF_MOVED,
+    MODIFIED,
+    SHARED_GRADIENT,
+    STALE_CAST,
+    Rule,
+    broken_rule,
+)
 from inplace_magic.trace import failures, nodes
+from inplace_magic.trace.breaches import by_write
+from inplace_magic.trace.fingerprint import Fingerprint
 from inplace_magic.trace.graph import Graph
-from inplace_magic.trace.ledger import Memory
+from inplace_magic.trace.ledger import Memory, Slot
 from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.saves import Call
+from inplace_magic.trace.shared_gradients import Sharing, received
 from inplace_magic.trace.silent import SilentWatch
+from inplace_magic.trace.stack import Step
 from inplace_magic.trace.surroundings import copy_surroundings
-from inplace_magic.trace.torch_api import message_of, version_of
+from inplace_magic.trace.torch_api import (
+    C,
+    is_computed,
+    is_inside_autocast,
+    is_leaf,
+    message_of,
+    plain_dispatch,
+    storage_of,
+    version_of,
+)
+from inplace_magic.trace.writes import note
 
 LISTED = 64
+_CASTS = ("to", "type", "type_as", "half", "bfloat16", "float", "double", "cpu", "cuda")
 
 
 class BackwardPass:
@@ -46,10 +71,40 @@ class BackwardPass:
         slots = (slot for record in self._graph.records.values() for slot in record.slots)
         self._stale_before = {s for s in slots if s.counter._version != s.version}
         self._note_blind_spots()
-        self._outer = (recorder.outer_steps, recorder.writes.on_threat)
-        self._is_nested = recorder.writes.on_threat is not None
+        self._note_clones(inputs)
+        self._note_stale_casts()
+        recorder.before_backward(self._graph)
+        self._outer = (recorder.outer_steps, recorder.writes.in_backward)
+        self._is_nested = recorder.writes.in_backward is not None
         self._watch = SilentWatch(recorder, self._graph)
-        recorder.outer_steps, recorder.writes.on_threat = self.steps, self._watch.add
+        self._shared: tuple[Tensor, Fingerprint, Breach] | None = None
+        recorder.outer_steps, recorder.writes.in_backward = self.steps, self
+
+    def before_write(
+        self, target: Tensor, write: Write, threatened: list[Slot], steps: list[Step]
+    ) -> None:
+        self._watch.add(threatened)
+        running, site = C._current_autograd_node(), write.visit.site
+        if running not in self._graph.nodes or len(steps) <= len(self.steps):
+            return
+        if _is_known(self._recorder.trace, SHARED_GRADIENT, site):
+            return
+        entry = list(write.visit.chain())[-1 - len(self.steps)].site
+        for gradient in received(steps[len(self.steps)][0], entry):
+            if storage_of(gradient) is storage_of(target):
+                note(site, "in backward", write.time)
+                with plain_dispatch():
+                    fork = Sharing(self._graph, running, self._has_run).fork(gradient)
+                    if fork is not None:
+                        breach = by_write(SHARED_GRADIENT, write)
+                        breach.origin = self._maker(fork)
+                        self._shared = (target, Fingerprint(target), breach)
+
+    def after_write(self) -> None:
+        shared, self._shared = self._shared, None
+        with plain_dispatch():
+            if shared and not shared[1].matches(shared[0]):
+                self._keep_breach(shared[2])
 
     def unhook(self) -> None:
         """Also after an internal error."""
@@ -58,9 +113,9 @@ class BackwardPass:
     def finish(self, result: Any, error: BaseException | None) -> None:
         recorder, graph, event = self._recorder, self._graph, self._event
         trace, ledger = recorder.trace, recorder.ledger
-        recorder.outer_steps, recorder.writes.on_threat = self._outer
+        recorder.outer_steps, recorder.writes.in_backward = self._outer
         recorder.settle()
-        ledger.last_backward_time = event.time
+        ledger.last_backward_time = trace.last_backward_time = event.time
         self._note_leaves()
         if not self._is_nested:
             trace.backward_passes = event.number = trace.backward_passes + 1
@@ -86,11 +141,70 @@ class BackwardPass:
 
     def _note_blind_spots(self) -> None:
         trace = self._recorder.trace
-        if any(map(nodes.saved_values, self._graph.unknown)):
+        self._unread = list(filter(nodes.saved_values, self._graph.unknown))
+        if self._unread:
             trace.unseen.add("graph")
         began = self._recorder.began
         if "graph" in trace.unseen or any(r.time <= began for r in self._graph.records.values()):
             trace.uses_earlier_graph = True
+
+    def _note_clones(self, inputs: Sequence[Any]) -> None:
+        clones, ledger = self._recorder.clones, self._recorder.ledger
+        if not clones:
+            return
+        clones.note_saves()
+        for tensor in filter(is_computed, tensors_in(inputs)):
+            if memory := ledger.known_memory(tensor):
+                clones.note_use(memory, "has its own gradient")
+        for leaf in (*self._graph.leaves, *tensors_in(inputs)):
+            if memory := ledger.known_memory(leaf):
+                clones.note_leaf(memory)
+        for leaf in self._graph.leaves if self._event.accumulates else ():
+            if leaf.grad is not None and (memory := ledger.known_memory(leaf.grad)):
+                clones.note_write(memory, self._event.visit.site)
+
+    def _note_stale_casts(self) -> None:
+        """Looks for a cast that was made before a write to its leaf, and was used after it."""
+        recorder, graph = self._recorder, self._graph
+        written = recorder.writes.under_autocast
+        casts = (node for node in graph.running if type(node).__name__ == "ToCopyBackward0")
+        for cast in casts if written else ():
+            leaf = getattr(cast.next_functions[0][0], "variable", None)
+            memory = None if leaf is None else recorder.ledger.known_memory(leaf)
+            if memory is None or memory.serial not in written:
+                continue
+            (number, write), maker = written[memory.serial], self._maker(cast)
+            last_use = max((user._sequence_nr() for user in graph.parents.get(cast, ())), default=0)
+            is_typed = maker is not None and called_name(maker.site.node) in _CASTS
+            if cast._sequence_nr() < number <= last_use and not is_typed:
+                breach = by_write(STALE_CAST, write)
+                breach.origin = maker
+                self._keep_breach(breach)
+        if not is_inside_autocast():
+            written.clear()
+
+    def _keep_breach(self, breach: Breach) -> None:
+        trace = self._recorder.trace
+        if breach.visit and not _is_known(trace, breach.rule, breach.visit.site):
+            breach.noticed = self._event.visit
+            trace.breaches.append(breach)
+
+    def _maker(self, node: nodes.Node) -> Visit | None:
+        record = self._graph.records.get(node)
+        return record.visit if record else self._recorder.makers.get(node._sequence_nr())
+
+    def _has_run(self, node: nodes.Node) -> bool:
+        """The engine runs the newest node first, and a leaf's as soon as its gradient is whole."""
+        graph, running = self._graph, C._current_autograd_node()
+        if not node.next_functions:
+            states = zip(graph.leaves, self._gradients, strict=True)
+            leaf = getattr(node, "variable", None)
+            return any(other is leaf and _gradient_state(other) != was for other, was in states)
+        if not running.next_functions:
+            return bool(
+                node._sequence_nr() >= min(p._sequence_nr() for p in graph.parents[running])
+            )
+        return bool(node._sequence_nr() > running._sequence_nr())
 
     def _note_leaves(self) -> None:
         reached = set()
@@ -114,18 +228,22 @@ class BackwardPass:
             return
         version = slot.counter._version - 1
         write = Write(visit, time + 1, operation, memory.serial, slot.layout, 0, version, "counted")
-        write.outcome, write.hit = "hit", slot.visit.site
+        write.outcome, write.hit = "saved", slot.visit.site
         self._recorder.writes.commit(memory, write)
 
     def _note_failure(self, error: BaseException) -> None:
         message = message_of(error)
-        is_modified = failures.MODIFIED in message
-        if not (is_modified or failures.FREED in message):
+        if broken_rule(message) is LEAF_MOVED:
+            moved = (self._recorder.ledger.memory(t) for t in self._graph.leaves if not is_leaf(t))
+            write = next((memory.last_write for memory in moved if memory), None)
+            self._recorder.writes.suspects[LEAF_MOVED] = by_write(LEAF_MOVED, write)
+        is_modified = MODIFIED in message
+        if not (is_modified or FREED in message):
             return
         known = self._recorder.trace.failures
         if known and known[-1].message == message and known[-1].began > self._event.time:
             return  # a reentrant pass inside this one raised it, and has explained it
-        graph, ledger = self._graph, self._recorder.ledger
+        graph, recorder = self._graph, self._recorder
         failure = self._failure("modified" if is_modified else "freed")
         failure.message = message
         faulty = [node for node, record in graph.records.items() if record.freed and record.saves]
@@ -134,7 +252,9 @@ class BackwardPass:
             for slot in (slot for record in graph.records.values() for slot in record.slots):
                 if slot.is_stale and slot not in self._stale_before:
                     self._blame_pass(slot.memory, "hook")
-            faulty = failures.add_stale_nodes(failure, graph, ledger, self._watch.ran_before_write)
+            faulty = failures.add_stale_nodes(
+                failure, graph, recorder, self._watch.ran_before_write
+            )
         self._keep(failure, faulty)
 
     def _note_silent_use(self) -> None:
@@ -166,17 +286,23 @@ class BackwardPass:
 
     def _mark_used(self, *, failed: bool) -> None:
         event = self._event
+        for node in () if event.retains or failed else self._unread:
+            node.metadata[failures.FREED_KEY] = event
         for node, record in self._graph.records.items():
             if failed and not failures.has_run(node, record):
                 continue  # the pass stopped before it came here
             if not record.freed:
                 record.used_by = event
             for slot in record.slots:
-                slot.memory.was_used = True
+                slot.memory.last_use = event.time
                 if slot.keeper != "node" and not event.retains:
                     slot.release()  # others may hold it too
             if not event.retains:
                 record.freed, record.slots = True, []
+
+
+def _is_known(trace: Trace, rule: Rule, site: Site) -> bool:
+    return any(b.rule is rule and b.visit and b.visit.site is site for b in trace.breaches)
 
 
 def _gradient_state(leaf: Tensor) -> tuple[int, int] | None:

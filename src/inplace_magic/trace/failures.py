@@ -7,14 +7,14 @@ from collections.abc import Iterable
 
 from torch import Tensor
 
-from inplace_magic.events import BackwardFailure, GraphJoin, Layout, Stale
+from inplace_magic.events import BackwardFailure, GraphJoin, Layout, Save, Stale
 from inplace_magic.trace import nodes
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory, NodeRecord, Slot, layout_of
+from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.torch_api import C
 
-MODIFIED = "has been modified by an inplace operation"
-FREED = "Trying to backward through the graph a second time"
+FREED_KEY = "inplace_magic.freed_by"  # in the metadata of a node that has no record
 _VERSIONS = re.compile(r"is at version (\d+); expected version (\d+)")
 
 
@@ -32,7 +32,7 @@ def add_slot(failure: BackwardFailure, slot: Slot, silent_count: int | None = No
 
 
 def add_stale_nodes(
-    failure: BackwardFailure, graph: Graph, ledger: Ledger, passed: set[Slot]
+    failure: BackwardFailure, graph: Graph, recorder: Recorder, passed: set[Slot]
 ) -> list[nodes.Node]:
     """Every stale slot that the failed pass would have met, and the nodes that hold them."""
     holders = []
@@ -48,7 +48,7 @@ def add_stale_nodes(
             if slot not in seen:
                 seen.add(slot)
                 add_slot(failure, slot)
-        if stale or _add_unobserved_slots(failure, node, ledger):
+        if stale or _add_unobserved_slots(failure, node, recorder):
             holders.append(node)
     return holders
 
@@ -58,7 +58,7 @@ def has_run(node: nodes.Node, record: NodeRecord) -> bool:
     return record.saves and type(node).__name__ != "CopySlices" and not nodes.saved_values(node)
 
 
-def _add_unobserved_slots(failure: BackwardFailure, node: nodes.Node, ledger: Ledger) -> bool:
+def _add_unobserved_slots(failure: BackwardFailure, node: nodes.Node, recorder: Recorder) -> bool:
     """Ask PyTorch itself about slots that we have no record of."""
     found = False
     record = node.metadata.get(RECORD_KEY)
@@ -73,13 +73,17 @@ def _add_unobserved_slots(failure: BackwardFailure, node: nodes.Node, ledger: Le
                 value = C._functorch.get_unwrapped(value)
             if versions is None:
                 continue
-            memory = None if value.is_nested else ledger.memory(value)
+            memory = None if value.is_nested else recorder.ledger.memory(value)
             slots = record.slots if record else ()
             save = next((slot.event() for slot in slots if slot.name == name), None)
             now, then = map(int, versions.groups())
             serial = memory.serial if memory else 0
             layout = layout_of(value) if memory else Layout(0, (), ())
-            failure.stale.append(Stale(save, type(node).__name__, serial, layout, then, now))
+            kind = type(node).__name__
+            visit = record.visit if record else recorder.makers.get(node._sequence_nr())
+            if visit and not save:
+                save = Save(visit, visit.time, 0, kind, name, "node", serial, layout, 0, then, None)
+            failure.stale.append(Stale(save, kind, serial, layout, then, now))
             if memory:
                 _add_memory(failure, memory)
             found = True
@@ -94,6 +98,8 @@ def add_freed_nodes(
         record = graph.records[node]
         if record.used_by:
             failure.freed.append((record.visit, record.used_by))
+    earlier = (node.metadata.get(FREED_KEY) for node in graph.unknown)
+    failure.freed_unseen_by = next(filter(None, earlier), None)
 
 
 def add_shape(

@@ -26,6 +26,7 @@ class Graph:
                 self.nodes[node] = None
                 for child, _ in node.next_functions:
                     waiting.append(child)
+        self.captured: list[Node] = []  # those whose incoming gradient `autograd.grad` returns
         self.running = self._leading_to(inputs, accumulates) if inputs else self.nodes
 
         self.leaves: list[Tensor] = []
@@ -47,9 +48,10 @@ class Graph:
             for node in self.nodes
             if node in wanted or (type(node) is _Accumulator and id(node.variable) in leaves)
         ]
-        parents = self._parents
+        parents = self.parents
         # `grad` only captures what flows into a target's node; `backward` runs that node too.
         starts = targets if accumulates else [p for t in targets for p in parents.get(t, ())]
+        self.captured = [] if accumulates else targets
         reached = self.above(starts)
         return {node: None for node in self.nodes if node in reached}
 
@@ -62,7 +64,7 @@ class Graph:
         }
 
     @cached_property
-    def _parents(self) -> dict[Node, list[Node]]:
+    def parents(self) -> dict[Node, list[Node]]:
         parents: dict[Node, list[Node]] = {}
         for node, following in self.edges.items():
             for child in following:
@@ -71,7 +73,7 @@ class Graph:
 
     def above(self, starts: Iterable[Node]) -> set[Node]:
         """`starts` and every node that leads to one of them."""
-        return _reachable(starts, self._parents)
+        return _reachable(starts, self.parents)
 
     def leaves_below(self, starts: Iterable[Node], stop_at: Iterable[Node] = ()) -> list[Tensor]:
         edges = {**self.edges, **{node: [] for node in stop_at}}

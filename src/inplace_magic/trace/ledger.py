@@ -39,6 +39,8 @@ from inplace_magic.trace.torch_api import (
     set_data,
     set_version,
     storage_of,
+    values_of,
+    version_of,
 )
 
 RECORD_KEY = "inplace_magic"
@@ -58,11 +60,13 @@ class Memory:
     made_leaf: tuple[Visit, str | None] | None = None
     exported: Visit | None = None  # to NumPy
     views: deque[View] | None = None
-    clones: dict[Site, deque[weakref.ref[Memory]]] | None = None
+    clones: dict[object, Any] | None = None  # its family under each `.clone()`: see clones.py
+    writers: dict[Site, int] | None = None  # with the time of each one's last write
+    graph_tensor = 0  # the identity of a computed tensor in it that may have detached aliases
     history: list[Write] | None = None
     is_readable: bool | None = None
     compact_at = 64
-    was_used = False  # by a backward pass
+    last_use = 0  # by a backward pass
     is_leaf = False
     is_shared_with_numpy = False
 
@@ -98,6 +102,9 @@ class Memory:
             slot.remember()
             fresh.append(slot)
         return fresh
+
+    def writers_since(self, time: int) -> list[Site]:
+        return [site for site, last in (self.writers or {}).items() if last > time]
 
     def log(self, write: Write) -> None:
         if self.history is None:
@@ -137,8 +144,10 @@ class Slot:
     before: Fingerprint | None = None
     stands_for = 0  # autograd saves an alias of a result; this is the result's own identity
     threatened = False
+    is_abandoned = False  # by a run that failed
     values_matter = True
     library: Library | None = None
+    array: Tensor | None = None  # over a NumPy array, which the node holds just as long
     moved_to: Layout | None = None  # after `tensor.data = ...`
 
     def __init__(
@@ -163,7 +172,7 @@ class Slot:
         self.dtype = tensor.dtype
         self.version: int = tensor._version
         self.place: tuple[Any, ...]
-        self.counter: Tensor  # shares the tensor's version counter but none of its memory
+        self.counter: Tensor
         twin = memory.newest_slot() if memory.slots else None
         # A node keeps the tensor that it saved, so an equal address means the same tensor.
         is_twin = (
@@ -175,9 +184,7 @@ class Slot:
             self.place, self.counter = twin.place, twin.counter
         else:
             self.place = _shared_place(tensor.storage_offset(), tensor.shape, tensor.stride())
-            with plain_dispatch():
-                self.counter = tensor.detach()
-                set_data(self.counter, _NOTHING)
+            self.counter = counter_of(tensor)
         # A callback written in C: one in Python could swallow a KeyboardInterrupt.
         memory.slots[weakref.ref(self, memory.forget)] = None
 
@@ -214,11 +221,16 @@ class Slot:
     def remember(self) -> None:
         if self.before is None and self.values_matter and (values := self.values()) is not None:
             may_copy = values.numel() * len(self.memory.slots) <= _COPY_ALLOWANCE
-            self.before = Fingerprint(values, may_copy=may_copy)
+            self.before = Fingerprint(values, may_copy=may_copy, with_sums=True)
 
     def compare(self) -> tuple[bool | None, int | None]:
         values = self.values() if self.before else None
-        return self.before.compare(values) if self.before and values is not None else (None, None)
+        if self.before is None or values is None:
+            return None, None
+        writes = (write for m in {self.first_memory, self.memory} for write in m.history or ())
+        return self.before.compare(
+            values, may_be_undone=sum(w.time > self.time for w in writes) > 1
+        )
 
     def move(self, memory: Memory, tensor: Tensor) -> None:
         self.memory.slots.pop(weakref.ref(self), None)
@@ -293,23 +305,48 @@ class Ledger:
             memory.is_readable = not (is_odd or tensor.is_inference())
         return memory if memory.is_readable and not tensor.is_nested else None
 
+    def lender(self, tensor: Tensor) -> tuple[Memory, int] | None:
+        """The memory in use that a DLPack alias lies in, and how many bytes into it."""
+        address = storage_of(tensor).data_ptr()
+        for memory in list(self.memories.values()):
+            is_used = memory.slots or memory.clones or memory.graph_tensor
+            storage = memory.storage() if is_used and not memory.is_shared_with_numpy else None
+            if storage is not None and storage.resizable() and can_read(storage):
+                shift = address - storage.data_ptr()
+                if storage.device == tensor.device and 0 <= shift < storage.nbytes():
+                    return memory, shift
+        return None
+
     def info(self, tensor: Tensor) -> TensorInfo | None:
-        memory = None if tensor.is_nested or nn.parameter.is_lazy(tensor) else self.memory(tensor)
+        if tensor.is_nested or nn.parameter.is_lazy(tensor):
+            return None
+        values = values_of(tensor)
+        memory = self.memory(values)
         if memory is None:
             return None
         base = tensor._base
         return TensorInfo(
             memory.serial,
-            layout_of(tensor),
+            layout_of(values),
             tensor._cdata,
             tensor.requires_grad,
             isinstance(tensor if base is None else base, nn.Parameter),
             str(tensor.dtype),
             tensor.requires_grad and is_leaf(tensor),
+            (tensor if base is None else base)._cdata,
+            version_of(tensor),
         )
 
     def infos(self, tensors: Any) -> list[TensorInfo]:
         return [info for tensor in tensors if (info := self.info(tensor))]
+
+
+def counter_of(tensor: Tensor) -> Tensor:
+    """A tensor that shares its version counter but none of its memory."""
+    with plain_dispatch():
+        counter = tensor.detach()
+        set_data(counter, _NOTHING)
+    return counter
 
 
 def layout_of(tensor: Tensor) -> Layout:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+import inspect
+import re
 from contextlib import nullcontext
 from typing import Any
 
@@ -41,11 +42,15 @@ def saved_values(node: Node) -> list[tuple[str, Any, Any]]:
     return found
 
 
-def kept_on_context(node: Node) -> Iterator[tuple[str, Tensor]]:
-    """Tensors that a custom Function stored as attributes of `ctx`."""
-    for name, value in vars(node).items():
-        for tensor in tensors_in(value.values() if isinstance(value, dict) else (value,)):
-            yield name, tensor
+def backward_of(node: Node) -> Any:
+    """The function that the author of a custom Function wrote."""
+    return inspect.unwrap(type(node)._forward_cls.backward)
+
+
+def reads_attribute(node: Node, path: str) -> bool:
+    """Whether its backward mentions the attribute of `ctx` that `path` starts with."""
+    code = getattr(backward_of(node), "__code__", None)
+    return code is not None and re.split(r"\W", path)[0] in code.co_names
 
 
 def is_custom(node: Node) -> bool:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from inplace_magic.events import Route
+from inplace_magic.torch_errors import MEMORY_SWAPPED, NEGATIVE_SLOPE, Rule
 from inplace_magic.trace.torch_api import ORDINARY, C, Key, key_set, set_version, version_of
 
 Arguments = tuple[Any, ...]
@@ -21,6 +22,7 @@ _TRACKING_KEYS = _LAZY_VALUE_KEYS | key_set(Key.ADInplaceOrView)
 _is_inferring = torch.is_inference_mode_enabled
 _PRODUCTS = ("mm", "mv", "bmm", "addmm", "dot")
 _REPLACING = ("copy_", "zero_", "fill_", "normal_", "uniform_", "random_")
+_SLOPED = ("leaky_relu_", "elu_", "celu_", "rrelu_with_noise_")
 _COLLECTIVES_THAT_ONLY_READ = ("send", "barrier", "monitored_barrier_")
 
 
@@ -61,7 +63,7 @@ class Operator:
     def _add_undeclared_writes(self) -> None:
         names = self.argument_names
         flag = next((names.index(name) for name in _TRAINING_FLAGS if name in names), None)
-        gathers = self.name.startswith("batch_norm_gather_stats")
+        gathers = self.name.startswith(("batch_norm_gather_stats", "batch_norm_update_stats"))
         if STATISTICS[0] in names and "backward" not in self.name and (flag or gathers):
             self.written = sorted({*self.written, *(names.index(name) for name in STATISTICS)})
             self.route, self.training_flag = "statistics", flag
@@ -101,6 +103,11 @@ class Operator:
         if self.training_flag and not self.argument(self.training_flag, args, kwargs):
             return []
         return tensors_in([self.argument(index, args, kwargs) for index in self.written])
+
+    def rule_broken_in_backward(self, args: Arguments) -> Rule | None:
+        if self.name in _SLOPED and any(type(a) in (int, float) and a < 0 for a in args):
+            return NEGATIVE_SLOPE
+        return MEMORY_SWAPPED if self.name == "set_" else None
 
     def named_operands(self, args: Arguments, kwargs: Keywords) -> Iterator[tuple[str, Tensor]]:
         for name, value in (*zip(self.argument_names, args, strict=False), *kwargs.items()):

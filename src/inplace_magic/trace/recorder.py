@@ -13,8 +13,10 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
-from inplace_magic.events import Detail, Trace, View, Write
+from inplace_magic.events import Breach, Detail, Trace, View, Visit, Write
 from inplace_magic.source.expressions import called_name
+from inplace_magic.trace.clones import Clones
+from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import TICK, Ledger, Memory, Slot
 from inplace_magic.trace.operators import Arguments, Keywords, Operator, tensors_in
 from inplace_magic.trace.saves import MAX_DETAIL, Call, SaveReader
@@ -22,7 +24,9 @@ from inplace_magic.trace.scopes import Scopes, frames_below
 from inplace_magic.trace.stack import Stack, Step
 from inplace_magic.trace.torch_api import (
     C,
+    base_of,
     is_foreign,
+    next_node_number,
     plain_dispatch,
     saved_tensor_hooks,
     storage_of,
@@ -58,11 +62,17 @@ class Interception:
     def note_shared_slot(self, slot: Slot) -> None:
         """Its memory can change without any operator."""
 
+    def note_shared_memory(self, tensor: Tensor, memory: Memory, call: Call) -> None:
+        """It has just come from NumPy, or is about to go there."""
+
     def pause(self) -> None:
         """Before a backward pass or a nested check, and at the end."""
 
+    def before_backward(self, graph: Graph) -> None:
+        """After `pause`."""
+
     def resume(self, steps: list[Step]) -> None:
-        """After a backward pass."""
+        """After a backward pass or a custom Function."""
 
 
 Part = TypeVar("Part", bound=Interception)
@@ -76,10 +86,13 @@ class Recorder:
         self.ledger = ledger
         self.scopes = Scopes(ledger)
         self.stack = Stack(self.trace, root, self.scopes.detail)
-        self.saves = SaveReader(ledger, self._note_shared_slot)
-        self.writes = WriteLog(ledger, self.scopes)
-        self.is_working = True
+        self.saves = SaveReader(self.trace, ledger, self._note_shared_slot)
         self.began = ledger.tick()
+        self.clones = Clones(ledger)
+        self.writes = WriteLog(ledger, self.scopes, self.clones, self.began)
+        self.is_working = True
+        self.makers: dict[int, Visit] = {}  # by node number, for nodes that cannot be read
+        self._last_detailed = (0, next_node_number())
         self.accumulated: weakref.WeakSet[Memory] = weakref.WeakSet()
         self.pending: Call | None = None
         self.followers = 0  # interceptions that want to see every operator for now
@@ -99,9 +112,18 @@ class Recorder:
         for part in self._parts.values():
             part.pause()
 
+    def before_backward(self, graph: Graph) -> None:
+        for part in self._parts.values():
+            part.before_backward(graph)
+
     def resume(self, steps: list[Step]) -> None:
         for part in self._parts.values():
             part.resume(steps)
+
+    def note_shared_memory(self, tensor: Tensor, memory: Memory, call: Call) -> None:
+        self.clones.note_use(memory, "leaves NumPy")
+        for part in self._parts.values():
+            part.note_shared_memory(tensor, memory, call)
 
     def _note_shared_slot(self, slot: Slot) -> None:
         for part in self._parts.values():
@@ -157,6 +179,8 @@ class Recorder:
             elif earlier.position == _position(frame):
                 return None
         self.trace.operations += 1
+        if operator.is_detach and args[0].requires_grad:
+            self.writes.note_graph_tensor(args[0])
         hooks = None if operator.is_view else saved_tensor_hooks()
         is_routine = not (operator.written or hooks or self.followers or self.heard is not None)
         time = self.ledger.time + TICK
@@ -170,6 +194,8 @@ class Recorder:
             call, steps = Call(visit, time), []
         operands = tensors_in((*args, *kwargs.values()) if kwargs else args)
         if operator.is_view:
+            if steps and operands and call.visit.detail:
+                self._note_holders(operands[0], call.visit.detail, steps[-1][0])
             return call, operands, (), False
 
         records = False
@@ -189,7 +215,9 @@ class Recorder:
             memory = self.ledger.known_memory(target)
             if memory and memory.slots and call.visit.detail is None and call.library is None:
                 self.name_library(call, frame, steps)
-            if found := self.writes.prepare(target, operator.name, operator.route, call, steps):
+            if found := self.writes.prepare(
+                target, operator.name, operator.route, call, steps, operands
+            ):
                 prepared.append(found)
                 memory, write = found
                 # An older tensor may have holders that no variable leads to.
@@ -197,6 +225,8 @@ class Recorder:
                 write.is_replaceable = (
                     bool(write.scope) and is_new and _keeps_type(target, operands)
                 )
+        if records and (rule := operator.rule_broken_in_backward(args)):
+            self.writes.suspects[rule] = Breach(rule, call.visit, call.library)
         return call, operands, prepared, records
 
     def end(
@@ -209,7 +239,8 @@ class Recorder:
         if operator.is_view:
             self._note_view(operator, operands, results, call)
         elif operator.name == "clone" and called_name(call.visit.site.node) == "clone":
-            self.writes.note_clone(call.visit.site, operands[0], result)
+            is_in_backward = self.writes.in_backward is not None
+            self.clones.note(call, operands[0], result, is_in_backward=is_in_backward)
         if call.recomputation:
             call.recomputation.spread(results)
         if records:
@@ -220,11 +251,13 @@ class Recorder:
                     with plain_dispatch():
                         is_hooked = saved_tensor_hooks() is not None
                         self.saves.read_hidden(operator, args, kwargs, call, is_hooked)
-            call.results = list(map(weakref.ref, results))
+            # The view of `x[0] = y` is gone before the next operator, and the node is its base's.
+            call.results = list(map(weakref.ref, map(base_of, results) if call.writes else results))
             call.has_scalar_tensors = 0 in map(Tensor.dim, operands + results)
             self.pending = call
         if call.visit.detail:
-            self._note_detail(operands, results, call, call.visit.detail)
+            is_made = operator.name == "lift_fresh" and not is_foreign(storage_of(results[0]))
+            self._note_detail([] if is_made else operands, results, call, call.visit.detail)
         return results
 
     def note_view(self, view: View, memory: Memory) -> None:
@@ -235,6 +268,14 @@ class Recorder:
         if detail and len(detail.views) < MAX_DETAIL:
             detail.views.append(view)
 
+    def _note_holders(self, source: Tensor, detail: Detail, frame: FrameType) -> None:
+        """A view of a view has to name the owner, which its expression does not mention."""
+        memory = self.ledger.known_memory(source)
+        if memory and memory.serial not in detail.holders:
+            is_typed = any(info.memory == memory.serial for info in detail.values.values())
+            if is_typed and (memory.views or source._base is not None):
+                detail.holders[memory.serial] = self.scopes.holders(memory, frame)
+
     def _note_view(
         self, operator: Operator, operands: list[Tensor], results: list[Tensor], call: Call
     ) -> None:
@@ -242,6 +283,7 @@ class Recorder:
             if is_foreign(storage_of(results[0])) and (memory := self.ledger.memory(results[0])):
                 memory.is_shared_with_numpy = True
                 memory.exported = call.visit
+                self.note_shared_memory(results[0], memory, call)
         elif call.visit.detail or len(results) > 1:
             source, memory = self.ledger.info(operands[0]), self.ledger.memory(operands[0])
             if source and memory:
@@ -259,6 +301,11 @@ class Recorder:
             return
         library = call.library
         detail.operations += 1
+        # Autograd makes an operator's node just before the handler runs.
+        (operations, first), number = self._last_detailed, next_node_number()
+        if operations == self.trace.operations - 1 and number > first:
+            self.makers[number - 1] = call.visit
+        self._last_detailed = (self.trace.operations, number)
         detail.direct &= library is None
         read = {memory.serial for t in operands if (memory := self.ledger.memory(t))}
         born = set()

@@ -12,6 +12,7 @@ from inplace_magic.report import Kind
 from inplace_magic.source import expressions
 from inplace_magic.source.registry import PACKAGE_FOLDER, is_top_level
 from inplace_magic.source.variables import is_a, local_variables, look_up
+from inplace_magic.torch_errors import BASE_MODIFIED, refused_kind
 from inplace_magic.trace.failures import serials
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.operators import tensors_in
@@ -20,28 +21,12 @@ from inplace_magic.trace.stack import Step
 from inplace_magic.trace.surroundings import copy_surroundings
 from inplace_magic.trace.torch_api import base_of, is_out_of_date, leaf_behind, message_of
 
-LATE = "its base or another view of its base has been modified inplace"
-_KINDS: tuple[tuple[str, Kind], ...] = (
-    ("leaf Variable that requires grad is being used in an in-place", "leaf-write"),
-    ("is being modified inplace", "view-write"),
-    (LATE, "view-write"),
-    ("refers to a single memory location", "overlap-write"),
-    ("refer to a single memory location", "overlap-write"),
-    ("functions with out=... arguments don't support automatic differentiation", "out-argument"),
-    ("Inplace update to inference tensor outside InferenceMode", "inference-write"),
-)
-
-
-def kind_of(error: BaseException) -> Kind | None:
-    message = message_of(error)
-    return next((kind for phrase, kind in _KINDS if phrase in message), None)
-
 
 def read_refusal(recorder: Recorder, error: BaseException) -> Refusal | None:
-    kind = kind_of(error)
+    kind = refused_kind(message_of(error))
     if kind is None:
         return read_refusal(recorder, error.__cause__) if error.__cause__ else None
-    steps, below = _split_traceback(recorder, error)
+    steps, below = split_traceback(recorder, error)
     visit = recorder.stack.revisit(steps, recorder.ledger.time)
     scope = recorder.scopes.around(steps, visit)
     refusal = Refusal(kind, str(error), visit, scope, recorder.scopes.library(below))
@@ -49,10 +34,10 @@ def read_refusal(recorder: Recorder, error: BaseException) -> Refusal | None:
         return refusal
     refusal.surroundings = copy_surroundings(steps, recorder.ledger)
 
-    is_late = LATE in refusal.message
+    is_late = BASE_MODIFIED in refusal.message
     frame = steps[-1][0]
     operands = _operands(visit.site.statement, frame)
-    in_library = [t for f in below for t in tensors_in(list(local_variables(f).values()))]
+    in_library = _in_library(below)
     if is_late:
         target = next(filter(is_out_of_date, [*operands, *in_library]), None)
     else:
@@ -104,9 +89,7 @@ def _with_unnamed_target(refusal: Refusal, recorder: Recorder) -> Refusal:
     return refusal
 
 
-def _split_traceback(
-    recorder: Recorder, error: BaseException
-) -> tuple[list[Step], list[FrameType]]:
+def split_traceback(recorder: Recorder, error: BaseException) -> tuple[list[Step], list[FrameType]]:
     """The user's frames, outermost first, and the installed ones below them, innermost first."""
     steps: list[Step] = []
     below: list[FrameType] = []
@@ -122,6 +105,16 @@ def _split_traceback(
             below.insert(0, frame)
         entry = entry.tb_next
     return steps, below
+
+
+def tensors_at_hand(site: Site, frame: FrameType, below: list[FrameType]) -> list[Tensor]:
+    """Those of the expression that raised, then of its statement, then of the library."""
+    own = _tensors(list(ast.walk(site.node)), frame) if site.node else []
+    return [*own, *_operands(site.statement, frame), *_in_library(below)]
+
+
+def _in_library(below: list[FrameType]) -> list[Tensor]:
+    return [t for frame in below for t in tensors_in(list(local_variables(frame).values()))]
 
 
 def _tensors(nodes: list[ast.AST], frame: FrameType) -> list[Tensor]:

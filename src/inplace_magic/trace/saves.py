@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from torch import Tensor
 
-from inplace_magic.events import Keeper, Layout, Library, Visit
+from inplace_magic.events import Keeper, Layout, Library, Trace, Visit
 from inplace_magic.trace import nodes
 from inplace_magic.trace.fingerprint import Fingerprint
+from inplace_magic.trace.kept import kept_in, tensor_over
 from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory, NodeRecord, Slot
 from inplace_magic.trace.operators import STATISTICS, Arguments, Keywords, Operator, tensors_in
-from inplace_magic.trace.torch_api import base_of, grad_fn_of
+from inplace_magic.trace.torch_api import base_of, grad_fn_of, values_of
 
 MAX_DETAIL = 5000  # events of one kind in one visit: `trainer.fit()` is a single visit
 
@@ -47,8 +48,9 @@ class Call:
 
 
 class SaveReader:
-    def __init__(self, ledger: Ledger, on_shared: Callable[[Slot], None]) -> None:
+    def __init__(self, trace: Trace, ledger: Ledger, on_shared: Callable[[Slot], None]) -> None:
         """`on_shared` gets each new slot whose memory can change without any operator."""
+        self._trace = trace
         self._ledger = ledger
         self._on_shared = on_shared
         self.labels_nodes = True  # with their results' memory, to find the variable that holds one
@@ -58,10 +60,11 @@ class SaveReader:
             tensor = reference()
             if tensor is None or not tensor.requires_grad:
                 continue
-            node = (base_of(tensor) if call.writes else tensor).grad_fn
+            node = tensor.grad_fn
             if node is not None:
                 record = self.read(node, call)
-                if len(call.results) == 1 and record.slots and record.slots[-1].name == "result":
+                is_whole = len(call.results) == 1 and call.hidden is None
+                if is_whole and record.slots and record.slots[-1].name == "result":
                     record.slots[-1].stands_for = tensor._cdata
                 if self.labels_nodes:
                     self.label(record, tensor)
@@ -96,9 +99,11 @@ class SaveReader:
         if record is not None:
             return record
         slots, values = call.hidden or [], nodes.saved_values(node)
-        saves = call.hides_saves or bool(values)
-        packed: list[str] = []
         kind = type(node).__name__
+        # A backward pass frees the node inside `CopySlices`, even if that one saves nothing.
+        saves = bool(values) or call.hides_saves or kind == "CopySlices"
+        packed: list[str] = []
+        is_legible = not (call.hides_saves and not slots)
         for name, value, raw in values:
             keeper: Keeper = "node"
             if raw.unpack_hook is not None:
@@ -109,15 +114,21 @@ class SaveReader:
             else:
                 continue
             for tensor in tensors:
-                if memory := self._ledger.readable_memory(tensor):
-                    slots.append(self.new_slot(tensor, memory, call, kind, name, keeper))
+                if slot := self._slot(tensor, call, kind, name, keeper):
+                    slots.append(slot)
                     if name in STATISTICS and nodes.is_training(node):
-                        slots[-1].values_matter = False
+                        slot.values_matter = False
+                else:
+                    is_legible = False
+                    self._trace.has_unread_saves = True
+        if detail := call.visit.detail:
+            detail.records = True
+            detail.hides_saves |= bool(packed) or not is_legible
         if call.recomputation and (packed or call.hides_saves):
             slots += call.recomputation.slots_for(packed or ["*"])
-        if call.operator is None and nodes.is_custom(node):
-            kept = nodes.kept_on_context(node)
-            slots += filter(None, [self._slot(t, call, kind, name, "ctx") for name, t in kept])
+        # A reentrant checkpoint comes with its slots: what its function reads has been followed.
+        if call.operator is None and call.hidden is None and nodes.is_custom(node):
+            slots += self._kept_on_context(node, call)
         record = metadata[RECORD_KEY] = NodeRecord(call.visit, call.time, slots, saves)
         return record
 
@@ -132,17 +143,25 @@ class SaveReader:
         for name, index in () if is_hooked else hidden:
             if index is None:
                 continue
-            if slot := self._slot(operands[index], call, operator.name, name, "node"):
-                if name.startswith("result"):
-                    slot.version += 1  # autograd bumps it, and only then saves it
+            # Autograd bumps the version of a result, and only then saves it.
+            later = int(name.startswith("result"))
+            if slot := self._slot(operands[index], call, operator.name, name, "node", later):
                 call.hidden.append(slot)
 
     def new_slot(
-        self, tensor: Tensor, memory: Memory, call: Call, node: str, name: str, keeper: Keeper
+        self,
+        tensor: Tensor,
+        memory: Memory,
+        call: Call,
+        node: str,
+        name: str,
+        keeper: Keeper,
+        bumps: int = 0,
     ) -> Slot:
         # An operator's inputs are saved just before its own write, and its result just after.
         time = call.time + 2 if name.startswith("result") else call.time
         slot = Slot(tensor, memory, call.visit, time, node, name, keeper)
+        slot.version += bumps
         if (
             call.writes
             and (write := memory.last_write)
@@ -165,7 +184,28 @@ class SaveReader:
         return slot
 
     def _slot(
-        self, tensor: Tensor, call: Call, node: str, name: str, keeper: Keeper
+        self, tensor: Tensor, call: Call, node: str, name: str, keeper: Keeper, bumps: int = 0
     ) -> Slot | None:
         memory = self._ledger.readable_memory(tensor)
-        return self.new_slot(tensor, memory, call, node, name, keeper) if memory else None
+        if memory is None:
+            tensor = values_of(tensor)
+            memory = self._ledger.readable_memory(tensor)
+        return self.new_slot(tensor, memory, call, node, name, keeper, bumps) if memory else None
+
+    def _kept_on_context(self, node: nodes.Node, call: Call) -> Iterator[Slot]:
+        """The tensors and arrays that a custom Function stored on `ctx`, however wrapped."""
+        for name, value in kept_in(vars(node)):
+            tensor = value if isinstance(value, Tensor) else tensor_over(value)
+            is_array = tensor is not value
+            memory = None if tensor is None else self._ledger.readable_memory(tensor)
+            if (
+                tensor is None
+                or memory is None
+                or (is_array and not nodes.reads_attribute(node, name))
+            ):
+                continue
+            memory.is_shared_with_numpy |= is_array
+            slot = self.new_slot(tensor, memory, call, type(node).__name__, name, "ctx")
+            if is_array:
+                slot.array = tensor
+            yield slot

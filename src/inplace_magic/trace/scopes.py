@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from inplace_magic.events import Detail, Library, ModuleInfo, Name, Scope, Site, Visit
+from inplace_magic.events import Detail, Library, ModuleInfo, Name, Scope, Site, TensorInfo, Visit
 from inplace_magic.source.registry import PACKAGE_FOLDER
 from inplace_magic.source.variables import (
     Survey,
@@ -23,6 +23,7 @@ from inplace_magic.source.variables import (
     local_variables,
     look_up,
     own_attributes,
+    user_variables,
 )
 from inplace_magic.trace.ledger import Ledger, Memory
 from inplace_magic.trace.operators import tensors_in
@@ -65,20 +66,32 @@ class Scopes:
 
     def library(self, frames: list[FrameType]) -> Library | None:
         """What to call the installed code in `frames`, which are listed innermost first."""
-        is_torch = all(frame.f_code.co_filename.startswith(TORCH_FOLDER) for frame in frames)
-        for frame in frames:
-            name = frame.f_code.co_name
-            if name in ("forward", "step", "_call_impl"):
-                owner: Any = local_variables(frame).get("self")
-                if is_a(owner, nn.Module):
-                    module = self._module(owner)
-                    return Library(module.kind, module, is_torch=is_torch)
-                if is_a(owner, Optimizer):
-                    return Library(f"{type(owner).__name__}.step", is_optimizer=True)
-        named = [frame.f_code for frame in frames if frame.f_code.co_name not in _PLUMBING]
-        if not named:
-            return None
-        return Library(named[-1].co_qualname.rpartition("<locals>.")[2], is_torch=is_torch)
+        foreign = (f for f in frames if not f.f_code.co_filename.startswith(TORCH_FOLDER))
+        inner = next(foreign, None)
+        library = self._name(frames, is_torch=inner is None)
+        if library:
+            inner = inner or frames[0]
+            library.line = (inner.f_code.co_filename, inner.f_lineno)
+        return library
+
+    def holders(self, memory: Memory, frame: FrameType) -> list[tuple[str, TensorInfo]]:
+        """The frame's variables that lie in `memory`, and the source of its first view."""
+        local = local_variables(frame)
+        tensors = {n: v for n, v in frame.f_globals.items() if is_a(v, Tensor) and n not in local}
+        found = {n: v for n, v in local.items() if is_a(v, Tensor)} | tensors
+        found = user_variables(found)
+        if memory.views and (detail := memory.views[0].visit.detail):
+            typed = (node for node, info in detail.values.items() if info.memory == memory.serial)
+            found |= {ast.unparse(node): look_up(node, local, frame.f_globals) for node in typed}
+        return [
+            (name, info)
+            for name, value in found.items()
+            if is_a(value, Tensor) and self._ledger.known_memory(value) is memory
+            for info in self._ledger.infos([value])
+        ]
+
+    def tensors(self, steps: list[Step]) -> list[Tensor]:
+        return [value for _, value in self._survey(steps, Scope()) if is_a(value, Tensor)]
 
     def everything(self, steps: list[Step]) -> Scope:
         scope = Scope()
@@ -125,6 +138,21 @@ class Scopes:
                 if any(self._ledger.known_memory(tensor) is memory for tensor in held):
                     return True
         return False
+
+    def _name(self, frames: list[FrameType], *, is_torch: bool) -> Library | None:
+        for frame in frames:
+            name = frame.f_code.co_name
+            if name in ("forward", "step", "_call_impl"):
+                owner: Any = local_variables(frame).get("self")
+                if is_a(owner, nn.Module):
+                    module = self._module(owner)
+                    return Library(module.kind, module, is_torch=is_torch)
+                if is_a(owner, Optimizer):
+                    return Library(f"{type(owner).__name__}.step", is_optimizer=True)
+        named = [frame.f_code for frame in frames if frame.f_code.co_name not in _PLUMBING]
+        if not named:
+            return None
+        return Library(named[-1].co_qualname.rpartition("<locals>.")[2], is_torch=is_torch)
 
     def _survey(self, steps: list[Step], scope: Scope) -> Iterator[tuple[Name, Any]]:
         namespaces: set[int] = set()

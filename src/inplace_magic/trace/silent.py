@@ -88,7 +88,9 @@ class SilentWatch:
         if all(gradient is None for gradient in gradients) and not nodes.is_custom(node):
             return
         if heard is not None:
-            changed = {s: n for s, n in changed.items() if s.memory.serial in heard}
+            changed = {
+                s: n for s, n in changed.items() if s.memory.serial in heard or s.array is not None
+            }
         elif changed and _gives_same_gradients(node, list(changed), gradients, incoming):
             return
         self.used.update(changed)

@@ -16,6 +16,7 @@ import torch.utils.checkpoint
 C: Any = torch._C
 Key: Any = C.DispatchKey
 ORDINARY = (torch.Tensor, torch.nn.Parameter)
+_SPARSE = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
 RAW_APPLY: Any = vars(C._FunctionBase)["apply"]
 
 REQUIRED = (
@@ -102,6 +103,27 @@ def storage_of(tensor: torch.Tensor) -> Any:
         return None
 
 
+def values_of(tensor: torch.Tensor) -> torch.Tensor:
+    """For a sparse tensor, the dense one that holds its values and shares its version."""
+    if tensor.layout not in _SPARSE or type(tensor) not in ORDINARY:
+        return tensor
+    with plain_dispatch():
+        return tensor._values() if tensor.is_sparse else tensor.values()
+
+
+def has_other_holders(tensor: torch.Tensor) -> bool:
+    """Whether any tensor but this one and its base lies in its memory."""
+    own = 2 + (tensor._base is not None)  # one is the Python object of the storage
+    storage = storage_of(tensor)
+    return bool(C._storage_Use_Count(storage._cdata) > own)
+
+
+def is_inside_autocast() -> bool:
+    """Unlike `is_autocast_enabled`, this also holds in a dispatch handler."""
+    C.autocast_increment_nesting()
+    return bool(C.autocast_decrement_nesting())
+
+
 def is_foreign(storage: Any) -> bool:
     """Whether someone else owns the memory, or shares it: NumPy, a file, another process."""
     return storage is not None and not storage.resizable()
@@ -156,6 +178,12 @@ def is_leaf(tensor: torch.Tensor) -> bool:
     if base is None:
         return tensor.is_leaf
     return not (base.requires_grad or is_out_of_date(tensor)) and grad_fn_of(tensor) is None
+
+
+def is_computed(tensor: torch.Tensor) -> bool:
+    """Whether it is a result in a graph or a view of one, and so neither a leaf nor a constant."""
+    base = base_of(tensor)
+    return base.requires_grad and not base.is_leaf
 
 
 def leaf_behind(tensor: torch.Tensor) -> torch.Tensor | None:

@@ -11,8 +11,11 @@ from types import FrameType
 from typing import Any
 
 from inplace_magic.events import BackwardFailure, Trace
+from inplace_magic.torch_errors import MODIFIED
 from inplace_magic.trace import failures, intercept, refusals
 from inplace_magic.trace.backward import LISTED
+from inplace_magic.trace.breaches import read_breach
+from inplace_magic.trace.earlier_graphs import abandon, note_unchecked_saves
 from inplace_magic.trace.ledger import SHARED_LEDGER, Ledger, Slot
 from inplace_magic.trace.mode import TracingMode
 from inplace_magic.trace.recorder import Recorder
@@ -81,6 +84,8 @@ class Tracer:
                 recorder.trace.refusal = (
                     refusals.read_refusal(recorder, error) or recorder.trace.refusal
                 )
+                if breach := read_breach(recorder, error):
+                    recorder.trace.breaches.append(breach)
         except Exception as internal_error:
             recorder.fail(internal_error)
 
@@ -126,14 +131,15 @@ class Tracer:
             return
         recorder.settle()
         if error is not None:
+            trace.is_cut_short = not isinstance(error, SystemExit)
             self.note_error(error)
         if trace.operations:
             trace.scope = recorder.scopes.everything(steps)
         trace.accumulated = {memory.serial for memory in recorder.accumulated}
         trace.stepped = {memory.serial for memory in recorder.writes.stepped}
-        message = message_of(error)
+        message = trace.error = message_of(error)
         is_explained = any(failure.raised == "modified" for failure in trace.failures)
-        if failures.MODIFIED in message and not is_explained:  # by a pass that we did not see
+        if MODIFIED in message and not is_explained:  # by a pass that we did not see
             trace.failures.append(BackwardFailure(None, "modified", trace.scope, message=message))
         if not any(failure.raised for failure in trace.failures) and self._doomed_slots():
             gc.collect()  # a graph that only a reference cycle holds is not one to warn about
@@ -143,6 +149,9 @@ class Tracer:
                 for slot in doomed:
                     failures.add_slot(failure, slot)
                 trace.failures.append(failure)
+        note_unchecked_saves(recorder, steps)
+        if isinstance(error, Exception):
+            abandon(recorder)
 
     def _doomed_slots(self) -> list[Slot]:
         """Slots that this check made stale, in live graphs that no backward has run after."""
@@ -152,7 +161,7 @@ class Tracer:
             for memory in list(ledger.memories.values())
             if memory.slots and memory.last_write and memory.last_write.time > began
             for slot in memory.live_slots()
-            if slot.is_stale and slot.time > ledger.last_backward_time
+            if slot.is_stale and slot.time > ledger.last_backward_time and not slot.is_abandoned
         ]
 
 
@@ -170,6 +179,10 @@ def _share(nested: Recorder, enclosing: Recorder) -> None:
     outer.failures += [failure for failure in inner.failures if failure.backward]
     outer.operations += inner.operations
     outer.backward_passes += inner.backward_passes
+    outer.breaches += [breach for breach in inner.breaches if not breach.message]
+    outer.changed_under_hooks |= inner.changed_under_hooks
+    outer.last_backward_time = max(outer.last_backward_time, inner.last_backward_time)
+    outer.has_unread_saves |= inner.has_unread_saves
     outer.unseen |= inner.unseen
     outer.internal_error = outer.internal_error or inner.internal_error
 

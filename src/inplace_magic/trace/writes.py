@@ -3,61 +3,101 @@
 from __future__ import annotations
 
 import weakref
-from collections import Counter, deque
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Sequence
+from typing import Protocol
 
+import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from inplace_magic.events import Route, Site, Write
+from inplace_magic.events import Breach, Circumstance, Route, Sighting, Site, Write
+from inplace_magic.torch_errors import Rule
+from inplace_magic.trace.clones import Clones
 from inplace_magic.trace.ledger import Ledger, Memory, Slot, layout_of
 from inplace_magic.trace.saves import MAX_DETAIL, Call
 from inplace_magic.trace.scopes import Scopes
 from inplace_magic.trace.stack import Step
-from inplace_magic.trace.torch_api import plain_dispatch, version_of
+from inplace_magic.trace.torch_api import (
+    base_of,
+    has_other_holders,
+    is_computed,
+    is_foreign,
+    is_inside_autocast,
+    next_node_number,
+    plain_dispatch,
+    values_of,
+    version_of,
+)
 
 SURVEYS_PER_SITE = 3
-CLONES_PER_SITE = 8
+
+
+class RunningPass(Protocol):
+    """A backward pass, which has to hear of what hooks and custom Functions write."""
+
+    def before_write(
+        self, target: Tensor, write: Write, threatened: list[Slot], steps: list[Step]
+    ) -> None: ...
+
+    def after_write(self) -> None: ...
 
 
 class WriteLog:
-    def __init__(self, ledger: Ledger, scopes: Scopes) -> None:
+    def __init__(self, ledger: Ledger, scopes: Scopes, clones: Clones, began: int) -> None:
         self._ledger = ledger
         self._scopes = scopes
+        self._clones = clones
+        self._began = began
         self._surveys: Counter[tuple[Site, bool]] = Counter()
         self.stepped: weakref.WeakSet[Memory] = weakref.WeakSet()
-        self.on_threat: Callable[[list[Slot]], None] | None = None  # set during a backward pass
+        self.latest: Write | None = None
+        self.in_backward: RunningPass | None = None
+        self.functions_running = 0
+        self.suspects: dict[Rule, Breach] = {}  # the line to blame if PyTorch raises later
+        # The last write to each leaf inside `autocast`, with the number of the next node.
+        self.under_autocast: dict[int, tuple[int, Write]] = {}
+
+    def note_graph_tensor(self, tensor: Tensor) -> None:
+        if is_computed(tensor) and (memory := self._ledger.memory(tensor)):
+            memory.graph_tensor = memory.graph_tensor or base_of(tensor)._cdata
 
     def prepare(
-        self, target: Tensor, operation: str, route: Route, call: Call, steps: list[Step]
+        self,
+        target: Tensor,
+        operation: str,
+        route: Route,
+        call: Call,
+        steps: list[Step],
+        operands: Sequence[Tensor] = (),
     ) -> tuple[Memory, Write] | None:
         """Describe a write that is about to happen, while the old values are still there."""
-        memory = None if target.is_nested or is_lazy(target) else self._ledger.memory(target)
-        if memory is None:
+        values = None if target.is_nested or is_lazy(target) else values_of(target)
+        memory = None if values is None else self._ledger.memory(values)
+        if values is None or memory is None:
             return None
-        visit = call.visit
+        layout, visit = layout_of(values), call.visit
+        may_be_lent = not (memory.slots or memory.is_leaf) and is_foreign(memory.storage())
+        if may_be_lent and route != "assignment" and (lender := self._ledger.lender(values)):
+            memory, route = lender[0], "alias"
+            layout = layout._replace(offset=layout.offset + lender[1] // layout.width)
+        version = version_of(target)
         write = Write(
-            visit,
-            call.time + 1,
-            operation,
-            memory.serial,
-            layout_of(target),
-            target._cdata,
-            version_of(target),
-            route,
+            visit, call.time + 1, operation, memory.serial, layout, target._cdata, version, route
         )
         write.library = call.library
         witness = memory.newest_slot() if memory.slots else None
+        threatened = []
         if witness:
-            write.outcome, write.hit = "hit", witness.visit.site
+            write.hit = witness.visit.site
             with plain_dispatch():
                 if route == "counted" and not memory.shares_counter(target):
                     write.route = "alias"
                 threatened = memory.fingerprint_slots()
-            if self.on_threat:
-                self.on_threat(threatened)
-        else:
-            write.outcome = "after backward" if memory.was_used else "unsaved"
+        write.outcome = self._outcome(memory, witness)
+        self._note_autograd(target, memory, write, route, operands)
+        if self.in_backward:
+            self.in_backward.before_write(values, write, threatened, steps)
         if (visit.detail or witness) and _is_worth_a_survey(call):
             key = (visit.site, witness is not None)
             if self._surveys[key] < SURVEYS_PER_SITE:
@@ -66,29 +106,66 @@ class WriteLog:
         return memory, write
 
     def commit(self, memory: Memory, write: Write) -> None:
-        memory.last_write = write
         visit = write.visit
-        visit.site.write_outcomes.add(write.outcome)
+        is_new_call = self.latest is None or self.latest.visit is not visit
+        memory.last_write = self.latest = write
+        self.enter(memory, write)
         if write.hit:
             memory.log(write)
         else:
             memory.history = None
         if memory.is_leaf:
             self.stepped.add(memory)
+        if is_new_call and write.library and write.library.is_optimizer:
+            self._clones.note_step()
+        if self.in_backward:
+            self.in_backward.after_write()
+
+    def enter(self, memory: Memory, write: Write) -> None:
+        """What the table needs to know of a write."""
+        visit, site = write.visit, write.visit.site
+        if write.outcome not in site.circumstances:
+            note(site, write.outcome, write.time, write.hit)
+        if memory.writers is None:
+            memory.writers = {}
+        memory.writers[site] = write.time
         if memory.clones:
-            _credit_clones(memory.clones, visit.site)
+            self._clones.note_write(memory, site)
         if visit.detail and len(visit.detail.writes) < MAX_DETAIL:
             visit.detail.writes.append(write)
 
-    def note_clone(self, site: Site, source: Tensor, copy: Tensor) -> None:
-        """Without this clone the two would be one memory, so watch each for the other's sake."""
-        first, second = self._ledger.memory(source), self._ledger.memory(copy)
-        if first and second and site.protected is None:
-            for memory, other in ((first, second), (second, first)):
-                if memory.clones is None:
-                    memory.clones = {}
-                others = memory.clones.setdefault(site, deque(maxlen=CLONES_PER_SITE))
-                others.append(weakref.ref(other))
+    def _outcome(self, memory: Memory, witness: Slot | None) -> Circumstance:
+        if witness and not witness.is_abandoned:
+            return "saved" if witness.time > self._began else "saved before the check"
+        return "after backward" if memory.last_use > self._began else "unsaved"
+
+    def _note_autograd(
+        self, target: Tensor, memory: Memory, write: Write, route: Route, operands: Sequence[Tensor]
+    ) -> None:
+        """Notes a write that changes what is computed without changing what is differentiated."""
+        is_in_graph = target.requires_grad and is_computed(target)
+        if (memory.is_leaf or (target.requires_grad and not is_in_graph)) and is_inside_autocast():
+            self.under_autocast[memory.serial] = (next_node_number(), write)
+        is_recorded = route == "counted" and torch.is_grad_enabled()
+        is_detached = memory.graph_tensor not in (0, base_of(target)._cdata)
+        if is_detached and (route == "alias" or has_other_holders(values_of(target))):
+            is_hidden = True
+        elif is_recorded:
+            is_hidden = False
+            if not memory.graph_tensor and any(tensor.requires_grad for tensor in operands):
+                memory.graph_tensor = base_of(target)._cdata
+        else:
+            is_dirty = self.functions_running > 0 and target.requires_grad
+            is_hidden = (
+                is_in_graph or is_dirty or (route == "counted" and any(map(is_computed, operands)))
+            )
+        if is_hidden:
+            where: Circumstance = "in a Function" if self.functions_running else "unrecorded"
+            note(write.visit.site, where, write.time)
+
+
+def note(site: Site, circumstance: Circumstance, time: int, saver: Site | None = None) -> None:
+    site.circumstances.setdefault(circumstance, Sighting(time, saver))
 
 
 def _is_worth_a_survey(call: Call) -> bool:
@@ -97,13 +174,3 @@ def _is_worth_a_survey(call: Call) -> bool:
     if library is None:
         return True
     return library.module.in_place if library.module else not library.is_optimizer
-
-
-def _credit_clones(clones: dict[Site, deque[weakref.ref[Memory]]], writer: Site) -> None:
-    for site, others in list(clones.items()):
-        for reference in others if site.protected is None else ():
-            other = reference()
-            if other and (slot := other.newest_slot()):
-                site.protected = (slot.visit.site, writer)
-        if site.protected:
-            del clones[site]

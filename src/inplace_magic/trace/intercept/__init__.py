@@ -16,6 +16,7 @@ from inplace_magic.trace.intercept import (
     data,
     engine,
     functions,
+    hooks,
     kernel_warnings,
     leaves,
     numpy,
@@ -34,6 +35,7 @@ MODULES = (
     data,
     engine,
     functions,
+    hooks,
     kernel_warnings,
     leaves,
     numpy,
@@ -41,7 +43,7 @@ MODULES = (
     slot_hooks,
     subclasses,
 )
-PARTS = (numpy.NumpyWatch, checkpoints.Checkpoints, functions.Functions)
+PARTS = (numpy.NumpyWatch, checkpoints.Checkpoints, hooks.Hooks)
 
 
 def patches() -> Iterator[Patch]:

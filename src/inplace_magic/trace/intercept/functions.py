@@ -13,9 +13,11 @@ from torch import Tensor
 from inplace_magic.events import View
 from inplace_magic.trace import nodes
 from inplace_magic.trace.intercept.checkpoints import Checkpoints, Region
+from inplace_magic.trace.intercept.hooks import Hooks
+from inplace_magic.trace.ledger import RECORD_KEY
 from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.patching import Function, Patch, wrapped
-from inplace_magic.trace.recorder import Interception, Recorder
+from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.running import current_mode, observe
 from inplace_magic.trace.torch_api import (
     RAW_APPLY,
@@ -26,10 +28,6 @@ from inplace_magic.trace.torch_api import (
     hide_from_compiler,
     is_out_of_date,
 )
-
-
-class Functions(Interception):
-    running = 0  # inside our wrapper
 
 
 def patches() -> Iterator[Patch]:
@@ -58,14 +56,14 @@ def _around_function(frames_above: int) -> Function:
         if mode is None or cls.__name__ == "_NoopSaveInputs":  # how torch 2.11 checkpoints inputs
             return run(*args, **kwargs)
         recorder = mode.recorder
-        functions, checkpoints = recorder.part(Functions), recorder.part(Checkpoints)
+        checkpoints = recorder.part(Checkpoints)
         observe(mode, recorder.settle)
         region = observe(mode, checkpoints.enter_function, cls, args)
         try:
-            functions.running += 1
+            recorder.writes.functions_running += 1
             result = run(*args, **kwargs)
         finally:
-            functions.running -= 1
+            recorder.writes.functions_running -= 1
             if region:
                 checkpoints.leave_function()
         frame = sys._getframe(frames_above).f_back
@@ -79,7 +77,7 @@ def _note_function(
     recorder: Recorder, frame: FrameType, function: type, result: Any, region: Region | None
 ) -> None:
     recorder.settle()
-    call, _ = recorder.call_at(frame)
+    call, steps = recorder.call_at(frame)
     results = tensors_in((result,))
     if function.__name__ == "CompiledFunction":
         recorder.trace.unseen.add("compiled")
@@ -89,9 +87,11 @@ def _note_function(
     if region:
         call.hidden = sorted(region.needed, key=lambda slot: slot.time)
     for tensor in results:
-        node = None if is_out_of_date(tensor) else grad_fn_of(tensor)
+        node: nodes.Node = None if is_out_of_date(tensor) else grad_fn_of(tensor)
         if not nodes.is_custom(node):
             continue
+        if RECORD_KEY not in node.metadata:
+            recorder.part(Hooks).note(node, nodes.backward_of(node), frame)
         recorder.saves.label(recorder.saves.read(node, call), tensor)
         memory, source = recorder.ledger.memory(tensor), recorder.ledger.info(base_of(tensor))
         if tensor._is_view() and memory and source:
@@ -99,11 +99,12 @@ def _note_function(
             view = View(call.visit, call.time, function.__name__, source, made, True, call.library)
             view.by_function = True
             recorder.note_view(view, memory)
+    recorder.resume(steps)  # `ctx` may hold an array
 
 
 def _hear_node(node: Any) -> None:
     mode = current_mode() if nodes.is_custom(node) else None
-    if mode and not mode.recorder.part(Functions).running:
+    if mode and not mode.recorder.writes.functions_running:
         observe(mode, _note_node, mode.recorder, sys._getframe().f_back, node)
 
 

@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from inplace_magic.events import Write
+from inplace_magic.events import Layout, Write
 from inplace_magic.trace.fingerprint import Fingerprint
-from inplace_magic.trace.ledger import Slot, layout_of
+from inplace_magic.trace.ledger import Memory, Slot, counter_of, layout_of
 from inplace_magic.trace.operators import Arguments, Keywords, Operator
 from inplace_magic.trace.patching import Patch, wrapped_on_instances
 from inplace_magic.trace.raw_memory import can_read
@@ -27,12 +28,16 @@ from inplace_magic.trace.torch_api import (
     plain_dispatch,
     storage_of,
     unobserved,
+    version_of,
 )
 from inplace_magic.trace.witness import Witness
+from inplace_magic.trace.writes import note
 
 FREE_SECONDS = 1.0
 SHARE_OF_RUN = 0.03
 MAX_WATCHED_WEIGHT_BYTES = 1 << 20
+MAX_LISTED_BYTES = 1 << 18
+LOOKS_FOR_THE_TABLE = 200
 
 
 def patches() -> Iterator[Patch]:
@@ -52,6 +57,7 @@ def _note_export(recorder: Recorder, frame: FrameType, tensor: Tensor, *_: Any) 
     call, steps = recorder.call_at(frame)
     memory.is_shared_with_numpy = True
     memory.exported = call.visit
+    recorder.note_shared_memory(tensor, memory, call)
     watch = recorder.part(NumpyWatch)
     for slot in memory.live_slots():
         watch.note_shared_slot(slot)
@@ -70,6 +76,9 @@ class NumpyWatch(Interception):
         self._ledger = recorder.ledger
         self._stack = recorder.stack
         self._slots: weakref.WeakSet[Slot] = weakref.WeakSet()
+        # Unsaved memory is watched for a while too, so that the table can list its writes.
+        self._shared: weakref.WeakKeyDictionary[Memory, _Contents] = weakref.WeakKeyDictionary()
+        self._looks_left = LOOKS_FOR_THE_TABLE
         self._started = time.perf_counter()
         self._spent = 0.0
         self._running_line: tuple[int, int] | None = None  # frame id and instruction
@@ -125,10 +134,19 @@ class NumpyWatch(Interception):
         if slot.before:
             self._slots.add(slot)
 
+    def note_shared_memory(self, tensor: Tensor, memory: Memory, call: Call) -> None:
+        is_wanted = call.visit.detail and self._looks_left > 0 and not tensor.is_inference()
+        if is_wanted and memory not in self._shared and (content := _bytes_of(memory)) is not None:
+            with plain_dispatch():
+                counter = counter_of(tensor)
+                self._shared[memory] = _Contents(content.clone(), call.time, counter)
+            self.start(self.recorder.steps(sys._getframe()))
+
     def start(self, steps: list[Step]) -> None:
         if self.is_on or not steps or sys.gettrace() is not None or self._is_over_allowance():
             return  # a debugger or coverage tool keeps its trace function
         self._drop_changed()  # while we were not looking: the line is unknown
+        self._changed_memories()
         self.is_on = True
         self._running_line = (id(steps[-1][0]), steps[-1][1])
         for frame, _ in steps:
@@ -146,7 +164,7 @@ class NumpyWatch(Interception):
                 frame = frame.f_back
 
     def resume(self, steps: list[Step]) -> None:
-        if any(slot.before for slot in self._slots):
+        if self._shared or any(slot.before for slot in self._slots):
             self.start(steps)
 
     def _is_over_allowance(self) -> bool:
@@ -155,13 +173,14 @@ class NumpyWatch(Interception):
     def _look(self, frame: FrameType, event: str) -> None:
         began = time.perf_counter()
         self.recorder.settle()
-        if changed := self._drop_changed():
-            self._blame(changed, frame, event)
+        changed, memories = self._drop_changed(), self._changed_memories()
+        if changed or memories:
+            self._blame(changed, memories, frame, event)
         current = frame.f_back if event == "return" else frame
         steps = self._stack.user_steps(current) if event == "return" else [(frame, frame.f_lasti)]
         self._running_line = (id(steps[-1][0]), steps[-1][1]) if steps else None
         self._spent += time.perf_counter() - began
-        if not self._slots or self._is_over_allowance():
+        if not (self._slots or self._shared) or self._is_over_allowance():
             self.pause()
 
     def _drop_changed(self) -> list[Slot]:
@@ -177,7 +196,27 @@ class NumpyWatch(Interception):
                     changed.append(slot)
         return changed
 
-    def _blame(self, changed: list[Slot], frame: FrameType, event: str) -> None:
+    def _changed_memories(self) -> dict[Memory, int]:
+        """Each with the version of its tensor."""
+        self._looks_left -= len(self._shared)
+        changed = {}
+        with unobserved():
+            for memory, known in list(self._shared.items()):
+                content = _bytes_of(memory)
+                if content is None or self._looks_left < 0:
+                    del self._shared[memory]
+                elif not content.equal(known.content):
+                    is_explained = memory.last_write and memory.last_write.time > known.time
+                    if not is_explained and version_of(known.counter) == known.version:
+                        changed[memory] = known.version
+                    self._shared[memory] = _Contents(
+                        content.clone(), self._ledger.time + 2, known.counter
+                    )
+        return changed
+
+    def _blame(
+        self, changed: list[Slot], memories: dict[Memory, int], frame: FrameType, event: str
+    ) -> None:
         if self._running_line is None:
             return
         frame_id, instruction = self._running_line
@@ -189,11 +228,36 @@ class NumpyWatch(Interception):
         with unobserved():
             visit = self._stack.visit(steps, now)
         visit.site.is_counted = False
+        writes = self.recorder.writes
         for slot in changed:
-            memory = slot.memory
-            write = Write(visit, now, "numpy", memory.serial, slot.layout, 0, -1, "numpy")
-            write.hit = slot.visit.site
+            memory, version = slot.memory, slot.counter._version
+            write = Write(visit, now, "numpy", memory.serial, slot.layout, 0, version, "numpy")
+            write.outcome, write.hit = "saved", slot.visit.site
             memory.log(write)
-            visit.site.write_outcomes.add("hit")
-            if visit.detail:
-                visit.detail.writes.append(write)
+            writes.enter(memory, write)
+            memories.pop(memory, None)
+        for memory, version in memories.items():
+            write = Write(
+                visit, now, "numpy", memory.serial, Layout(0, (), ()), 0, version, "numpy"
+            )
+            if elsewhere := memory.newest_slot():
+                write.outcome, write.hit = "saved", elsewhere.visit.site
+            if memory.graph_tensor:
+                note(visit.site, "unrecorded", now)
+            writes.enter(memory, write)
+
+
+class _Contents:
+    def __init__(self, content: Tensor, time: int, counter: Tensor) -> None:
+        self.content = content
+        self.time = time
+        self.counter = counter
+        self.version = version_of(counter)
+
+
+def _bytes_of(memory: Memory) -> Tensor | None:
+    storage = memory.storage()
+    if storage is None or storage.nbytes() > MAX_LISTED_BYTES or not can_read(storage):
+        return None
+    with plain_dispatch():
+        return torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)

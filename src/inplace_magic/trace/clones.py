@@ -1,0 +1,118 @@
+"""Follows each `.clone()` that the user typed, for ways in which the run would differ without it.
+
+Without the clone, its source and copy would be one memory, and so would all that the same
+expression links in a loop. Those memories are a family. A write to one of them matters if another
+is still alive, since only a live memory can be read or be saved.
+"""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from inplace_magic.events import CloneUse, Sighting, Site
+from inplace_magic.trace.ledger import Ledger, Memory
+from inplace_magic.trace.saves import Call
+from inplace_magic.trace.torch_api import ORDINARY, is_foreign, storage_of
+
+Uses = dict[CloneUse, Sighting]
+
+
+@dataclass(eq=False)
+class Family:
+    uses: Uses
+    is_differentiable: bool
+    members: weakref.WeakSet[Memory] = field(default_factory=weakref.WeakSet)
+    began_as_view: bool = False
+
+    def others(self, memory: Memory | None) -> list[Memory]:
+        return [m for m in self.members if m is not memory and m.storage() is not None]
+
+
+class Clones:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._uses: dict[object, Uses] = {}  # by expression: deleting it affects every caller
+        self._families: weakref.WeakSet[Family] = weakref.WeakSet()
+
+    def __bool__(self) -> bool:
+        return bool(self._families)
+
+    def note(self, call: Call, source: Tensor, copy: Tensor, *, is_in_backward: bool) -> None:
+        site = call.visit.site
+        uses = site.clone_uses = self._uses.setdefault(site.node, {})
+        if "protects a save" in uses or (uses and not call.visit.detail):
+            return
+        first, second = map(self._ledger.readable_memory, (source, copy))
+        if not (first and second) or call.library or is_in_backward or type(source) not in ORDINARY:
+            uses.setdefault("unknown", Sighting(call.time))
+            return
+        if use := _use_at_once(source, copy):
+            uses.setdefault(use, Sighting(call.time))
+        family = self._family(first, site) or Family(uses, source.requires_grad)
+        family.began_as_view |= source._base is not None
+        self._families.add(family)
+        for memory in (first, second):
+            family.members.add(memory)
+            # Those of earlier checks would pile up on a parameter.
+            kept = {node: f for node, f in (memory.clones or {}).items() if f in self._families}
+            memory.clones = kept | {site.node: family}
+
+    def note_write(self, memory: Memory, writer: Site) -> None:
+        now = self._ledger.time
+        for family in self._of(memory):
+            if "protects a save" in family.uses:
+                continue
+            others = family.others(memory)
+            if slot := next(filter(None, (other.newest_slot() for other in others)), None):
+                family.uses["protects a save"] = Sighting(now, slot.visit.site, writer)
+            elif others:
+                family.uses.setdefault("parts a write", Sighting(now, writer=writer))
+            elif family.began_as_view:  # PyTorch refuses writes to some views
+                family.uses.setdefault("unknown", Sighting(now))
+            if others and "protects a save" not in family.uses and len(others) > 8:
+                family.members = weakref.WeakSet([memory, *others[:8]])  # enough to go on with
+
+    def note_use(self, memory: Memory, use: CloneUse) -> None:
+        for family in self._of(memory):
+            family.uses.setdefault(use, Sighting(self._ledger.time))
+
+    def note_leaf(self, memory: Memory) -> None:
+        """Where the clone itself had no gradient, one side alone was made a leaf."""
+        for family in self._of(memory):
+            if not family.is_differentiable:
+                family.uses.setdefault("has its own gradient", Sighting(self._ledger.time))
+
+    def note_step(self) -> None:
+        """An optimizer's writes to its own state and to gradients are not followed one by one."""
+        for family in self._families:
+            if not (family.uses or family.is_differentiable) and len(family.others(None)) > 1:
+                family.uses["unknown"] = Sighting(self._ledger.time)
+
+    def note_saves(self) -> None:
+        """Before a backward pass, when the saves are all there."""
+        for family in self._families:
+            if "leaves NumPy" in family.uses and "saved apart from NumPy" not in family.uses:
+                copies = (m for m in family.others(None) if not is_foreign(m.storage()))
+                if slot := next(filter(None, (m.newest_slot() for m in copies)), None):
+                    family.uses["saved apart from NumPy"] = Sighting(slot.time, slot.visit.site)
+
+    def _of(self, memory: Memory) -> list[Family]:
+        return [family for family in (memory.clones or {}).values() if family in self._families]
+
+    def _family(self, memory: Memory, site: Site) -> Family | None:
+        family: Family | None = (memory.clones or {}).get(site.node)
+        return family if family in self._families else None
+
+
+def _use_at_once(source: Tensor, copy: Tensor) -> CloneUse | None:
+    if is_foreign(storage_of(source)):
+        return "leaves NumPy"
+    if source.requires_grad and not torch.is_grad_enabled():
+        return "leaves the graph"
+    if source.stride() != copy.stride() or source.is_conj() or source.is_neg():
+        return "changes layout"
+    return None
