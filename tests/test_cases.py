@@ -19,6 +19,8 @@ CHOICES = {
     "adjacency_before_loop_diagonal_zeroed",
     "anchor_penalty_before_loop",
     "direction_renormalised_by_rebinding",
+    "architecture_weights_lazily_cached",
+    "curve_fit_rate_transformed_in_earlier_line",
     "embedding_before_loop_name_reused",
     "kernel_matrix_cached_before_loop",
     "leaf_input_shifted_by_float64",

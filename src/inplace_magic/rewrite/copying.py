@@ -13,7 +13,7 @@ from inplace_magic.rewrite.analysis.bindings import bindings_of
 from inplace_magic.rewrite.analysis.callees import UserCall
 from inplace_magic.rewrite.analysis.calls import is_grad, written_by
 from inplace_magic.rewrite.analysis.frames import Frame
-from inplace_magic.rewrite.analysis.kinds import is_always_tensor, without_grad
+from inplace_magic.rewrite.analysis.kinds import is_always_tensor
 from inplace_magic.rewrite.analysis.treatments import READS
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.edits import Declined, Edit
@@ -75,6 +75,12 @@ def _of_operand(case: Case, visit: Visit, node: ast.expr, writing: Collection[Vi
     _require_only_read(case, site.node, node, frame)
     runs = [run.values for run in case.trace.details(like=site)]
     was_tensor = all(node in run for run in runs) or not any(node in run for run in runs)
+    is_array = any(
+        not values.is_tensor(v) and values.is_a(v, object)
+        for v in frame.resolve(node) - {values.FROM_LIBRARY}
+    )
+    if is_array:
+        raise Declined  # an array or another object that a custom Function keeps
     if was_tensor and is_always_tensor(node, frame):
         return edits.append(site.document, node, ".clone()")
     # Other callers pass a number or None, so the copy is made by this one.
@@ -151,11 +157,6 @@ def _of_result(case: Case, save: Save, detail: Detail) -> list[Edit] | None:
     scopes = [case.scope, *(each.scope for each in case.writings if each.scope)]
     memories = {save.memory, *(each.memory for each in case.writings)}
     holders = {n.path for scope in scopes for memory in memories for n, _ in scope.aliases(memory)}
-    if isinstance(name, ast.Tuple):
-        parts = [p.id for p in name.elts if isinstance(p, ast.Name) and p.id in holders]
-        if len(parts) != 1 or without_grad(statement, frame):
-            return None
-        return [edits.insert_after(site.document, statement, f"{parts[0]} = {parts[0]}.clone()")]
     is_tensor = detail.result_is_value or (name is not None and ast.unparse(name) in holders)
     return edits.append(site.document, node, ".clone()") if is_tensor else None
 

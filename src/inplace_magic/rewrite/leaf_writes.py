@@ -8,7 +8,7 @@ from functools import cached_property
 
 from torch import nn
 
-from inplace_magic.diagnose.places import loop_passes
+from inplace_magic.diagnose.places import loop_between, loop_passes
 from inplace_magic.objects import TensorObject, leaves_below
 from inplace_magic.rewrite.analysis import values
 from inplace_magic.rewrite.analysis.bindings import bindings_of, own_nodes
@@ -87,7 +87,10 @@ class LeafWrite:
             later = loop.body[loop.body.index(own) :] if own else []
             is_new_each_time = born is not None and statement_in(loop.body, born) is not None
             if self.case.effects(later, frame).runs_backward and not is_new_each_time:
-                return not self.case.refusal.has_gradient
+                passes = (each.visit for each in self.case.trace.backwards)
+                return not any(
+                    statement_in(loop.body, v) and not loop_between(v, visit) for v in passes
+                )
         return False
 
     @cached_property
@@ -131,17 +134,44 @@ class LeafWrite:
     @cached_property
     def cut_off(self) -> frozenset[int]:
         """The learning leaves whose only way into a loss is through the writes to this one."""
+        reached = frozenset().union(*(backward.leaves for backward in self.case.trace.backwards))
+        is_copying = not self.can_rebind and not self.is_in_forward
+        return self.learning_sources - reached - (self._used_elsewhere if is_copying else set())
+
+    @cached_property
+    def learning_sources(self) -> frozenset[int]:
+        """The learning leaves that the written values have a graph to."""
         program = self.case.program
         if self.is_gradient_step or not program.everything.runs_backward:
             return frozenset()
-        sources = frozenset().union(
-            *(self._leaves_in(statement) for statement in self.companions(same_leaf=True))
+        sources = frozenset().union(*map(self._leaves_in, self.companions(same_leaf=True)))
+        return sources & (program.held or program.leaves) - {self.target.memory}
+
+    @property
+    def is_computed_from_learner(self) -> bool:
+        """By a forward pass, and not just from the values of other parameters."""
+        parts = list(_sources(self.statement, self.frame))
+        has_graph = any(
+            isinstance(v, TensorObject) and v.node for p in parts for v in self.frame.resolve(p)
         )
-        learning = program.held or program.leaves
-        reached = frozenset().union(*(backward.leaves for backward in self.case.trace.backwards))
-        if not self.can_rebind and not self.is_in_forward:
-            reached |= program.everything.forwards  # as when one model's weights go to another
-        return sources & learning - reached - {self.target.memory}
+        return bool(
+            self.learning_sources
+            and (has_graph or self.case.effects([self.statement], self.frame).forwards)
+        )
+
+    @cached_property
+    def _used_elsewhere(self) -> frozenset[int]:
+        """The parameters of the modules that are called for another reason than this write."""
+        program, own = self.case.program, set(_sources(self.statement, self.frame))
+        inside = {callee.body for call, _, callee in program.calls if call in own}
+        return frozenset().union(
+            *(
+                program.reader.own(node, frame).forwards
+                for frame in program.frames
+                for node in own_nodes(*frame.statements)
+                if isinstance(node, ast.Call) and node not in own and frame.body not in inside
+            )
+        )
 
     def companions(self, *, same_leaf: bool) -> list[ast.stmt]:
         """This statement, and the later ones of its function that PyTorch would refuse next."""
@@ -171,7 +201,7 @@ class LeafWrite:
 
     @cached_property
     def _spared(self) -> frozenset[int]:
-        return self.case.program.everything.forwards if not self.can_rebind else frozenset()
+        return frozenset() if self.can_rebind else self._used_elsewhere
 
     def _leaves_in(self, statement: ast.stmt) -> frozenset[int]:
         found: set[int] = set()
@@ -188,13 +218,8 @@ class LeafWrite:
                 found |= self.case.effects([parent], self.frame).forwards
             for value in self.frame.resolve(node) - written:
                 if isinstance(value, TensorObject):
-                    found |= (
-                        leaves_below([value.node])
-                        if value.node
-                        else {value.info.memory}
-                        if value.info.requires_grad
-                        else set()
-                    )
+                    found |= leaves_below([value.node]) if value.node else set()
+                    found |= {value.info.memory} if value.info.is_plain_leaf else set()
         return frozenset(found)
 
     def _gradients(self, statement: ast.stmt) -> Iterator[ast.AST]:

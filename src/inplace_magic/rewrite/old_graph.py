@@ -132,18 +132,24 @@ class OldGraph:
                 if node and node not in self.entries and nodes_below([node]) & set(self.entries):
                     return True
         # Its next value may only be made after the backward pass.
-        match entry.made.site.statement:
-            case ast.Assign([target], value) if ast.unparse(target) in map(
-                ast.unparse, ast.walk(value)
-            ):
-                pass
+        now = self.case.backward.visit
+        above = _leading_to([entry], nodes_below(self.case.program.surroundings.roots))
+        earlier = (node.made for node in above if node.made and loop_between(node.made, now))
+        return any(self._reads_own_target(visit.site) for visit in (entry.made, *earlier))
+
+    def _reads_own_target(self, site: Site) -> bool:
+        """As the previous iteration left it."""
+        match site.statement:
+            case ast.Assign([target], value):
+                if ast.unparse(target) not in map(ast.unparse, ast.walk(value)):
+                    return False
             case ast.AugAssign(target):
                 pass
             case _:
                 return False
         if not isinstance(target, ast.Name):
             return True
-        body = body_of(entry.made.site)
+        body = body_of(site)
         if self.loop is None or body is not body_of(self.level.site):
             return False
         return is_read(target.id, body, self.loop.body[0], inclusive=True)

@@ -12,7 +12,8 @@ from inplace_magic.objects import Constant, Installed
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.analysis.calls import written_by
 from inplace_magic.rewrite.analysis.frames import Frame
-from inplace_magic.rewrite.analysis.kinds import has_one_float_type, without_grad
+from inplace_magic.rewrite.analysis.kinds import may_promote, without_grad
+from inplace_magic.rewrite.analysis.treatments import arguments_of
 from inplace_magic.rewrite.case import Case, Writing, statement_of
 from inplace_magic.rewrite.edits import Declined, Edit
 from inplace_magic.source import expressions
@@ -66,7 +67,7 @@ def plain_form(case: Case, site: Site) -> tuple[list[Edit], ast.expr, bool]:
     if node is None or target is None or without_grad(node, frame):
         raise Declined
     if isinstance(node, ast.AugAssign):
-        _require_same_type(case, [node.value], frame)
+        _require_same_type(case, site, [node.value])
         return _plain_assignment(document, node), target, True
     if not isinstance(node, ast.Call) or expressions.keyword(node, "out"):
         raise Declined
@@ -80,7 +81,9 @@ def plain_form(case: Case, site: Site) -> tuple[list[Edit], ast.expr, bool]:
         for c in expressions.chain(node)
         if isinstance(c, ast.Call) and written_by(c, frame) is target
     ]
-    _require_same_type(case, [a for call in calls for a in call.args if a is not target], frame)
+    _require_same_type(
+        case, site, [a for call in calls for a in arguments_of(call) if a is not target]
+    )
     changes = [_plain_call(call, frame) for call in calls]
     statement = statement_of(site)
     if not expressions.is_discarded(statement, node):
@@ -94,10 +97,17 @@ def plain_form(case: Case, site: Site) -> tuple[list[Edit], ast.expr, bool]:
     )
 
 
-def _require_same_type(case: Case, operands: list[ast.expr], frame: Frame) -> None:
+def _require_same_type(case: Case, site: Site, operands: list[ast.expr]) -> None:
     """In place, the result keeps the target's dtype; out of place, an operand may promote it."""
-    are_numbers = all(isinstance(v, Constant) for each in operands for v in frame.resolve(each))
-    if not (are_numbers or has_one_float_type(case.program)):
+    frame = case.frame(site)
+    if all(isinstance(value, Constant) for each in operands for value in frame.resolve(each)):
+        return
+    writings = [each for each in case.writings if each.visit.site is site]
+    held = (each.scope.aliases(each.memory) for each in writings if each.scope)
+    dtypes = {tensor.dtype for aliases in held for _, tensor in aliases}
+    # A temporary has no name to ask, but one that takes part in a graph is of floating point.
+    dtypes = dtypes or {t.info.dtype for t in case.program.tensors if t.info.requires_grad}
+    if not dtypes or any(may_promote(case.program, each) for each in dtypes - {"torch.bool"}):
         raise Declined
 
 

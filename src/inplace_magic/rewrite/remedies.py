@@ -36,6 +36,7 @@ from inplace_magic.rewrite.rules.restrict_backward import restrict_backward
 from inplace_magic.rewrite.rules.restrict_first_backward import restrict_first_backward
 from inplace_magic.rewrite.rules.retain_graph import retain_graph
 from inplace_magic.rewrite.rules.run_on_copy import run_on_copy
+from inplace_magic.rewrite.rules.spare_saved_in_backward import spare_saved_in_backward
 from inplace_magic.rewrite.rules.split_backward import split_backward
 from inplace_magic.rewrite.rules.step_after_backward import step_after_backward
 from inplace_magic.rewrite.rules.steps_last import steps_last
@@ -51,6 +52,7 @@ Rule = Callable[[Case], Iterator[Candidate]]
 REMEDIES: dict[Situation, tuple[Rule, ...]] = {
     Situation.OVERWRITTEN: (
         out_of_place,
+        spare_saved_in_backward,
         copy_saved,
         switch_off_inplace,
         copy_before_writing,

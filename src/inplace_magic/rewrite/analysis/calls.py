@@ -6,13 +6,14 @@ import ast
 
 import torch
 
-from inplace_magic.objects import Constant, Instance
+from inplace_magic.objects import Constant, Instance, Method
 from inplace_magic.rewrite.analysis import torch_facts, values
 from inplace_magic.rewrite.analysis.callees import (
     Callee,
     LibraryCall,
     Operation,
     UserCall,
+    calling,
     indirect_callees,
 )
 from inplace_magic.rewrite.analysis.frames import Frame
@@ -53,9 +54,32 @@ def written_by(node: ast.AST | None, frame: Frame) -> ast.expr | None:
     return None
 
 
-def user_frames(call: ast.Call, frame: Frame) -> list[Frame]:
-    callees = (*frame.callees(call), *indirect_callees(frame, call))
+def user_frames(node: ast.AST, frame: Frame) -> list[Frame]:
+    """The user's functions that `node` may run."""
+    if isinstance(node, ast.Call):
+        callees = [*frame.callees(node), *indirect_callees(frame, node)]
+    else:
+        callees = [c for method in _unwritten(node, frame) for c in calling(frame, method, None)]
     return [callee.frame for callee in callees if isinstance(callee, UserCall)]
+
+
+def _unwritten(node: ast.AST, frame: Frame) -> list[Method]:
+    """Properties, and the special methods behind indexing, `with` and iteration."""
+    match node:
+        case ast.Attribute() if getattr(frame.document.parent(node), "func", None) is not node:
+            return [value for value in frame.resolve(node) if isinstance(value, Method)]
+        case ast.Subscript(owner, _, ast.Load()):
+            names = ["__getitem__"]
+        case ast.Subscript(owner):
+            names = ["__setitem__"]
+        case ast.withitem(owner):
+            names = ["__enter__", "__exit__"]
+        case ast.For(_, owner) | ast.comprehension(_, owner):
+            names = ["__iter__", "__next__", "__getitem__"]
+        case _:
+            return []
+    found = values.union(values.attribute(each, n) for each in frame.resolve(owner) for n in names)
+    return [value for value in found if isinstance(value, Method)]
 
 
 def owner_classes(callee: LibraryCall) -> list[str]:

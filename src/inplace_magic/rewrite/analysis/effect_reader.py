@@ -53,8 +53,7 @@ class EffectReader:
             parts.append(Effects(may_leave=True) if _may_leave(statement) else NONE)
             for node in own_nodes(statement):
                 parts.append(self.own(node, frame))
-                if isinstance(node, ast.Call):
-                    parts += map(self._inside, user_frames(node, frame))
+                parts += map(self._inside, user_frames(node, frame))
         return total(parts)
 
     def _inside(self, frame: Frame) -> Effects:

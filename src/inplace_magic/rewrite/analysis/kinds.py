@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 
 import torch
 
 from inplace_magic.objects import Constant
 from inplace_magic.rewrite.analysis import values
 from inplace_magic.rewrite.analysis.bindings import defaults_of, own_nodes
-from inplace_magic.rewrite.analysis.callees import LibraryCall, Operation
+from inplace_magic.rewrite.analysis.callees import Operation
 from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.analysis.program import Program
 from inplace_magic.source.document import Function
 
+_BOOL = "torch.bool"
 _CASTS = {
-    "float": torch.float32,
-    "double": torch.float64,
-    "half": torch.float16,
-    "bfloat16": torch.bfloat16,
-    "from_numpy": None,
-    "as_tensor": None,
-    "type": None,
+    **{name: str(getattr(torch, name)) for name in ("float", "double", "half", "bfloat16")},
+    **{name: str(getattr(torch, name)) for name in ("long", "int", "short")},
+    **{"byte": "torch.uint8", "from_numpy": None, "as_tensor": None, "type": None},
 }
 _GRAD_OFF = (torch.no_grad, torch.inference_mode, torch.set_grad_enabled)
 
@@ -88,24 +86,34 @@ def _is_same(first: ast.AST, second: ast.AST) -> bool:
     return ast.unparse(first) == ast.unparse(second)
 
 
-def has_one_float_type(program: Program) -> bool:
-    """Then no operand can promote a result, in any branch or iteration."""
-    found: set[object] = {tensor.info.dtype for tensor in program.tensors}
+def may_promote(program: Program, dtype: str) -> bool:
+    """Whether any dtype in the program, in any branch, could widen a result of this one."""
+    found: set[str | None] = {tensor.info.dtype for tensor in program.tensors}
     for frame in program.frames:
         for node in own_nodes(*frame.statements):
-            if isinstance(node, ast.Attribute | ast.Name):
-                for value in frame.resolve(node):
-                    if isinstance(value, Constant) and isinstance(value.value, torch.dtype):
-                        found.add(str(value.value))
-                    elif values.is_a(value, torch.dtype):
-                        return False
-            for callee in frame.callees(node) if isinstance(node, ast.Call) else ():
-                if isinstance(callee, Operation | LibraryCall) and callee.name in _CASTS:
-                    if getattr(callee, "function", None) is None:
-                        found.add(str(_CASTS[callee.name] or "float of any width"))
-                elif torch.autocast in getattr(getattr(callee, "function", None), "__mro__", ()):
-                    return False
-    return sum("float" in str(name) or "complex" in str(name) for name in found) <= 1
+            found.update(_dtypes(node, frame))
+    is_real = _is_real_number(dtype)
+    if not is_real:
+        found.add("torch.int64")  # what `arange`, `argmax` and the like give
+    return any(name is None or _is_real_number(name) == is_real for name in found - {dtype, _BOOL})
+
+
+def _is_real_number(dtype: str) -> bool:
+    return "float" in dtype or "complex" in dtype
+
+
+def _dtypes(node: ast.AST, frame: Frame) -> Iterator[str | None]:
+    """Those that `node` brings in. None stands for any."""
+    for value in frame.resolve(node) if isinstance(node, ast.Attribute | ast.Name) else ():
+        if isinstance(value, Constant) and isinstance(value.value, torch.dtype):
+            yield str(value.value)
+        elif values.is_a(value, torch.dtype):
+            yield None
+    for callee in frame.callees(node) if isinstance(node, ast.Call) else ():
+        if isinstance(callee, Operation) and callee.name in _CASTS:
+            yield _CASTS[callee.name]
+        elif torch.autocast in getattr(getattr(callee, "function", None), "__mro__", ()):
+            yield None
 
 
 def without_grad(node: ast.AST, frame: Frame) -> list[ast.expr]:

@@ -26,7 +26,7 @@ class _Watch(Flow[str]):
         self._name, self._start, self._inclusive = name, start, inclusive
         statements = statements_of(body)
         inner = (n for n in own_nodes(*statements) if isinstance(n, Function | ast.ClassDef))
-        self.is_read = any(name in _free_names(node) for node in inner)
+        self.is_read = any(name in free_names(node) for node in inner)
         self.lasts = bool(self.through(statements, frozenset()))
 
     def before(self, statement: ast.stmt, facts: frozenset[str]) -> frozenset[str]:
@@ -38,22 +38,23 @@ class _Watch(Flow[str]):
     def apply(self, node: ast.AST, facts: frozenset[str]) -> frozenset[str]:
         if isinstance(node, Function | ast.ClassDef):
             return facts
-        self.is_read |= bool(facts & _free_names(node))
+        self.is_read |= bool(facts & free_names(node))
         if node is self._start and not self._inclusive:
             facts |= {self._name}
         return facts - names_bound(*node.targets) if isinstance(node, ast.Assign) else facts
 
 
-def _free_names(node: ast.AST) -> set[str]:
+def free_names(node: ast.AST) -> set[str]:
     """Those that `node` reads from around it."""
     if isinstance(node, Function):
         own = names_bound(node) | {n.arg for n in ast.walk(node) if isinstance(n, ast.arg)}
         shared = (n.names for n in ast.walk(node) if isinstance(n, ast.Global | ast.Nonlocal))
-        return names_read(node) - own.difference(*shared)
-    found = set().union(*map(_free_names, ast.iter_child_nodes(node)))
+        defaults = names_read(*node.args.defaults, *filter(None, node.args.kw_defaults))
+        return (names_read(node) - own.difference(*shared)) | defaults
+    found = set().union(*map(free_names, ast.iter_child_nodes(node)))
     if generators := getattr(node, "generators", None):
         own = names_bound(*(generator.target for generator in generators))
-        return (found - own) | _free_names(generators[0].iter)
+        return (found - own) | free_names(generators[0].iter)
     if isinstance(node, ast.AugAssign):
         return found | names_bound(node.target)
     return (

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from torch import nn
 from torch.autograd.function import FunctionCtx
 
-from inplace_magic.objects import Constant, Installed
+from inplace_magic.objects import Constant, Installed, UserFunction
 from inplace_magic.rewrite.analysis import values
-from inplace_magic.rewrite.analysis.bindings import bindings_of, is_local, parameters_of
+from inplace_magic.rewrite.analysis.bindings import bindings_of, is_local, own_nodes, parameters_of
 from inplace_magic.rewrite.analysis.flow import Flow
 from inplace_magic.rewrite.analysis.frames import Frame
-from inplace_magic.rewrite.analysis.liveness import is_live
+from inplace_magic.rewrite.analysis.liveness import free_names, is_live
 from inplace_magic.rewrite.analysis.treatments import ANYTHING, Treatment, Treatments, arguments_of
 from inplace_magic.source import expressions
+from inplace_magic.source.document import Function
 
 
 class Origin(NamedTuple):
@@ -145,8 +147,19 @@ class Sharing(Flow[tuple[str, Origin]]):
                         self._value(part)
         return frozenset(self._facts)
 
+    @functools.cached_property
+    def _seen_by_functions(self) -> set[str]:
+        """The variables that a function reads from outside itself, and so may hand on."""
+        frame = self._frame
+        inner = [node for node in own_nodes(*frame.statements) if isinstance(node, Function)]
+        known = frame.frames.surroundings.everything if frame.is_top_level else ()
+        inner += [
+            v.node for v in known if isinstance(v, UserFunction) and v.namespace == frame.namespace
+        ]
+        return set().union(*map(free_names, inner))
+
     def _capture(self, definition: ast.AST) -> None:
-        for name in () if self._frame.is_top_level else expressions.names_read(definition):
+        for name in free_names(definition):
             self._mark(_KEPT, _held(name, self._facts))
 
     def _mark(self, holder: str, origins: Origins) -> None:
@@ -157,6 +170,7 @@ class Sharing(Flow[tuple[str, Origin]]):
             case ast.Name(name) if is_local(name, self._frame.body):
                 self._facts = {fact for fact in self._facts if fact[0] != name}
                 self._mark(name, origins)
+                self._mark(_KEPT, origins if name in self._seen_by_functions else frozenset())
             case ast.Tuple(parts) | ast.List(parts):
                 own = frozenset({Origin(value)} if value else ()) & origins
                 for part in parts:  # the results of one call are apart; the run confirms it

@@ -91,7 +91,9 @@ class Treatments:
                 returns = torch_facts.may_return_argument(name) and (is_first or takes_several)
                 if name.startswith("embedding") and call and not _has_max_norm(call):
                     is_hidden = False
-                return Treatment(is_target or is_hidden, returns or is_target)
+                # After these, the tensor object itself has to stay the one that gets the gradient.
+                is_watched = name in ("retain_grad", "register_hook")
+                return Treatment(is_target or is_hidden, returns or is_target, is_watched)
             case LayerCall(module):
                 return self._by_layer(module)
             case LibraryCall(name, owner, function):

@@ -54,7 +54,7 @@ def _is_update_or_start(write: LeafWrite) -> bool:
     if write.is_in_forward:
         return False
     if write.is_before_backward_in_loop:
-        return not write.can_rebind
+        return not (write.can_rebind or write.is_computed_from_learner)
     # Apart from a shift, the gradient differs between the tensor before the write and after it.
     is_shift = isinstance(getattr(write.statement, "op", None), ast.Add | ast.Sub)
     is_trained = write.target.memory in write.case.program.trained or write.target.is_parameter
