@@ -132,9 +132,9 @@ class OldGraph:
                 if node and node not in self.entries and nodes_below([node]) & set(self.entries):
                     return True
         # Its next value may only be made after the backward pass.
-        now = self.case.backward.visit
+        failing = self.case.backward.visit
         above = _leading_to([entry], nodes_below(self.case.program.surroundings.roots))
-        earlier = (node.made for node in above if node.made and loop_between(node.made, now))
+        earlier = (node.made for node in above if node.made and loop_between(node.made, failing))
         return any(self._reads_own_target(visit.site) for visit in (entry.made, *earlier))
 
     def _reads_own_target(self, site: Site) -> bool:
