@@ -1,5 +1,7 @@
 """What the lines of a report say, as JSON."""
 
+import pytest
+
 from inplace_magic.report import Bump
 
 
@@ -113,3 +115,89 @@ def test_lines_that_copy_or_only_rebind_say_so(notebook):
     ]
     assert notes(found["grid = grid + 1"]) == ["rebinds `grid`; the old tensor is not written"]
     assert "other = count" not in found and not found["grid = same + other"].notes
+
+
+def test_a_view_names_the_owner_as_it_was_called_on_that_line(notebook):
+    notebook.setup("net = nn.Linear(2, 2)\nbig = torch.ones(2, 2)\nold = big[0]")
+    found = notebook.check("""
+        h = torch.ones(2, 2)
+        q = h.view(4)
+        k = q[1:]
+        kept, h = h, torch.zeros(1)
+        m = k[1:]
+        a = net.weight[0]
+        b = a.detach()[1:]
+        c = old[1:]
+    """).lines
+    owners = {view.name: view.owner for line in found for view in line.views}
+    weight = "net.weight"
+    assert owners == {"q": "h", "k": "h", "m": "kept", "a": weight, "b": weight, "c": "big"}
+
+
+@pytest.mark.parametrize(
+    ("write", "name"),
+    [
+        ("x.relu_()", "x"),
+        ("x[0].relu_()", "x"),
+        ("x.data.mul_(2)", "x"),
+        ("x.data = x.data + 1", "x"),
+        ("x.detach().mul_(2)", "x.detach()"),
+        ("array[0] = 7", "array"),
+        ("nn.ReLU(inplace=True)(x[0])", "x"),
+    ],
+)
+def test_saves_and_bumps_have_the_versions_that_pytorch_has(notebook, write, name):
+    report = notebook.check(f"""
+        x = (torch.ones(2, 2, requires_grad=True) * 2).add_(1)
+        array = x.detach().numpy()
+        {write}
+    """)
+    line, version = lines(report)[write], notebook["x._version"]
+    assert [(bump.name, bump.before, bump.after) for bump in line.bumps] == [(name, 1, version)]
+    assert [save.version for save in line.saves] == [version] * ("relu" in write.lower())
+
+
+def test_a_sparse_save_is_listed_and_its_write_located(notebook):
+    report = notebook.check("""
+        adjacency = torch.eye(2).to_sparse()
+        y = torch.sparse.mm(adjacency, torch.ones(2, 1, requires_grad=True))
+        adjacency.values().mul_(2)
+        y.sum().backward()
+    """)
+    assert [save.name for save in report.lines[1].saves] == ["adjacency"]
+    assert [(f.saves[0].line, f.writes[0].line) for f in report.findings] == [(3, 4)]
+
+
+def test_a_save_inside_a_transform_is_located(notebook):
+    report = notebook.check("""
+        def loss(x):
+            p = x.sigmoid()
+            p[0] = 0.5
+            return p.sum()
+        torch.vmap(torch.func.grad(loss))(torch.ones(3, 2))
+    """)
+    assert [(f.saves[0].line, f.writes[0].line) for f in report.findings] == [(3, 4)]
+
+
+def test_a_write_to_what_a_hook_kept_is_shown(notebook):
+    notebook.setup("net = nn.Sequential(nn.Linear(2, 2), nn.ReLU(inplace=True))\nkept = {}")
+    line = notebook.check("""
+        net[0].register_forward_hook(lambda module, _, out: kept.update(a=out.detach()))
+        net(torch.ones(1, 2)).sum().backward()
+    """).lines[-1]
+    assert [(bump.name, bump.after) for bump in line.bumps] == [("kept['a']", 1)]
+    assert notes(line)[0].startswith("overwrites what `kept['a']` held")
+
+
+def test_a_place_inside_a_package_has_that_line_too(notebook):
+    notebook.setup("""
+        import transformers
+        from transformers.models.resnet.modeling_resnet import ResNetBasicLayer
+        block = ResNetBasicLayer(2, 2)
+        block.layer.append(nn.Sigmoid())
+    """)
+    report = notebook.check("block(torch.ones(1, 2, 3, 3)).sum().backward()")
+    inside = report.to_dict()["findings"][0]["writes"][0]["inside"]
+    assert inside["package"] == "transformers" and "+= residual" in inside["code"]
+    assert inside["version"] == notebook["transformers.__version__"]
+    assert inside["file"] in str(report) and inside["code"] in str(report)

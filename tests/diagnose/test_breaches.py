@@ -1,0 +1,99 @@
+"""Each rule of the table: the error gives a finding on the line marked `# <-`."""
+
+import re
+import textwrap
+import typing
+
+import pytest
+
+from inplace_magic.report import Kind
+from inplace_magic.torch_errors import REFUSALS, RULES
+from tests.support import ROOT
+
+SETUP = """
+    from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
+    w = torch.ones(3, requires_grad=True)
+    h, plain, batch = w * 2, torch.ones(3), torch.ones(4, 3)
+
+    def writing(returned):
+        def forward(ctx, x):
+            ctx.mark_dirty(x)
+            return returned(x.mul_(2))
+        return type("Writing", (torch.autograd.Function,), {"forward": staticmethod(forward)}).apply
+"""
+PROGRAMS = [
+    ("function-write", "writing(lambda x: x)(w)  # <-"),
+    ("function-write", "writing(lambda x: x + 1)(h)  # <-"),
+    ("function-write", "writing(lambda x: (x, x + 1))(h[:2])  # <-"),
+    ("in-place-detach", "h[:2].detach_()  # <-"),
+    ("in-place-detach", "loss = (h * h).sum()\nh.detach_()  # <-\nloss.backward()"),
+    ("in-place-detach", "h.requires_grad_(False)  # <-"),
+    ("leaf-moved", "y = w.sum()\nw.requires_grad = False\nw.add_(h)  # <-\ny.backward()"),
+    ("unsupported-write", "nn.LeakyReLU(-0.1, inplace=True)(h[:2])  # <-\nh.sum().backward()"),
+    ("unsupported-write", "nn.ELU(-1.0, inplace=True)(h)  # <-\nh.sum().backward()"),
+    ("unsupported-write", "h.set_(plain)  # <-\nh.sum().backward()"),
+    ("unsupported-write", "h.apply_(abs)  # <-"),
+    (
+        "hook-write",
+        """
+        def pack(t):
+            return t.clamp_(0, 1)  # <-
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda t: t):
+            h.sin()
+        """,
+    ),
+    (
+        "cache-modified",
+        """
+        def block(x):
+            y = x.outer(x) @ x.outer(x)
+            y += 1  # <-
+            return y.sin()
+        keep = lambda: create_selective_checkpoint_contexts([torch.ops.aten.mm.default])
+        checkpoint(block, w, use_reentrant=False, context_fn=keep).sum().backward()
+        """,
+    ),
+    ("inference-saved", "with torch.inference_mode():\n    table = plain + 1\nw * table  # <-"),
+    ("transform-write", "def f(x):\n    plain[0] = x[0]  # <-\ntorch.vmap(f)(batch)"),
+    ("transform-write", "def f(x):\n    plain.add_(x)  # <-\ntorch.func.grad(f)(plain + 1)"),
+    ("transform-write", "def f(x):\n    x.data = x * 2  # <-\ntorch.func.grad(f)(plain)"),
+    ("transform-write", "def f(x):\n    x.requires_grad_()  # <-\ntorch.func.grad(f)(plain)"),
+    ("transform-write", "def f(x):\n    torch.add(x, 1, out=plain)  # <-\ntorch.vmap(f)(batch)"),
+    ("transform-write", "torch.vmap(nn.BatchNorm1d(3))(torch.rand(2, 4, 3))  # <-"),
+    ("resize-write", "h.resize_(4)  # <-"),
+    ("resize-write", "torch.from_numpy(np.ones(3)).resize_(9)  # <-"),
+    ("resize-write", "plain += batch  # <-"),
+    ("cast-write", "counts = plain.long()\ncounts /= 2  # <-"),
+    ("cast-write", "torch.cat([plain], out=plain.long())  # <-"),
+    ("cast-write", "plain[plain > 0] = plain.double()  # <-"),
+    ("cast-write", "w.data = plain.long()  # <-"),
+    ("cast-write", "plain.cfloat().abs_()  # <-"),
+]
+
+
+@pytest.mark.parametrize(("kind", "cell"), PROGRAMS)
+def test_the_error_gets_its_line_cause_and_advice(notebook, kind, cell):
+    notebook.setup(SETUP)
+    report = notebook.check(cell)
+    (finding,) = report.findings
+    assert notebook.error is not None and finding.kind == kind
+    assert [place.code for place in finding.writes] == re.findall(r"\S.*# <-", cell)
+    assert any(finding.notes == [rule.cause, rule.advice] for rule in RULES)
+    assert report.fix is None and not report.alternatives
+
+
+def test_an_error_that_is_not_in_the_table_is_not_denied(notebook):
+    notebook.setup(SETUP)
+    shown = str(notebook.check("h.igamma_(plain)\nh.sum().backward()"))
+    assert shown.startswith("stopped: NotImplementedError ended the run")
+    assert "no in-place fault" not in shown.lower() and "harmless" not in shown
+
+
+def test_the_docs_name_each_kind_and_key(notebook):
+    page = (ROOT / "docs" / "report.md").read_text(encoding="utf-8")
+    own_page = {*REFUSALS.values(), "saved-modified", "silent-write", "graph-reused"}
+    assert set(typing.get_args(Kind)) - own_page == {rule.kind for rule in RULES}
+    assert all(f"`{rule.kind}`" in page for rule in RULES)
+    cell = textwrap.dedent(SETUP) + "row = nn.ReLU(inplace=True)(h.exp())[0].add_(1).exp()"
+    keys = re.findall(r"'(\w+)': ", str(notebook.check(cell).to_dict()["lines"]))
+    assert {*keys, "inside", "package"} <= set(re.findall(r"\w+", page))
