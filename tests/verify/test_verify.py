@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from inplace_magic.verify import snapshot
 from tests.support import rewritten
 
 TRAINING = """
@@ -135,23 +134,14 @@ def test_a_later_unrelated_error_is_not_called_verified(notebook):
         ("batches = iter([1, 2, 3])", "next(batches)", "`batches` is an iterator"),
         ("w = w.sin()", "pass", "graph from an earlier cell"),
         (
-            "import os; os.environ.pop('RUN', 0)",
-            "w.requires_grad_('RUN' not in os.environ); os.environ['RUN'] = ''",
+            "import functools; once = functools.cache(lambda: None)",
+            "w.requires_grad_(not once.cache_info().currsize); once()",
             "does not fail the same way",
         ),
     ],
 )
-def test_it_says_why_it_cannot_verify(notebook, monkeypatch, setup, first_line, reason):
-    monkeypatch.setenv("RUN", "")
+def test_it_says_why_it_cannot_verify(notebook, setup, first_line, reason):
     notebook.setup(f"w = torch.ones(1, requires_grad=True)\n{setup}")
     report = notebook.check(f"{first_line}\ny = w.exp()\ny += 1\ny.backward()", "--verify")
     assert report.fix.verified is None and reason in report.fix.verification
     assert "y = y + 1" in rewritten(report)
-
-
-@pytest.mark.parametrize("flag", ["--verify", "--rollback"])
-def test_too_much_state_is_refused_before_the_cell_runs(notebook, monkeypatch, flag):
-    monkeypatch.setattr(snapshot, "SIZE_LIMIT", 1000)
-    notebook.setup("big = torch.zeros(1000)")
-    notebook.run(f"%%autograd_check {flag}\nran = True", may_fail=True)
-    assert "The cell was not run" in str(notebook.error) and "ran" not in notebook.shell.user_ns

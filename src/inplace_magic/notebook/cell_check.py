@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import logging
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -16,11 +18,15 @@ from inplace_magic.check import Check
 from inplace_magic.notebook.display import Display
 from inplace_magic.recommend import recommend
 from inplace_magic.source.document import Document
-from inplace_magic.trace.patching import replaced
+from inplace_magic.trace.patching import Function, replaced, wrapped
 from inplace_magic.trace.torch_api import UnsupportedTorchError
 from inplace_magic.trace.tracebacks import hide_own_frames
+from inplace_magic.verify.file_guard import recording_files
+from inplace_magic.verify.file_watch import announce_command
 from inplace_magic.verify.in_notebook import verify
-from inplace_magic.verify.snapshot import Snapshot, SnapshotTooLarge
+from inplace_magic.verify.interrupts import Interrupts
+from inplace_magic.verify.trial_run import first_line
+from inplace_magic.verify.undo import Undo, named
 
 
 class CellCheck:
@@ -34,21 +40,16 @@ class CellCheck:
         self._is_quiet = is_quiet
         self._display = Display()
         self._error: BaseException | None = None
-        self._undo = ExitStack()
-        self._snapshot: Snapshot | None = None
+        self._patches = ExitStack()
+        self._undo: Undo | None = None
+        self.touched_files: set[str] = set()
+        self.interrupts = Interrupts()
         self._is_traced = False
         self._earlier_result = shell.last_execution_result
         try:
             self._check = Check(cell.name if cell else "", by=options.by)
-            if options.verify or options.rollback:
-                self._snapshot = Snapshot(self.namespace)
         except UnsupportedTorchError as error:
             raise UsageError(str(error)) from None
-        except SnapshotTooLarge as error:
-            raise UsageError(
-                f"The cell was not run: {error}. Delete what you do not need, or run it without "
-                "--verify and --rollback."
-            ) from None
 
     @property
     def namespace(self) -> dict[str, Any]:
@@ -72,14 +73,20 @@ class CellCheck:
             hide_own_frames(error)
             show(*args, **kwargs)
 
-        self._undo.enter_context(replaced(self._shell, "showtraceback", showtraceback))
+        self._patches.enter_context(replaced(self._shell, "showtraceback", showtraceback))
+        if self._cell and (self._options.verify or self._options.rollback):
+            self._prepare_undo(self._cell)
         self._check.start()
         self._is_traced = True
 
     def finish(self) -> None:
-        self._undo.close()
+        with self.interrupts if self._undo else nullcontext():
+            self._finish()
+
+    def _finish(self) -> None:
         result = self._shell.last_execution_result
         self._stop(result.error_in_exec if result and result is not self._earlier_result else None)
+        self._patches.close()
         check, report = self._check, self._check.report
         if self._is_quiet and not (report.findings or report.operations):
             return
@@ -87,9 +94,9 @@ class CellCheck:
         if report.fix:
             report.fix.verification = "Not run yet: add `--verify`." * (not self._is_quiet)
         try:
-            self._use_snapshot()
+            self._use_undo()
         except Exception as internal_error:
-            check.note_internal_error(f"{type(internal_error).__name__}: {internal_error}")
+            check.note_internal_error(first_line(internal_error))
         if report.findings or not self._is_quiet:
             self._display.show(report)
 
@@ -105,21 +112,38 @@ class CellCheck:
             self._is_traced, self._error = False, error
             self._check.finish(error, self.namespace)
 
-    def _use_snapshot(self) -> None:
-        check, snapshot, report = self._check, self._snapshot, self._check.report
-        if snapshot is None:
+    def _prepare_undo(self, cell: Document) -> None:
+        try:
+            undo = Undo(cell.tree, self.namespace)
+            self.touched_files = self._patches.enter_context(recording_files())
+            self._patches.enter_context(_announcing_commands())
+            self._patches.enter_context(undo.watching())
+            self._undo = undo
+        except Exception as internal_error:
+            self._check.note_internal_error(first_line(internal_error))
+
+    def _use_undo(self) -> None:
+        check, report = self._check, self._check.report
+        undo, self._undo = self._undo, None
+        if undo is None or isinstance(self._error, KeyboardInterrupt):
             return
-        is_interrupted = isinstance(self._error, KeyboardInterrupt)
-        if self._options.verify and report.findings and not is_interrupted:
-            assert check.diagnosis is not None and self._cell is not None
-            verdict = verify(check.diagnosis, check.plan, self, self._cell, snapshot)
+        is_verifying = self._options.verify and report.findings
+        if is_verifying and check.diagnosis and self._cell:
+            try:
+                verdict = verify(check.diagnosis, check.plan, self, self._cell, undo)
+            finally:
+                if undo.failed:
+                    report.aftermath.append(
+                        f"A trial changed {named(undo.failed)}, and that could not be undone."
+                    )
             recommend(report, check.plan, verdict)
         has_failed = self._error is not None or any(f.severity == "error" for f in report.findings)
-        if self._options.rollback and has_failed and not is_interrupted:
-            snapshot.restore(keep_new_names=True)
-            report.aftermath = [
-                "Nothing: variables, gradients, optimizer state and hooks were rolled back."
-            ]
+        if self._options.rollback and has_failed and not self.interrupts.has_come:
+            gaps = undo.roll_back(check.tracer.trace)
+            report.aftermath = _after_rollback(gaps, self.touched_files)
+        del undo
+        if is_verifying:
+            gc.collect()  # what trials built, their workers included, may lie in reference cycles
 
     def as_cell(self, name: str, text: str) -> Document:
         return Document(name, text, self._shell.transform_cell(text), is_cell=True)
@@ -133,12 +157,39 @@ class CellCheck:
         level = logging.root.manager.disable
         try:
             logging.disable(logging.CRITICAL)
-            with capture_output():
+            with capture_output(), _announcing_commands():
                 yield
         finally:
             logging.disable(level)
             for number in _open_figures() - figures:
                 sys.modules["matplotlib.pyplot"].close(number)
+
+
+def _after_rollback(gaps: list[str], touched: set[str]) -> list[str]:
+    restored = "variables, gradients, optimizer state and hooks were rolled back."
+    files = [path for path in touched if os.path.isfile(path) and "__pycache__" not in path]
+    if gaps:
+        lines = [f"The rollback is partial: {'; '.join(gaps)}. Other {restored}"]
+    else:
+        lines = [restored.capitalize() if files else f"Nothing: {restored}"]
+    return lines + [f"Files are not rolled back: this run wrote {named(files)}."] * bool(files)
+
+
+@contextmanager
+def _announcing_commands() -> Iterator[None]:
+    """`!command` runs in a pseudo-terminal, which Python audits without the command."""
+
+    def announcing(original: Function) -> Function:
+        def system(command: str, *args: Any, **kwargs: Any) -> Any:
+            announce_command(command)
+            return original(command, *args, **kwargs)
+
+        return system
+
+    with ExitStack() as stack:
+        for name in ("IPython.core.interactiveshell", "ipykernel.zmqshell"):
+            stack.enter_context(wrapped(sys.modules.get(name), "system", announcing))
+        yield
 
 
 def _open_figures() -> set[int]:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ast
+import functools
+import gc
 import inspect
+import itertools
 import operator
 import re
 import sys
@@ -67,6 +70,13 @@ def look_up(node: ast.expr, local: Mapping[str, Any], outer: Mapping[str, Any]) 
 def is_a(value: object, kind: type | tuple[type, ...]) -> bool:
     """Unlike `isinstance`, never reads `__class__`, which lazy proxies compute."""
     return issubclass(type(value), kind)
+
+
+def live_instances(kind: type) -> list[Any]:
+    everything = gc.get_objects()
+    # As `is_a`, but without a Python call for each of a million objects.
+    fits = map(functools.partial(type.__subclasscheck__, kind), map(type, everything))
+    return list(itertools.compress(everything, fits))
 
 
 def own_attributes(owner: object) -> Mapping[str, Any]:

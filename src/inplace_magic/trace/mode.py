@@ -15,7 +15,6 @@ from inplace_magic.trace.operators import (
     Keywords,
     Operator,
     describe,
-    tensors_in,
 )
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.reentrancy import as_if_entered_without_mode
@@ -74,7 +73,7 @@ class TracingMode(TorchDispatchMode):
                 # Without a mode this call would stay in C++, unseen by `__torch_function__`.
                 if operator.is_aten and not (types or _other_modes()):
                     result = operator.run(args, kwargs)
-                    if begun or self.witnesses:
+                    if begun:
                         self._end(operator, args, kwargs, begun, result)
                     return result
         if operator is None:
@@ -83,24 +82,18 @@ class TracingMode(TorchDispatchMode):
             result = as_if_entered_without_mode(operator.run, args, kwargs)
         else:
             result = operator.run(args, kwargs)
-        with _without_overrides():
-            self._end(operator, args, kwargs, begun, result)
+        if begun:
+            with _without_overrides():
+                self._end(operator, args, kwargs, begun, result)
         return result
 
     def _end(
         self, operator: Operator, args: Arguments, kwargs: Keywords, begun: Any, result: Any
     ) -> None:
-        if self.witnesses and not operator.is_view:
-            self.tell(announce_results, args, kwargs, result)
-        if begun is not None:
-            try:
-                self.recorder.end(operator, args, kwargs, begun, result)
-            except Exception as error:
-                self.recorder.fail(error)
-
-
-def announce_results(witness: Witness, args: Arguments, kwargs: Keywords, result: Any) -> None:
-    witness.after_operator(tensors_in((*args, *kwargs.values())), tensors_in((result,)))
+        try:
+            self.recorder.end(operator, args, kwargs, begun, result)
+        except Exception as error:
+            self.recorder.fail(error)
 
 
 def _announce_writes(
@@ -109,4 +102,4 @@ def _announce_writes(
     for target in operator.targets(args, kwargs):
         witness.before_rebinding(target)
         if not operator.only_reshapes:
-            witness.before_write(target, may_grow=operator.may_resize)
+            witness.before_write(target, may_grow=operator.may_resize, is_sure=True)

@@ -1,4 +1,7 @@
-"""Tells whether a storage can be read, without the crash that trying it may bring."""
+"""Tells whether memory can be read or written, without the crash that trying it may bring.
+
+A tensor can outlive its memory: a map that was closed, or whose file was cut short.
+"""
 
 from __future__ import annotations
 
@@ -10,23 +13,38 @@ from inplace_magic.trace.torch_api import is_foreign
 
 
 def can_read(storage: Any) -> bool:
-    """A tensor can outlive its memory: a map that was closed, or whose file was cut short."""
     try:
         start, size = storage.data_ptr(), storage.nbytes()
     except RuntimeError:
         return False
     if not (start and size):
         return not size
-    if not is_foreign(storage) or storage.device.type != "cpu":
+    return not _is_mapped(storage) or is_accessible(start, start + size)
+
+
+def can_write(storage: Any) -> bool:
+    if not (_is_mapped(storage) and storage.nbytes()):
         return True
-    # The system answers a bad address with an error, where reading it ourselves would be fatal.
+    return is_accessible(storage.data_ptr(), storage.data_ptr() + 1, for_writing=True)
+
+
+def is_accessible(start: int, end: int, *, for_writing: bool = False) -> bool:
+    """Sends the outer bytes through a pipe: the system answers a bad address with an error."""
     reading, writing = os.pipe()
     try:
-        for address in (start, start + size - 1):
-            os.write(writing, ctypes.c_char.from_address(address))
+        for address in (start, end - 1):
+            byte = ctypes.c_char.from_address(address)
+            os.write(writing, byte)
+            if for_writing:
+                with open(reading, "rb", buffering=0, closefd=False) as pipe:
+                    pipe.readinto(byte)
     except OSError:
         return False
     finally:
         os.close(reading)
         os.close(writing)
     return True
+
+
+def _is_mapped(storage: Any) -> bool:
+    return is_foreign(storage) and storage.device.type == "cpu"

@@ -25,7 +25,7 @@ from inplace_magic.trace.witness import Witness
 class Running(threading.local):
     def __init__(self) -> None:
         self.mode: TracingMode | None = None
-        self.witnesses: list[Witness] = []
+        self.witnesses: tuple[Witness, ...] = ()
 
 
 RUNNING = Running()
@@ -33,12 +33,17 @@ RUNNING = Running()
 
 @contextmanager
 def witnessed_by(witness: Witness) -> Iterator[None]:
-    """For the tracers that this thread starts meanwhile."""
+    """For this thread's running tracer, and those that it starts meanwhile."""
+    mode, earlier = RUNNING.mode, RUNNING.witnesses
     try:
-        RUNNING.witnesses.append(witness)
+        RUNNING.witnesses = (*earlier, witness)
+        if mode:
+            mode.witnesses = RUNNING.witnesses
         yield
     finally:
-        RUNNING.witnesses = [other for other in RUNNING.witnesses if other is not witness]
+        RUNNING.witnesses = tuple(other for other in RUNNING.witnesses if other is not witness)
+        if mode:
+            mode.witnesses = RUNNING.witnesses
 
 
 def observe(mode: TracingMode | None, step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

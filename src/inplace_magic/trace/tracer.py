@@ -55,7 +55,7 @@ class Tracer:
 
     def start(self) -> None:
         self._outer = RUNNING.mode
-        self._mode.witnesses = tuple(RUNNING.witnesses)
+        self._mode.witnesses = RUNNING.witnesses
         try:
             with _lock:
                 _tracers.add(self)
@@ -195,7 +195,7 @@ def _forget_in_child() -> None:
         RUNNING.mode.recorder.pause()
         remove_mode(RUNNING.mode)
         RUNNING.mode = None
-    RUNNING.witnesses.clear()
+    RUNNING.witnesses = ()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,7 +1,9 @@
-"""What trial runs need from PyTorch's internals: a reference gradient, and each backward's end."""
+"""What trial runs need from PyTorch's internals, such as a reference gradient."""
 
 from __future__ import annotations
 
+import functools
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -14,7 +16,9 @@ from inplace_magic.trace import nodes
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import RECORD_KEY
 from inplace_magic.trace.operators import tensors_in
-from inplace_magic.trace.patching import replaced
+from inplace_magic.trace.patching import Function, replaced, wrapped
+from inplace_magic.trace.running import witnessed_by
+from inplace_magic.trace.saved_copies import Saved, SavedCopies
 from inplace_magic.trace.torch_api import RAW_APPLY, C, function_entry, unobserved
 
 # Receives the roots, the leaves behind them, and the result of `autograd.grad`.
@@ -43,7 +47,9 @@ def after_each_backward(callback: AfterBackward) -> Iterator[None]:
 def copying_saved_tensors(*, without_checkpoints: bool) -> Iterator[None]:
     """Gives the gradient of the computation as written, whatever it overwrites later."""
     with ExitStack() as stack:
-        stack.enter_context(torch.autograd.graph.saved_tensors_hooks(_copy, lambda tensor: tensor))
+        copies = SavedCopies()
+        stack.enter_context(witnessed_by(copies))
+        stack.enter_context(torch.autograd.graph.saved_tensors_hooks(copies.save, Saved.values))
         owner, _ = function_entry()
         inner = vars(owner).get("apply", RAW_APPLY)
 
@@ -53,7 +59,7 @@ def copying_saved_tensors(*, without_checkpoints: bool) -> Iterator[None]:
             result = inner.__get__(None, cls)(*args, **kwargs)
             for node in {tensor.grad_fn for tensor in tensors_in((result,))}:
                 if nodes.is_custom(node):
-                    _copy_context(node)
+                    _copy_context(node, copies)
             return result
 
         stack.enter_context(replaced(owner, "apply", classmethod(apply)))
@@ -63,17 +69,41 @@ def copying_saved_tensors(*, without_checkpoints: bool) -> Iterator[None]:
         yield
 
 
-def _copy(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_copy, value))
-    if not isinstance(value, Tensor):
-        return value
-    with C._DisableTorchDispatch():
-        return value.detach().clone()
+@contextmanager
+def without_compiling() -> Iterator[None]:
+    """Compiled functions run as plain Python, since a compiled kernel's writes are not seen."""
+    with ExitStack() as stack:
+
+        @functools.cache
+        def switch_off() -> None:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+
+        def switching_off(original: Function) -> Function:
+            def compile(*args: Any, **kwargs: Any) -> Any:
+                switch_off()
+                return original(*args, **kwargs)
+
+            return compile
+
+        if "torch._dynamo" in sys.modules:
+            switch_off()
+        else:  # importing it takes seconds
+            stack.enter_context(wrapped(torch, "compile", switching_off))
+        yield
 
 
-def _copy_context(node: nodes.Node) -> None:
+def _copy_context(node: nodes.Node, copies: SavedCopies) -> None:
+    kept: list[Saved] = node.metadata.setdefault(f"{RECORD_KEY} copies", [])
+
+    def copy(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(copy, value))
+        if not isinstance(value, Tensor):
+            return value
+        kept.append(copies.save(value))
+        return kept[-1].tensor
+
     for name, value in list(vars(node).items()):
-        setattr(node, name, _copy(value))
+        setattr(node, name, copy(value))
     if record := node.metadata.get(RECORD_KEY):
         record.slots = [slot for slot in record.slots if slot.keeper != "ctx"]

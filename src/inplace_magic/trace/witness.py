@@ -1,23 +1,20 @@
-"""How an undo journal hears of changes to tensors, just before they are made."""
+"""How others hear of changes to tensors, just before they are made."""
 
 from __future__ import annotations
-
-from typing import Protocol
 
 from torch import Tensor
 
 
-class Witness(Protocol):
+class Witness:
     """Called where no mode sees it, and also after an internal error has ended the recording."""
 
-    def before_write(self, tensor: Tensor, *, may_grow: bool = False) -> None:
+    def before_write(
+        self, tensor: Tensor, *, may_grow: bool = False, is_sure: bool = False
+    ) -> None:
         """Its values may change. If it `may_grow`, so may what follows it in its memory."""
 
     def before_rebinding(self, tensor: Tensor) -> None:
-        """Its memory, shape, history, `requires_grad` or `.grad` may be replaced."""
-
-    def after_operator(self, operands: list[Tensor], results: list[Tensor]) -> None:
-        """Memory that only the results lie in is new."""
+        """Its memory, shape, history, version or `.grad` may change."""
 
     def before_freeing(self, node_number: int) -> None:
         """A backward pass will drop what its nodes saved. This is the oldest of them."""

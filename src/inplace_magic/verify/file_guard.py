@@ -12,16 +12,14 @@ from collections.abc import Iterator, Set
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from inplace_magic.verify.ending import TrialEnded
 from inplace_magic.verify.file_watch import Action, watching_files
 
 COMMAND = "$ "  # what a program's command line starts with, among the paths
 
 
-class WouldHarmFile(BaseException):
-    """Ends a trial. Not an Exception, so that the user's own handlers let it through.
-
-    Its argument follows "the trial would have", as in "deleted `/runs/checkpoint-4`".
-    """
+class WouldHarmFile(TrialEnded):
+    pass
 
 
 @contextmanager

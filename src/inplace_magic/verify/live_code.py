@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import gc
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from types import CodeType, FunctionType
 
 from inplace_magic.source.document import Document
 from inplace_magic.source.registry import SOURCES
+from inplace_magic.source.variables import live_instances
 
 
 def compile_document(document: Document, filename: str) -> CodeType:
@@ -31,9 +31,7 @@ def swapped(original: Document, edited: CodeType) -> Iterator[None]:
     }
     swaps: list[tuple[FunctionType, CodeType]] = []
     try:
-        for function in gc.get_objects():
-            if type(function) is not FunctionType:
-                continue
+        for function in live_instances(FunctionType):
             old = function.__code__
             code = by_position.get((old.co_qualname, old.co_firstlineno))
             fits = code is not None and code.co_freevars == old.co_freevars

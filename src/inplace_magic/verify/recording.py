@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-import gc
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
-from inplace_magic.source.variables import Survey, is_a, own_attributes
-from inplace_magic.trace.torch_api import is_plain, unobserved
+from inplace_magic.source.variables import Survey, is_a, live_instances, own_attributes
+from inplace_magic.trace.fingerprint import Fingerprint
+from inplace_magic.trace.raw_memory import can_read
+from inplace_magic.trace.torch_api import is_plain, storage_of, unobserved
 from inplace_magic.verify.outcome import Pass, Results
+
+# For a tensor whose memory the run has only read, something that stands for it without a copy.
+Unchanged = Callable[[Tensor], Tensor | None]
 
 
 class Recording:
@@ -27,23 +32,29 @@ class Recording:
         self._results.passes.append(Pass(code, list(map(_copy, roots)), list(map(_copy, returned))))
         for leaf in leaves:
             if id(leaf) not in self._leaves:
-                self._leaves[id(leaf)] = (leaf, _copy(leaf))
+                self._leaves[id(leaf)] = (leaf, _digest(leaf))
 
     def note_step(self, optimizer: Optimizer, *_: object) -> None:
         with unobserved():
             gradients = (parameter.grad for parameter in _parameters(optimizer))
             self._results.steps.append([None if g is None else _sketch(g) for g in gradients])
 
-    def finish(self, namespace: dict[str, Any], existed: Callable[[Tensor], bool]) -> Results:
+    def finish(
+        self, namespace: dict[str, Any], existed: Callable[[Tensor], bool], unchanged: Unchanged
+    ) -> Results:
+        def kept(tensor: Tensor) -> Tensor:
+            alias = unchanged(tensor) if is_plain(tensor) else None
+            return _copy(tensor) if alias is None else alias
+
         results = self._results
-        optimizers = (value for value in gc.get_objects() if is_a(value, Optimizer))
+        optimizers = live_instances(Optimizer)
         held = {id(parameter) for optimizer in optimizers for parameter in _parameters(optimizer)}
         with unobserved():
             paths: dict[int, str] = {}
             for path, _, value in Survey(namespace).found:
-                if is_a(value, Tensor) and is_plain(value):
+                if is_a(value, Tensor) and _is_readable(value):
                     paths.setdefault(id(value), path)
-                    results.values[path] = _copy(value)
+                    results.values[path] = kept(value)
             # Leaves inside functions have no path: tell them apart by their order.
             order: Counter[object] = Counter()
             for leaf, first in self._leaves.values():
@@ -54,9 +65,9 @@ class Recording:
                     else paths.get(id(leaf), (leaf.shape, order[leaf.shape]))
                 )
                 results.labels[key] = paths.get(id(leaf), "a parameter")
-                results.values[key] = _copy(leaf)
-                results.gradients[key] = None if leaf.grad is None else _copy(leaf.grad)
-                if not torch.equal(first, results.values[key]):
+                results.values[key] = kept(leaf)
+                results.gradients[key] = None if leaf.grad is None else kept(leaf.grad)
+                if not torch.equal(first, _digest(leaf)):
                     results.updated.add(key)
                 if id(leaf) in held:
                     results.held.add(key)
@@ -71,6 +82,18 @@ def _parameters(optimizer: Optimizer) -> list[Tensor]:
 
 def _copy(tensor: Tensor) -> Tensor:
     return tensor.detach().to_dense().to("cpu", copy=True)
+
+
+def _is_readable(tensor: Tensor) -> bool:
+    if not is_plain(tensor) or is_lazy(tensor) or (storage := storage_of(tensor)) is None:
+        return False
+    return can_read(storage) and bool(storage.nbytes() or not tensor.numel())
+
+
+def _digest(leaf: Tensor) -> Tensor:
+    """Enough to tell later whether it was updated."""
+    values = leaf.detach().resolve_conj() if is_plain(leaf) else _copy(leaf)
+    return Fingerprint(values, may_copy=False).values.cpu()
 
 
 def _sketch(gradient: Tensor) -> Tensor:

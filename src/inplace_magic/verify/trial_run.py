@@ -22,9 +22,9 @@ from inplace_magic.source.registry import SOURCES
 from inplace_magic.trace.ledger import Ledger
 from inplace_magic.trace.tracer import Tracer
 from inplace_magic.trace.trials import after_each_backward, copying_saved_tensors
-from inplace_magic.verify.file_guard import WouldHarmFile
+from inplace_magic.verify.ending import TrialEnded
 from inplace_magic.verify.outcome import CannotRun, Outcome
-from inplace_magic.verify.recording import Recording
+from inplace_magic.verify.recording import Recording, Unchanged
 
 EXTRA_PASSES = 16  # backward passes that a trial runs beyond the one that failed
 
@@ -49,10 +49,6 @@ class TrialLimits:
         )
 
 
-class _FarEnough(BaseException):
-    """Not an Exception, so that the user's own handlers let it through."""
-
-
 class TrialRun:
     """Call `execute` and then `outcome`."""
 
@@ -64,7 +60,8 @@ class TrialRun:
         self._added_passes = added_passes
         self._recording = Recording()
         self._callers: Counter[object] = Counter()
-        self._error: BaseException | None = None
+        self._error: str | None = None
+        self._ending: str | None = None  # what it would have done next, if it was cut short
         self._failing_code: str | None = None
 
     def execute(self, code: Callable[[], object], *, is_reference: bool = False) -> Trace:
@@ -73,29 +70,40 @@ class TrialRun:
             after_each_backward(self._after_backward),
             register_optimizer_step_pre_hook(self._recording.note_step),
         ):
-            tracer = Tracer(ledger=Ledger())
+            tracer, error = Tracer(ledger=Ledger()), None
             tracer.start()
             try:
                 with copying if is_reference else nullcontext():
                     code()
-            except (Exception, SystemExit, _FarEnough, WouldHarmFile) as raised:
-                self._error = raised
+            except (Exception, SystemExit, TrialEnded) as raised:
+                error = raised
             finally:
-                trace = tracer.stop(self._error, self._namespace)
-        frames = list(traceback.walk_tb(self._error.__traceback__)) if self._error else []
-        self._failing_code = _innermost_code(reversed(frames))
+                trace = tracer.stop(error, self._namespace)
+        if isinstance(error, TrialEnded):
+            self._ending = str(error)
+        elif error is not None:
+            frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+            self._error, self._failing_code = first_line(error), _innermost_code(frames)
+            del frames
+        del error  # its frames hold this one, and the trial's models and workers
         return trace
 
-    def outcome(self, diagnosis: Diagnosis, existed: Callable[[Tensor], bool]) -> Outcome:
-        results = self._recording.finish(self._namespace, existed)
+    def outcome(
+        self,
+        diagnosis: Diagnosis,
+        existed: Callable[[Tensor], bool],
+        variables: dict[str, Any] | None = None,
+        unchanged: Unchanged = lambda _: None,
+    ) -> Outcome:
+        """Of the namespace, only `variables` are compared, if they are given."""
+        passes = self._callers.total()
+        if self._ending and passes < self._limits.failing_pass:
+            raise CannotRun(f"a trial would have {self._ending}")
+        variables = self._namespace if variables is None else variables
+        results = self._recording.finish(variables, existed, unchanged)
         outcome = Outcome([found for found, _ in diagnosis.findings], make_plan(diagnosis), results)
-        error, passes = self._error, self._callers.total()
-        if isinstance(error, WouldHarmFile) and passes < self._limits.failing_pass:
-            raise CannotRun(f"a trial would have {error}")
-        if isinstance(error, _FarEnough | WouldHarmFile):
-            outcome.stopped_after = passes
-        elif error:
-            outcome.error, outcome.failing_code = first_line(error), self._failing_code
+        outcome.stopped_after = passes if self._ending else None
+        outcome.error, outcome.failing_code = self._error, self._failing_code
         return outcome
 
     def _after_backward(
@@ -109,7 +117,7 @@ class TrialRun:
             self._callers[caller] += 1
             # This stops where an iteration's first backward ends: a fix may reorder the rest.
             if self._callers[caller] > self._limits.failing_pass + EXTRA_PASSES:
-                raise _FarEnough
+                raise TrialEnded("run on")
 
 
 def first_line(error: BaseException) -> str:

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from inplace_magic.trace.mode import TracingMode, announce_results
+from inplace_magic.trace.mode import TracingMode
 from inplace_magic.trace.operators import Operator, describe
 from inplace_magic.trace.patching import Patch
 from inplace_magic.trace.torch_api import (
@@ -109,8 +109,6 @@ def _kernel(operator: Operator) -> Callable[..., Any]:
         finally:
             if top_mode() is not mode:
                 push_mode(mode)
-        if mode.witnesses:
-            mode.tell(announce_results, args, kwargs, result)
         try:
             with C.DisableTorchFunction(), plain_dispatch():
                 if begun:

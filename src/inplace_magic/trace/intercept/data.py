@@ -26,11 +26,17 @@ def patches() -> Iterator[Patch]:
         note = functools.partial(_note_write, name, "uncounted")
         yield wrapped_on_instances(Tensor, name, noting(note, _announce_write))
     # It refuses a tensor that has a weak reference, as the result of a pending call does.
-    yield wrapped(torch.utils, "swap_tensors", noting(lambda recorder, *_: recorder.settle()))
+    settle = noting(lambda recorder, *_: recorder.settle(), _announce_swap)
+    yield wrapped(torch.utils, "swap_tensors", settle)
+
+
+def _announce_swap(witness: Witness, *tensors: Tensor) -> None:
+    for tensor in tensors:
+        witness.before_rebinding(tensor)
 
 
 def _announce_write(witness: Witness, tensor: Tensor, *_: Any) -> None:
-    witness.before_write(tensor)
+    witness.before_write(tensor, is_sure=True)
 
 
 def _announce_assignment(witness: Witness, tensor: Tensor, _: Any) -> None:
