@@ -19,6 +19,7 @@ from inplace_magic.report import Grouping, Report
 from inplace_magic.rewrite.candidate import Plan
 from inplace_magic.rewrite.plan import make_plan
 from inplace_magic.source.registry import SOURCES
+from inplace_magic.trace.light.tracer import LightTracer
 from inplace_magic.trace.torch_api import unobserved
 from inplace_magic.trace.tracebacks import hide_own_frames
 from inplace_magic.trace.tracer import Tracer
@@ -38,14 +39,21 @@ class Check:
     """One run under the tracer, from start to report."""
 
     def __init__(
-        self, home: str, root: FrameType | None = None, by: Grouping | None = None
+        self,
+        home: str,
+        root: FrameType | None = None,
+        by: Grouping | None = None,
+        *,
+        light: bool = False,
     ) -> None:
         if by is not None and by not in GROUPINGS:
             raise ValueError(f"by must be one of {', '.join(map(repr, GROUPINGS))}, not {by!r}")
-        self.report = Report(file=home, by=by, rank=_rank())
+        if by is not None and light:
+            raise ValueError("by unfolds the table, which the light check does not make")
+        self.report = Report(file=home, by=by, rank=_rank(), is_light=light)
         self.diagnosis: Diagnosis | None = None
         self.plan = Plan()
-        self.tracer = Tracer(root)
+        self.tracer = LightTracer(root) if light else Tracer(root)
 
     def start(self) -> None:
         self.tracer.start()
@@ -72,8 +80,9 @@ class Check:
             with unobserved():
                 self.diagnosis = diagnose(trace, report.file, SOURCES.history)
                 fill(report, self.diagnosis, failed=error is not None)
-                self.plan = make_plan(self.diagnosis)
-                recommend(report, self.plan, untried(self.plan, NotRun()))
+                if not trace.is_light:  # it lacks the evidence that a rewrite needs
+                    self.plan = make_plan(self.diagnosis)
+                    recommend(report, self.plan, untried(self.plan, NotRun()))
         except Exception as own:  # the user's result and error matter more than our report
             internal_error = internal_error or f"{type(own).__name__}: {own}"
         if internal_error:
@@ -117,10 +126,14 @@ class autograd_check:
 
     The report is filled when the block ends, and the block's own exception propagates.
     `show=False` prints nothing. `by` unfolds the table: "line", "module" or "op".
+    `light=True` only logs writes, which is nearly free, and names the line when PyTorch raises.
     """
 
-    def __init__(self, *, show: bool = True, by: Grouping | None = None) -> None:
+    def __init__(
+        self, *, show: bool = True, by: Grouping | None = None, light: bool = False
+    ) -> None:
         self._show = show
+        self._light = light
         self._by = by
         self._checks: list[Check] = []
 
@@ -133,7 +146,7 @@ class autograd_check:
         while frame is not None and not SOURCES.document(frame.f_code.co_filename):
             frame = frame.f_back  # entered through an ExitStack, say
         home = SOURCES.document(frame.f_code.co_filename) if frame else None
-        check = Check(home.name if home else "", frame, self._by)
+        check = Check(home.name if home else "", frame, self._by, light=self._light)
         check.report.by_syntax = 'by="{}"'
         check.start()
         self._checks.append(check)

@@ -369,6 +369,7 @@ class Trace:
     unseen: set[str] = field(default_factory=set)
     uses_earlier_graph: bool = False
     has_unread_saves: bool = False  # nested, quantized or wrapped tensors
+    is_light: bool = False  # from a log of writes: no saves, views, values or passes of loops
     internal_error: str | None = None
 
     def details(self, like: Site | None = None) -> Iterator[Detail]:

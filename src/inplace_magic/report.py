@@ -191,6 +191,7 @@ class Report:
     file: str = ""
     operations: int = 0
     backward_passes: int = 0
+    is_light: bool = False  # then `operations` counts only writes
     complete: bool = True
     stopped_by: str | None = None
     rank: int | None = None

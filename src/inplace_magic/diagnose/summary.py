@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from inplace_magic.diagnose import light
 from inplace_magic.diagnose.breaches import breach_finding
 from inplace_magic.diagnose.faults import Fault, find_faults, first_of_each
 from inplace_magic.diagnose.lines import table_lines
@@ -65,6 +66,9 @@ def diagnose(trace: Trace, home: str, cells: Callable[[], Iterable[Document]]) -
 def _findings(trace: Trace, diagnosis: Diagnosis) -> Iterable[tuple[Finding, Cause]]:
     names, home = diagnosis.names, diagnosis.home
     for failure in trace.failures:
+        if trace.is_light:
+            yield from light.findings(failure, names, home)
+            continue
         if failure.raised == "freed":
             yield reuse_finding(failure, home), failure
         elif not failure.stale:
@@ -82,6 +86,10 @@ def _findings(trace: Trace, diagnosis: Diagnosis) -> Iterable[tuple[Finding, Cau
 def fill(report: Report, diagnosis: Diagnosis, *, failed: bool) -> None:
     trace = diagnosis.names.trace
     report.findings = diagnosis.breaches + [finding for finding, _ in diagnosis.findings]
+    if trace.is_light:
+        report.blind_spots = [light.BLIND_SPOT]
+        report.advice = [light.ADVICE] * bool(diagnosis.findings)
+        return
     report.lines = table_lines(diagnosis.names, diagnosis.home, report.findings)
     report.blind_spots = [words for reason, words in _UNSEEN.items() if reason in trace.unseen]
     for site, name in list(trace.changed_under_hooks.items())[:2]:

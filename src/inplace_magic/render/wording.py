@@ -52,7 +52,8 @@ def verdict(report: Report) -> tuple[str, str] | None:
     if report.findings:
         return None
     passes = report.backward_passes
-    seen = f"{report.operations:,} tensor operation{'s' * (report.operations != 1)}"
+    noun = "in-place write" if report.is_light else "tensor operation"
+    seen = f"{report.operations:,} {noun}{'s' * (report.operations != 1)}"
     seen += (
         f" and {passes:,} backward pass{'es' * (passes != 1)}" if passes else ", with no backward"
     )

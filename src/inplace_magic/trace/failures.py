@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 
 from torch import Tensor
@@ -12,10 +11,8 @@ from inplace_magic.trace import nodes
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory, NodeRecord, Slot, layout_of
 from inplace_magic.trace.recorder import Recorder
-from inplace_magic.trace.torch_api import C
 
 FREED_KEY = "inplace_magic.freed_by"  # in the metadata of a node that has no record
-_VERSIONS = re.compile(r"is at version (\d+); expected version (\d+)")
 
 
 def add_slot(failure: BackwardFailure, slot: Slot, silent_count: int | None = None) -> None:
@@ -62,31 +59,20 @@ def _add_unobserved_slots(failure: BackwardFailure, node: nodes.Node, recorder: 
     """Ask PyTorch itself about slots that we have no record of."""
     found = False
     record = node.metadata.get(RECORD_KEY)
-    for name, value, raw in nodes.saved_values(node):
-        if raw.unpack_hook is not None or value.is_inference() or value._version == 0:
-            continue
-        try:
-            getattr(node, "saved_tensors" if nodes.is_custom(node) else f"_saved_{name}")
-        except RuntimeError as error:
-            versions = _VERSIONS.search(str(error))
-            while C._functorch.is_functorch_wrapped_tensor(value):
-                value = C._functorch.get_unwrapped(value)
-            if versions is None:
-                continue
-            memory = None if value.is_nested else recorder.ledger.memory(value)
-            slots = record.slots if record else ()
-            save = next((slot.event() for slot in slots if slot.name == name), None)
-            now, then = map(int, versions.groups())
-            serial = memory.serial if memory else 0
-            layout = layout_of(value) if memory else Layout(0, (), ())
-            kind = type(node).__name__
-            visit = record.visit if record else recorder.makers.get(node._sequence_nr())
-            if visit and not save:
-                save = Save(visit, visit.time, 0, kind, name, "node", serial, layout, 0, then, None)
-            failure.stale.append(Stale(save, kind, serial, layout, then, now))
-            if memory:
-                _add_memory(failure, memory)
-            found = True
+    for name, value, then, now in nodes.stale_values(node):
+        memory = None if value.is_nested else recorder.ledger.memory(value)
+        slots = record.slots if record else ()
+        save = next((slot.event() for slot in slots if slot.name == name), None)
+        serial = memory.serial if memory else 0
+        layout = layout_of(value) if memory else Layout(0, (), ())
+        kind = type(node).__name__
+        visit = record.visit if record else recorder.makers.get(node._sequence_nr())
+        if visit and not save:
+            save = Save(visit, visit.time, 0, kind, name, "node", serial, layout, 0, then, None)
+        failure.stale.append(Stale(save, kind, serial, layout, then, now))
+        if memory:
+            _add_memory(failure, memory)
+        found = True
     return found
 
 

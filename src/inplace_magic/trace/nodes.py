@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import re
+from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import Any
 
@@ -15,10 +16,11 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from inplace_magic.trace.operators import Arguments, Keywords, Operator, tensors_in
-from inplace_magic.trace.torch_api import autograd_dispatch, saved_tensor_hooks, storage_of
+from inplace_magic.trace.torch_api import C, autograd_dispatch, saved_tensor_hooks, storage_of
 
 Node = Any
 RAW = "_raw_saved_"
+_VERSIONS = re.compile(r"is at version (\d+); expected version (\d+)")
 _PROBED: dict[tuple[object, ...], list[tuple[str, int | None]]] = {}
 
 
@@ -40,6 +42,22 @@ def saved_values(node: Node) -> list[tuple[str, Any, Any]]:
             if slot is not None and (value := slot.data) is not None:
                 found.append((name, value, slot))
     return found
+
+
+def stale_values(node: Node) -> Iterator[tuple[str, Tensor, int, int]]:
+    """Each slot that PyTorch would refuse: its name, its tensor, and its version then and now."""
+    for name, value, raw in saved_values(node):
+        if raw.unpack_hook is not None or value.is_inference() or value._version == 0:
+            continue
+        try:
+            getattr(node, "saved_tensors" if is_custom(node) else f"_saved_{name}")
+        except RuntimeError as error:
+            versions = _VERSIONS.search(str(error))
+            # A list of slots raises for its first stale one.
+            if versions and int(versions[1]) == value._version:
+                while C._functorch.is_functorch_wrapped_tensor(value):
+                    value = C._functorch.get_unwrapped(value)
+                yield name, value, int(versions[2]), int(versions[1])
 
 
 def backward_of(node: Node) -> Any:

@@ -154,15 +154,21 @@ class Stack:
                 level.visit.detail = self._describe(level.visit.site, frame)
         return visit
 
+    def site_at(
+        self, code: CodeType, instruction: int, caller: Site | None, namespace: int
+    ) -> Site:
+        key = (id(caller), id(code), instruction)
+        site = self._sites.get(key)
+        if site is None:
+            site = self._sites[key] = self._new_site(code, instruction, caller, namespace)
+        return site
+
     def _enter(
         self, frame: FrameType, instruction: int, previous: _Level | None, time: int
     ) -> _Level:
         caller = self._levels[-1].visit if self._levels else None
         caller_site = caller.site if caller else None
-        key = (id(caller_site), id(frame.f_code), instruction)
-        site = self._sites.get(key)
-        if site is None:
-            site = self._sites[key] = self._new_site(frame, instruction, caller_site)
+        site = self.site_at(frame.f_code, instruction, caller_site, id(frame.f_globals))
         site.count += 1
         if previous and previous.code is frame.f_code and previous.instruction != instruction:
             before = previous.visit.site
@@ -179,8 +185,9 @@ class Stack:
             site.visits.append(visit)
         return _Level(id(frame), frame.f_code, instruction, visit, values, _called_from(frame))
 
-    def _new_site(self, frame: FrameType, instruction: int, caller: Site | None) -> Site:
-        code = frame.f_code
+    def _new_site(
+        self, code: CodeType, instruction: int, caller: Site | None, namespace: int
+    ) -> Site:
         document = self.document(code)
         assert document is not None
         position = next(itertools.islice(code.co_positions(), instruction // 2, None))
@@ -200,7 +207,7 @@ class Stack:
             "" if is_top_level(code) else code.co_qualname,
             caller,
             caller.level + 1 if caller else 0,
-            id(frame.f_globals),
+            namespace,
         )
         is_simple = statement is not None and not hasattr(statement, "body")
         if statement and is_simple and isinstance(document.parent(statement), ast.FunctionDef):

@@ -1,0 +1,201 @@
+"""Hears of writes on every thread, by standing in for the kernels that move version counters.
+
+No other operator is touched, and PyTorch takes the same paths as without a check.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import os
+import sys
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from inplace_magic.trace.torch_api import C, Key, hide_from_compiler, plain_dispatch
+
+Listener = Callable[[str, Sequence[Tensor], FrameType | None], None]
+
+_KEY = "ADInplaceOrView"
+# Resizing counts only if the size changes, and `set_` leaves its memory behind.
+_LEFT_ALONE = ("resize_", "resize_as_", "set_")
+_NAMESPACES = (C._VariableFunctions, C._nn, C._linalg, C._special, C._fft)
+_without_overrides = C.DisableTorchFunction
+_below_counting = C._AutoDispatchBelowADInplaceOrView
+_count_write = C._increment_version
+
+
+class Kernels:
+    """In place while somebody listens, unless a full check is running."""
+
+    def __init__(self) -> None:
+        self.listeners: tuple[Listener, ...] = ()
+        self._pauses = 0
+        self._lock = threading.RLock()
+        self._library: Any = None
+        self._retired: deque[list[object]] = deque(maxlen=32)
+
+    @contextmanager
+    def telling(self, listener: Listener) -> Iterator[None]:
+        """Only the newest listener is told."""
+        try:
+            with self._lock:
+                self.listeners += (listener,)
+                self._update()
+            yield
+        finally:
+            with self._lock:
+                self.listeners = tuple(other for other in self.listeners if other != listener)
+                self._update()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """The mode of a full check has to be called by the user's frame, and not by ours."""
+        try:
+            with self._lock:
+                self._pauses += 1
+                self._update()
+            yield
+        finally:
+            with self._lock:
+                self._pauses -= 1
+                self._update()
+
+    def forget_in_child(self) -> None:
+        """A forked DataLoader worker would pay for a log that nobody reads."""
+        self._lock = threading.RLock()
+        self.listeners = ()
+        self._update()
+
+    def _update(self) -> None:
+        is_wanted = self.listeners and not self._pauses
+        if is_wanted and self._library is None:
+            self._install()
+        elif self._library is not None and not is_wanted:
+            self._remove()
+
+    def _install(self) -> None:
+        counting, passing = _kernels()
+        self._library = C._dispatch_library("IMPL", "aten", "")
+        with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden, said once
+            for name, kernel in counting.items():
+                self._library.impl(name, _KEY, kernel, False)
+            for name, kernel in passing.items():
+                self._library.impl(name, _KEY, kernel, True)
+
+    def _remove(self) -> None:
+        counting, passing = _kernels()
+        try:
+            # Another thread may be inside a kernel, waiting for the GIL, and needs it to live on.
+            hold = C._dispatch_get_computed_kernel_for_dispatch_key
+            self._retired.append([hold(name, Key.ADInplaceOrView) for name in counting | passing])
+        finally:
+            self._library.reset()
+            self._library = None
+            for name in passing:  # the compiler's dispatcher remembers who had a kernel
+                _overload(name)._dispatch_cache.clear()
+
+
+KERNELS = Kernels()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=KERNELS.forget_in_child)
+
+
+@functools.cache
+def _kernels() -> tuple[dict[str, Callable[..., Any]], dict[str, Callable[..., Any]]]:
+    counted = set(C._dispatch_get_registrations_for_dispatch_key(_KEY))
+    counting, passing = {}, {}
+    for name in C._dispatch_get_all_op_names():
+        namespace, _, short = name.partition(".")[0].partition("::")
+        if namespace != "aten" or short in _LEFT_ALONE:
+            continue
+        if name in counted:
+            schema = C._get_schema(*name.partition(".")[::2])
+            if schema.is_mutable and (short.endswith("_") or _is_public(short)):
+                counting[name] = _counting_kernel(name, schema)
+        elif short.startswith("_foreach_") and short.endswith("_"):
+            passing[name] = _passing_kernel(name)
+    return counting, passing
+
+
+def _is_public(name: str) -> bool:
+    """Most overloads with `out=` are PyTorch's own business, and each takes time to replace."""
+    return not name.startswith("_") and any(hasattr(space, name) for space in _NAMESPACES)
+
+
+def _overload(name: str) -> Any:
+    packet, _, overload = name.removeprefix("aten::").partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def _counting_kernel(name: str, schema: Any) -> Callable[..., Any]:
+    """Does what PyTorch's own does: runs the operator, and then counts the write."""
+    short = schema.name.removeprefix("aten::")
+    written = [a for a in schema.arguments if a.alias_info and a.alias_info.is_write]
+    outs = [argument.name for argument in written if argument.kwarg_only]
+    call: Any = None
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        nonlocal call
+        # PyTorch's own kernel can be had as an object, but that refuses a number for a tensor.
+        call = call or _overload(name)._op
+        targets = [kwargs[out] for out in outs] if outs else args[:1]
+        with _without_overrides():
+            try:
+                with _below_counting():
+                    result = call(*args, **kwargs)
+            except KeyboardInterrupt:  # it arrives when the write has been made
+                _count_write(targets)
+                raise
+            _count_write(targets)
+            if any(map(Tensor.is_inference, targets)):
+                _refuse_outside_inference_mode()
+            elif listeners := KERNELS.listeners:
+                listeners[-1](short, targets, sys._getframe().f_back)
+        return result
+
+    hide_from_compiler(kernel.__code__, callees_too=True)
+    return kernel
+
+
+def _passing_kernel(name: str) -> Callable[..., Any]:
+    """On a GPU, `_foreach_add_` and its like count their own writes, with no inner call to hear.
+
+    Optimizers make several such calls on their own state, so only parameters are followed.
+    """
+    short = name.partition(".")[0].removeprefix("aten::")
+
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        onward = _overload(name).redispatch
+        with _without_overrides():
+            learned = [t for t in args[0] if t.requires_grad or type(t) is nn.Parameter]
+            learned = [t for t in learned if not t.is_inference()]
+            before = list(map(_version, learned))
+            result = onward(keys & C._after_ADInplaceOrView_keyset, *args, **kwargs)
+            moved = [t for t, version in zip(learned, before, strict=True) if t._version != version]
+            if moved and (listeners := KERNELS.listeners):
+                listeners[-1](short, moved, sys._getframe().f_back)
+        return result
+
+    hide_from_compiler(kernel.__code__, callees_too=True)
+    return kernel
+
+
+_version = operator.attrgetter("_version")
+
+
+def _refuse_outside_inference_mode() -> None:
+    """`_increment_version` lets an inference tensor pass, so have PyTorch refuse another write."""
+    if not torch.is_inference_mode_enabled():
+        with torch.inference_mode(), plain_dispatch():
+            stand_in = torch.empty(0, device="cpu")
+        with plain_dispatch():
+            _overload("aten::set_")(stand_in)
