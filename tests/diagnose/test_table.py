@@ -107,6 +107,7 @@ def test_lines_that_copy_or_only_rebind_say_so(notebook):
         other = count
         grid = same + other
         grid = grid + 1
+        last = grid
     """)
     )
     assert notes(found["picked = grid[[0]]"]) == ["`grid[[0]]` is a copy, not a view"]
@@ -114,6 +115,7 @@ def test_lines_that_copy_or_only_rebind_say_so(notebook):
         "only binds a name: `same` is `grid`, and nothing is copied"
     ]
     assert notes(found["grid = grid + 1"]) == ["rebinds `grid`; the old tensor is not written"]
+    assert [note.kind for note in found["last = grid"].notes] == ["rebinding"]
     assert "other = count" not in found and not found["grid = same + other"].notes
 
 

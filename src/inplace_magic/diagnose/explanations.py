@@ -49,30 +49,46 @@ def _updated_name(site: Site, detail: Detail) -> ast.expr | None:
 
 
 def plain_rebindings(trace: Trace) -> Iterator[tuple[Site, int, Note]]:
-    """Each `y = x` of a tensor, with a later site of its block, which shows that it ran."""
+    """Each `y = x` of a tensor, with a site of its block that ran as often."""
     blocks: dict[ast.stmt, list[Site]] = {}
     for site in trace.sites:
         if site.statement and not site.function.endswith(">"):
             blocks.setdefault(site.document.block_of(site.statement)[0], []).append(site)
     for first, sites in blocks.items():
         document = sites[0].document
-        seen = [
-            (site, ast.unparse(node))
-            for site in sites
-            for visit in site.visits[:1]
-            for node in (visit.detail.values if visit.detail else ())
-        ]
         block = document.block_of(first)
         for index, statement in enumerate(block):
             match statement:
                 case ast.Assign([ast.Name() | ast.Attribute() as target], value) if _is_path(value):
-                    name, later = ast.unparse(target), block[index + 1 :]
-                    uses = (site for site, used in seen if used == name and site.statement in later)
-                    use = next(uses, None)
-                    if use and not _is_assigned(name, later[: later.index(use.statement)]):  # type: ignore[arg-type]
-                        other = document.brief(value)
-                        words = f"only binds a name: `{name}` is `{other}`, and nothing is copied"
-                        yield use, document.typed_line(statement.lineno), Note("rebinding", words)
+                    new, old = ast.unparse(target), ast.unparse(value)
+                    witness = _first_use((new, old), block[index + 1 :], sites)
+                    if not witness and block is document.tree.body and _still_same(new, old, trace):
+                        witness = min(sites, key=lambda site: site.count)
+                    if witness:
+                        words = f"only binds a name: `{new}` is `{old}`, and nothing is copied"
+                        yield (
+                            witness,
+                            document.typed_line(statement.lineno),
+                            Note("rebinding", words),
+                        )
+
+
+def _first_use(names: tuple[str, ...], later: list[ast.stmt], sites: list[Site]) -> Site | None:
+    """Where one of `names` is used as a tensor, before either is bound anew."""
+    for statement in later:
+        for site in (site for site in sites if site.statement is statement):
+            values = (n for visit in site.visits[:1] if visit.detail for n in visit.detail.values)
+            if any(ast.unparse(node) in names for node in values):
+                return site
+        stored = (n for n in ast.walk(statement) if isinstance(getattr(n, "ctx", None), ast.Store))
+        if any(ast.unparse(node) in names for node in stored):
+            break
+    return None
+
+
+def _still_same(new: str, old: str, trace: Trace) -> bool:
+    identities = {name.code: tensor.identity for name, tensor in trace.scope.tensors}
+    return not trace.is_cut_short and new in identities and identities[new] == identities.get(old)
 
 
 def _is_path(node: ast.expr) -> bool:
@@ -80,10 +96,3 @@ def _is_path(node: ast.expr) -> bool:
     if isinstance(node, ast.Attribute):
         return not hasattr(Tensor, node.attr) and _is_path(node.value)
     return isinstance(node, ast.Name)
-
-
-def _is_assigned(name: str, statements: list[ast.stmt]) -> bool:
-    stored = (
-        n for n in expressions.walk(*statements) if isinstance(getattr(n, "ctx", 0), ast.Store)
-    )
-    return name in map(ast.unparse, stored)

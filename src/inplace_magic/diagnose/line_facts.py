@@ -136,7 +136,8 @@ class LineFacts:
     def _bump(self, writes: list[Write]) -> Bump:
         first, last = writes[0], writes[-1]
         name = self._names.of_write(first, first.scope or self._names.trace.scope)
-        aliases = first.scope.aliases(first.memory) if first.scope else []
+        scope = self._names.trace.scope if first.route == "numpy" else first.scope
+        aliases = scope.aliases(first.memory) if scope else []
         before: int | None = first.version if first.version >= 0 else None
         after = last.version + last.bumps if last.route in ("counted", "alias") else before
         if name and name.endswith(".data"):  # which is a new tensor with a counter of its own
@@ -155,7 +156,7 @@ def _details(visits: list[Visit]) -> Iterator[tuple[Visit, Detail]]:
 def _is_part_of_more(site: Site, node: Located) -> bool:
     """`x[0]` in `x[0].T`, where the view to list is the whole, or in `x[0] = 1`."""
     parent = site.document.parent(node)
-    is_stored = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+    is_stored = isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store)
     return is_stored or (isinstance(parent, ast.Attribute | ast.Subscript) and parent.value is node)
 
 

@@ -101,7 +101,10 @@ class Names:
 
     def of_write(self, write: Write, scope: Scope) -> str | None:
         site = write.visit.site
-        if node := self.written_node(write):
+        node = self.written_node(write)
+        # `clip_grad_norm_(model.parameters())` does not write to its argument.
+        is_call = write.library and isinstance(node, ast.Call | ast.List | ast.GeneratorExp)
+        if node and not (is_call and self.value(write.visit, node) is None):
             while isinstance(node, ast.Subscript) and not self._is_container_item(
                 write.visit, node
             ):

@@ -205,8 +205,9 @@ def _entries(report: Report) -> list[Entry]:
 def _views(views: list[Viewed]) -> list[str]:
     by_owner: dict[str, list[str]] = {}
     for view in views:
-        by_owner.setdefault(view.owner or "a temporary", []).append(glued(view.name))
-    return [", ".join(names) + glued(f" → {owner}") for owner, names in by_owner.items()]
+        owner = "the earlier " * (view.owner == view.name) + (view.owner or "an unnamed tensor")
+        by_owner.setdefault(owner, []).append(glued(view.name))
+    return [f"{', '.join(names)}{GLUE}→ {glued(owner)}" for owner, names in by_owner.items()]
 
 
 def _saves(saves: list[Saved], by: Grouping | None) -> tuple[list[str], int]:
@@ -219,7 +220,7 @@ def _saves(saves: list[Saved], by: Grouping | None) -> tuple[list[str], int]:
     named = [save for save in saves if len(saves) <= NAMED_PER_CELL or not save.is_internal]
     by_operation: dict[str, dict[str, None]] = {}
     for save in named:
-        name = f"result {save.name or ''}".strip() if save.is_result else save.name or "a temporary"
+        name = f"result {save.name or ''}".strip() if save.is_result else save.name or "unnamed"
         by_operation.setdefault(save.operation, {})[glued(f"{name} v{save.version}")] = None
     words = [f"{operation}: {', '.join(found)}" for operation, found in by_operation.items()]
     if rest := len(saves) - len(named):
@@ -229,11 +230,13 @@ def _saves(saves: list[Saved], by: Grouping | None) -> tuple[list[str], int]:
 
 def _bumps(bumps: list[Bump], by: Grouping | None) -> list[str]:
     shown = bumps
-    if len(bumps) > NAMED_PER_CELL:
-        shown = [bump for bump in bumps if bump.name][: None if by else NAMED_PER_CELL - 1]
+    if sum(bump.name is None for bump in bumps) > 1:
+        shown = [bump for bump in bumps if bump.name]
+    if len(shown) > NAMED_PER_CELL and by is None:
+        shown = shown[: NAMED_PER_CELL - 1]
     words = list(map(_bump, shown))
     if rest := len(bumps) - len(shown):
-        words.append(glued(f"+{rest:,} more" if words else f"{rest:,} internal"))
+        words.append(glued(f"+{rest:,} more" if words else f"{rest:,} unnamed"))
     return words
 
 
@@ -245,4 +248,4 @@ def _bump(bump: Bump) -> str:
     if len(others) > NAMED_PER_CELL:
         others[NAMED_PER_CELL - 1 :] = [glued(f"{len(others) - NAMED_PER_CELL + 1} more")]
     also = f" (also{GLUE}{', '.join(others)})" if others else ""
-    return glued(f"{bump.name or 'a temporary'} {change}") + also
+    return glued(f"{bump.name or 'unnamed'} {change}") + also

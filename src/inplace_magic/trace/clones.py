@@ -18,6 +18,8 @@ from inplace_magic.trace.ledger import Ledger, Memory
 from inplace_magic.trace.saves import Call
 from inplace_magic.trace.torch_api import ORDINARY, is_foreign, storage_of
 
+EXAMINED = 8
+
 Uses = dict[CloneUse, Sighting]
 
 
@@ -52,14 +54,17 @@ class Clones:
             return
         if use := _use_at_once(source, copy):
             uses.setdefault(use, Sighting(call.time))
-        family = self._family(first, site) or Family(uses, source.requires_grad)
-        family.began_as_view |= source._base is not None
-        self._families.add(family)
-        for memory in (first, second):
-            family.members.add(memory)
+        family = self._family(first, site)
+        if family is None:
+            family = Family(uses, source.requires_grad)
+            self._families.add(family)
+            family.members.add(first)
             # Those of earlier checks would pile up on a parameter.
-            kept = {node: f for node, f in (memory.clones or {}).items() if f in self._families}
-            memory.clones = kept | {site.node: family}
+            kept = {node: f for node, f in (first.clones or {}).items() if f in self._families}
+            first.clones = kept | {site.node: family}
+        family.began_as_view |= source._base is not None
+        family.members.add(second)
+        second.clones = {site.node: family}
 
     def note_write(self, memory: Memory, writer: Site) -> None:
         now = self._ledger.time
@@ -73,8 +78,10 @@ class Clones:
                 family.uses.setdefault("parts a write", Sighting(now, writer=writer))
             elif family.began_as_view:  # PyTorch refuses writes to some views
                 family.uses.setdefault("unknown", Sighting(now))
-            if others and "protects a save" not in family.uses and len(others) > 8:
-                family.members = weakref.WeakSet([memory, *others[:8]])  # enough to go on with
+            if (
+                len(others) > EXAMINED
+            ):  # its use is known, and a loop must not get slower and slower
+                family.members = weakref.WeakSet([memory, *others[:EXAMINED]])
 
     def note_use(self, memory: Memory, use: CloneUse) -> None:
         for family in self._of(memory):

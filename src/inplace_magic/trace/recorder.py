@@ -216,7 +216,7 @@ class Recorder:
             if memory and memory.slots and call.visit.detail is None and call.library is None:
                 self.name_library(call, frame, steps)
             if found := self.writes.prepare(
-                target, operator.name, operator.route, call, steps, operands
+                target, operator.name, operator.route, call, steps, operands, records
             ):
                 prepared.append(found)
                 memory, write = found

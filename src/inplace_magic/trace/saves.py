@@ -114,10 +114,12 @@ class SaveReader:
             else:
                 continue
             for tensor in tensors:
-                if slot := self._slot(tensor, call, kind, name, keeper):
-                    slots.append(slot)
+                if memory := self._ledger.readable_memory(tensor):
+                    slots.append(self.new_slot(tensor, memory, call, kind, name, keeper))
                     if name in STATISTICS and nodes.is_training(node):
-                        slot.values_matter = False
+                        slots[-1].values_matter = False
+                elif sparse := self._slot(tensor, call, kind, name, keeper):
+                    slots.append(sparse)
                 else:
                     is_legible = False
                     self._trace.has_unread_saves = True

@@ -7,11 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Protocol
 
-import torch
 from torch import Tensor
-from torch.nn.parameter import is_lazy
+from torch.nn.parameter import Parameter, is_lazy
 
-from inplace_magic.events import Breach, Circumstance, Route, Sighting, Site, Write
+from inplace_magic.events import Breach, Circumstance, Route, Sighting, Site, Visit, Write
 from inplace_magic.torch_errors import Rule
 from inplace_magic.trace.clones import Clones
 from inplace_magic.trace.ledger import Ledger, Memory, Slot, layout_of
@@ -51,6 +50,7 @@ class WriteLog:
         self._began = began
         self._surveys: Counter[tuple[Site, bool]] = Counter()
         self.stepped: weakref.WeakSet[Memory] = weakref.WeakSet()
+        self._autocast: tuple[Visit | None, bool] = (None, False)
         self.latest: Write | None = None
         self.in_backward: RunningPass | None = None
         self.functions_running = 0
@@ -70,14 +70,17 @@ class WriteLog:
         call: Call,
         steps: list[Step],
         operands: Sequence[Tensor] = (),
+        records: bool = False,
     ) -> tuple[Memory, Write] | None:
         """Describe a write that is about to happen, while the old values are still there."""
-        values = None if target.is_nested or is_lazy(target) else values_of(target)
-        memory = None if values is None else self._ledger.memory(values)
-        if values is None or memory is None:
+        if target.is_nested or is_lazy(target):
+            return None
+        values = target
+        memory = self._ledger.memory(target) or self._ledger.memory(values := values_of(target))
+        if memory is None:
             return None
         layout, visit = layout_of(values), call.visit
-        may_be_lent = not (memory.slots or memory.is_leaf) and is_foreign(memory.storage())
+        may_be_lent = not (memory.slots or memory.writers) and is_foreign(memory.storage())
         if may_be_lent and route != "assignment" and (lender := self._ledger.lender(values)):
             memory, route = lender[0], "alias"
             layout = layout._replace(offset=layout.offset + lender[1] // layout.width)
@@ -94,8 +97,25 @@ class WriteLog:
                 if route == "counted" and not memory.shares_counter(target):
                     write.route = "alias"
                 threatened = memory.fingerprint_slots()
-        write.outcome = self._outcome(memory, witness)
-        self._note_autograd(target, memory, write, route, operands)
+        if witness and not witness.is_abandoned:
+            write.outcome = "saved" if witness.time > self._began else "saved before the check"
+        elif memory.last_use > self._began:
+            write.outcome = "after backward"
+        is_leaf = memory.is_leaf or type(target) is Parameter
+        if is_leaf and self._is_autocasting(visit):
+            self.under_autocast[memory.serial] = (next_node_number(), write)
+        # Most writes are to parameters and plain buffers, which no graph has computed.
+        if (
+            memory.graph_tensor
+            or records
+            or (target.requires_grad and not is_leaf)
+            or self.functions_running
+        ):
+            self._note_autograd(target, memory, write, route, records)
+        if not records and route == "counted" and any(map(is_computed, operands[1:])):
+            note(
+                visit.site, "in a Function" if self.functions_running else "unrecorded", write.time
+            )
         if self.in_backward:
             self.in_backward.before_write(values, write, threatened, steps)
         if (visit.detail or witness) and _is_worth_a_survey(call):
@@ -134,31 +154,23 @@ class WriteLog:
         if visit.detail and len(visit.detail.writes) < MAX_DETAIL:
             visit.detail.writes.append(write)
 
-    def _outcome(self, memory: Memory, witness: Slot | None) -> Circumstance:
-        if witness and not witness.is_abandoned:
-            return "saved" if witness.time > self._began else "saved before the check"
-        return "after backward" if memory.last_use > self._began else "unsaved"
+    def _is_autocasting(self, visit: Visit) -> bool:
+        if self._autocast[0] is not visit:  # asked once for a whole step of an optimizer
+            self._autocast = (visit, is_inside_autocast())
+        return self._autocast[1]
 
     def _note_autograd(
-        self, target: Tensor, memory: Memory, write: Write, route: Route, operands: Sequence[Tensor]
+        self, target: Tensor, memory: Memory, write: Write, route: Route, records: bool
     ) -> None:
         """Notes a write that changes what is computed without changing what is differentiated."""
-        is_in_graph = target.requires_grad and is_computed(target)
-        if (memory.is_leaf or (target.requires_grad and not is_in_graph)) and is_inside_autocast():
-            self.under_autocast[memory.serial] = (next_node_number(), write)
-        is_recorded = route == "counted" and torch.is_grad_enabled()
-        is_detached = memory.graph_tensor not in (0, base_of(target)._cdata)
+        base = base_of(target)._cdata
+        is_detached = memory.graph_tensor not in (0, base)
         if is_detached and (route == "alias" or has_other_holders(values_of(target))):
             is_hidden = True
-        elif is_recorded:
-            is_hidden = False
-            if not memory.graph_tensor and any(tensor.requires_grad for tensor in operands):
-                memory.graph_tensor = base_of(target)._cdata
+        elif records and route == "counted":
+            is_hidden, memory.graph_tensor = False, base
         else:
-            is_dirty = self.functions_running > 0 and target.requires_grad
-            is_hidden = (
-                is_in_graph or is_dirty or (route == "counted" and any(map(is_computed, operands)))
-            )
+            is_hidden = target.requires_grad and (self.functions_running > 0 or is_computed(target))
         if is_hidden:
             where: Circumstance = "in a Function" if self.functions_running else "unrecorded"
             note(write.visit.site, where, write.time)
