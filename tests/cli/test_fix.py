@@ -69,6 +69,19 @@ def test_what_fails_is_backed_out(project, body, status, reason):
     assert reason in done.stderr and "no file was changed" in done.stderr
 
 
+def test_a_choice_is_shown_and_not_taken(project):
+    body = (
+        "optimizer = torch.optim.SGD([w], 0.1)\n"
+        "table = w.exp()\n"
+        "for _ in range(3):\n"
+        "    optimizer.zero_grad()\n"
+        "    (table * w).sum().backward()\n"
+        "    optimizer.step()\n"
+    )
+    done, text = fixed(project, body)
+    assert (done.returncode, text) == (1, body) and "takes no choice" in done.stderr
+
+
 def test_a_good_fix_stays_when_the_next_fault_has_none(project):
     done, text = fixed(project, FAULT + HOPELESS)
     assert (done.returncode, text) == (1, MENDED + HOPELESS) and "Not every fault" in done.stderr
