@@ -9,6 +9,7 @@ from inplace_magic.report import Kind
 MODIFIED = "has been modified by an inplace operation"
 FREED = "Trying to backward through the graph a second time"
 BASE_MODIFIED = "its base or another view of its base has been modified inplace"
+SAVES = "saves it"
 
 # These have a diagnosis and rewrites of their own, which need the tensor that was written.
 REFUSALS: dict[str, Kind] = {
@@ -54,6 +55,14 @@ STALE_CAST = Rule(
     "casts it, once",
 )
 
+MODIFIED_IN_COMPILED = Rule(
+    "saved-modified",
+    (MODIFIED,),
+    "overwrites {name}, which was saved for backward",
+    "`torch.compile` works out the backward pass while it compiles, and met the fault there.",
+    "Make the write out of place. For a rewrite, run the check once without `torch.compile`.",
+    SAVES,
+)
 NEGATIVE_SLOPE = Rule(
     "unsupported-write",
     ("backward calculation is triggered with a negative slope",),
@@ -75,7 +84,7 @@ SAVED_DETACHED = Rule(
     "detaches a saved tensor in place",
     "`detach_()` cuts the very tensor that an operation saved out of the graph.",
     "Write `x = x.detach()`, which leaves the saved tensor alone.",
-    "saves it",
+    SAVES,
 )
 LEAF_MOVED = Rule(
     "leaf-moved",

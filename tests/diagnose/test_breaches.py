@@ -8,7 +8,7 @@ import pytest
 
 from inplace_magic.report import Kind
 from inplace_magic.torch_errors import REFUSALS, RULES
-from tests.support import ROOT
+from tests.support import ROOT, summary
 
 SETUP = """
     from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
@@ -97,3 +97,17 @@ def test_the_docs_name_each_kind_and_key(notebook):
     cell = textwrap.dedent(SETUP) + "row = nn.ReLU(inplace=True)(h.exp())[0].add_(1).exp()"
     keys = re.findall(r"'(\w+)': ", str(notebook.check(cell).to_dict()["lines"]))
     assert {*keys, "inside", "package"} <= set(re.findall(r"\w+", page))
+
+
+@pytest.mark.parametrize("saver", ["y = h = h.relu()", "y = h.sin()"])
+def test_a_fault_that_the_compiler_meets_is_located(notebook, saver):
+    report = notebook.check(f"""
+        def block(x):
+            h = x * 2
+            h += 1
+            {saver}
+            h[0] = 0
+            return y + h
+        torch.compile(block, backend="aot_eager")(torch.ones(3, requires_grad=True))
+    """)
+    assert summary(report) == [("saved-modified", ["h[0] = 0"], [saver])]

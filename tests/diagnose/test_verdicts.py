@@ -58,7 +58,7 @@ def test_each_gets_its_reason(notebook, cell, words):
     "cell",
     [
         "y = x.clone()  # <-\nraise ValueError",
-        "net(x).backward()\nopt.step()\nopt.state[net.bias]['exp_avg'].clone()  # <-\nopt.step()",
+        "net(x).backward(); opt.step()\nm = opt.state[net.bias]['step'].clone()  # <-\nopt.step()",
         "y = (w + 1).unbind()[0].clone()  # <-\ny += 1",
         "with torch.inference_mode():\n  t = x + 1\nt.clone() * w  # <-",
     ],

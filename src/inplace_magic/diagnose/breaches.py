@@ -10,10 +10,12 @@ from inplace_magic.diagnose.places import (
     line_words,
     mark,
     operation_places,
+    places,
 )
 from inplace_magic.events import Breach, Visit
 from inplace_magic.report import Finding, Mark
 from inplace_magic.source import expressions
+from inplace_magic.torch_errors import SAVES
 
 
 def breach_finding(breach: Breach, names: Names, home: str) -> Finding:
@@ -29,6 +31,7 @@ def breach_finding(breach: Breach, names: Names, home: str) -> Finding:
         finding.marks = [_blame(breach, visit), *caller_marks(visit)]
     if breach.origin:
         finding.marks.append(mark(breach.origin.site, "cause", rule.origin))
+        finding.saves = places([breach.origin.site] * (rule.origin == SAVES))
     noticed = breach.noticed
     if noticed and not (visit and line_of(noticed.site) == line_of(visit.site)):
         label = "computes the wrong gradient" if is_silent else "raises the error"

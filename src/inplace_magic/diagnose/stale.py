@@ -68,7 +68,8 @@ def unexplained_finding(failure: BackwardFailure) -> Finding:
     finding.notes = [
         "PyTorch says: " + failure.message.partition("operation: ")[2].partition(" Hint:")[0],
         "The tensor was saved or written where the check cannot look: in another thread, in "
-        "compiled code or in a C++ extension.",
+        "compiled code or in a C++ extension. If it is compiled code, run the check once without "
+        "`torch.compile`.",
     ]
     return finding
 

@@ -19,6 +19,7 @@ from inplace_magic.torch_errors import (
     Rule,
     broken_rule,
 )
+from inplace_magic.trace.compiler_errors import read_compiler_error
 from inplace_magic.trace.ledger import Memory
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.refusals import split_traceback, tensors_at_hand
@@ -28,6 +29,9 @@ _RAISED_IN_BACKWARD = (NEGATIVE_SLOPE, MEMORY_SWAPPED, SAVED_DETACHED, LEAF_MOVE
 
 def read_breach(recorder: Recorder, error: BaseException) -> Breach | None:
     rule = broken_rule(str(error)) if isinstance(error, RuntimeError | TypeError) else None
+    if compiled := read_compiler_error(error):
+        compiled.message = str(error)
+        return compiled
     if rule is None:
         return read_breach(recorder, error.__cause__) if error.__cause__ else None
     steps, below = split_traceback(recorder, error)

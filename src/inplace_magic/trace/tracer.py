@@ -139,6 +139,7 @@ class Tracer:
         trace.stepped = {memory.serial for memory in recorder.writes.stepped}
         message = trace.error = message_of(error)
         is_explained = any(failure.raised == "modified" for failure in trace.failures)
+        is_explained |= any(breach.message == message for breach in trace.breaches)
         if MODIFIED in message and not is_explained:  # by a pass that we did not see
             trace.failures.append(BackwardFailure(None, "modified", trace.scope, message=message))
         if not any(failure.raised for failure in trace.failures) and self._doomed_slots():
