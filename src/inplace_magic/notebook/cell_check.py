@@ -68,7 +68,7 @@ class CellCheck:
             else:
                 self._stop(error)
                 # The diagnosis says all that torch's own frames would, and `%tb` still has them.
-                if self._explains(error):
+                if self._check.diagnosis and self._check.diagnosis.explains(error):
                     kwargs["exception_only"] = True
             hide_own_frames(error)
             show(*args, **kwargs)
@@ -99,13 +99,6 @@ class CellCheck:
             check.note_internal_error(first_line(internal_error))
         if report.findings or not self._is_quiet:
             self._display.show(report)
-
-    def _explains(self, error: BaseException | None) -> bool:
-        trace = self._check.diagnosis.names.trace if self._check.diagnosis else None
-        if trace is None or not any(finding.marks for finding in self._check.report.findings):
-            return False
-        known = [found.message for found in (*trace.failures, trace.refusal) if found]
-        return str(error) in filter(None, known)
 
     def _stop(self, error: BaseException | None) -> None:
         if self._is_traced:

@@ -31,7 +31,6 @@ class Arrays:
 
     def keep(self, arrays: list[tuple[str, Any]]) -> Iterator[Record]:
         for variable, array in sorted(arrays, key=lambda pair: _owner(pair[1]).nbytes):
-            yield Record(variable, array, _FORM)
             owner = _owner(array)
             if not (array.flags.writeable or owner.flags.writeable) or not _is_there(owner):
                 continue
@@ -147,7 +146,7 @@ def _write_form(array: Any, form: tuple[Any, ...]) -> None:
     array.flags.writeable = form[2]
 
 
-_FORM = Kind(lambda array: (array.dtype, array.shape, array.flags.writeable), _write_form)
+FORM = Kind(lambda array: (array.dtype, array.shape, array.flags.writeable), _write_form)
 _CHECKSUM = Kind(_checksum, None)
 _CONTENT = Kind(
     lambda array: _checked(array).copy(),

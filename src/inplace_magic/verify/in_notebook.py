@@ -8,6 +8,7 @@ from inplace_magic.diagnose.summary import Diagnosis
 from inplace_magic.rewrite.candidate import Plan
 from inplace_magic.source.document import Document
 from inplace_magic.verify.live_code import compile_document
+from inplace_magic.verify.outcome import CannotRun
 from inplace_magic.verify.search import Verdict, search, untried
 from inplace_magic.verify.trial import Host, Trials
 from inplace_magic.verify.undo import Undo
@@ -22,13 +23,15 @@ def verify(diagnosis: Diagnosis, plan: Plan, host: Host, cell: Document, undo: U
         return untried(
             plan, Blocked("a cell with a top-level `await` cannot be run again from here")
         )
-    if obstacle := undo.obstacle(diagnosis.names.trace):
-        return untried(plan, Blocked(obstacle))
+    if reason := undo.obstacle(diagnosis.names.trace):
+        return untried(plan, Blocked(reason))
     trials = Trials(host, cell, undo, diagnosis)
     findings = [finding for finding, _ in diagnosis.findings]
     try:
         with undo.setting_aside():
             return search(findings, plan, trials.run, trials.reference, host.show_progress)
+    except CannotRun as obstacle:
+        return untried(plan, Blocked(str(obstacle)))
     except KeyboardInterrupt:
         host.interrupts.has_come = True
         return untried(plan, Blocked("it was interrupted"))

@@ -20,8 +20,9 @@ from inplace_magic.trace.running import witnessed_by
 from inplace_magic.trace.tensor_state import has_lost_memory
 from inplace_magic.trace.torch_api import storage_of, unobserved, version_of
 from inplace_magic.verify import mentions, reach, records
-from inplace_magic.verify.arrays import Arrays, is_array
+from inplace_magic.verify.arrays import FORM, Arrays, is_array
 from inplace_magic.verify.journal import Journal
+from inplace_magic.verify.outcome import CannotRun
 from inplace_magic.verify.records import TENSOR, Record
 
 _BLIND_SPOTS = {
@@ -29,6 +30,7 @@ _BLIND_SPOTS = {
     "process": "code ran in another process",
     "compiled": "compiled code ran",
 }
+_CANNOT_UNDO = "what the cell did to {} cannot be undone"
 _CODE = (type, types.FunctionType, types.ModuleType)
 
 
@@ -64,7 +66,7 @@ class Undo:
         reasons: list[tuple[Iterable[str], str]] = [
             (self._iterators, "{} is an iterator or holds one, which a trial would use up"),
             ((r.variable for r in self._shared), "another thread is using {}"),
-            (self._beyond_undo(), "what the cell did to {} cannot be undone"),
+            (self._beyond_undo(), _CANNOT_UNDO),
             (self._arrays.unlockable(), "{} is too large to copy, and cannot be made read-only"),
         ]
         return next((words.format(n) for found, words in reasons if (n := named(found))), None)
@@ -92,8 +94,11 @@ class Undo:
     def setting_aside(self) -> Iterator[None]:
         """For trials. Afterwards everything is as the real run left it."""
         with unobserved():
-            changed = (record for record in self._records if not record.holds(record.before))
-            self._real = {record: record.kind.read(record.subject) for record in changed}
+            for record in [record for record in self._records if not record.holds(record.before)]:
+                self._real[record] = self._try(record, record.kind.read, record.subject)
+        if unreadable := named(self.failed):
+            self.failed, self._real = set(), {}
+            raise CannotRun(_CANNOT_UNDO.format(unreadable))
         self._take_in(is_first=False)  # a cache may hand a trial what the real run made
         try:
             self._journal.is_trial = True
@@ -101,6 +106,7 @@ class Undo:
             yield
         finally:
             self._journal.is_trial = False
+            self.failed = self._written_unseen()  # what else went wrong may come right now
             self._restore(self._real)
             self._real, self._aliases = {}, {}
 
@@ -146,7 +152,9 @@ class Undo:
             new = [pair for key, pair in ours.found.items() if key not in self._seen]
             self._seen.update((id(value), value) for _, value in new)
             made = [record for pair in new for record in self._records_for(*pair, is_first)]
-            made += self._arrays.keep([pair for pair in new if is_array(pair[1])])
+            arrays = [pair for pair in new if is_array(pair[1])]
+            made += [Record(*pair, FORM) for pair in arrays]
+            made += self._arrays.keep([pair for pair in arrays if id(pair[1]) not in theirs.found])
             for key, (namespace, names) in ours.namespaces.items():
                 if key not in self._seen:
                     self._seen[key] = namespace
