@@ -198,7 +198,7 @@ def test_loading_and_tracing_do_not_import_dynamo():
         "shell.run_cell('%%autograd_check\\nimport torch\\nx = torch.ones(2, requires_grad=True)\\n"
         "y = x.exp()\\ny[0] *= x[1]\\ny.sum().backward()')\n"
         "assert not sys.modules['inplace_magic'].last_report().ok\n"
-        "assert 'torch._dynamo' not in sys.modules"
+        "assert not {'torch._dynamo', 'torch.distributed.tensor'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
 

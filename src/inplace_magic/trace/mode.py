@@ -54,6 +54,8 @@ class TracingMode(TorchDispatchMode):
         self, func: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None
     ) -> Any:
         kwargs = kwargs or {}
+        if types and not any(map(_has_own_handler, types)):
+            types = ()  # the `detach` with which autograd saves a result lists any class
         recorder = self.recorder
         operator = begun = None
         try:
@@ -94,6 +96,10 @@ class TracingMode(TorchDispatchMode):
             self.recorder.end(operator, args, kwargs, begun, result)
         except Exception as error:
             self.recorder.fail(error)
+
+
+def _has_own_handler(kind: Any) -> bool:
+    return kind.__torch_dispatch__ is not C._disabled_torch_dispatch_impl
 
 
 def _announce_writes(

@@ -93,7 +93,7 @@ class Reach:
     def _explore(self) -> None:
         while self._waiting:
             variable, value = self._waiting.popleft()
-            if type(value) in _ATOMS or id(value) in self.found or is_a(value, _INERT):
+            if type(value) in _ATOMS or id(value) in self.found:
                 continue
             if len(self.found) >= MAX_OBJECTS:
                 self.unexplored.add(variable)
@@ -105,7 +105,10 @@ class Reach:
                 self.unexplored.add(variable)
 
     def _enter(self, variable: str, value: Any) -> Iterable[Any]:
-        if is_a(value, type) and not _is_changeable_class(value):
+        if type(value) in (list, tuple, Tensor, nn.Parameter):  # a data set has a great many
+            self.found[id(value)] = (variable, value)
+            return [*_held_by(value), vars(value)] if is_a(value, Tensor) else list(value)
+        if is_a(value, _INERT) or (is_a(value, type) and not _is_changeable_class(value)):
             return ()
         if is_a(value, dict) and dict.__contains__(value, "__builtins__"):
             return ()  # a whole namespace, which only its code leads into

@@ -16,6 +16,7 @@ import random
 import sys
 import threading
 import types
+import zlib
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -186,11 +187,20 @@ def _rewind(iterator: Any, state: tuple[int, tuple[Any, ...]]) -> None:
         raise ValueError("it cannot be rewound")
 
 
-def _has_native_state(kind: type) -> bool:
-    """As random generators, `BytesIO` and tokenizers do. A pybind11 object takes it only once."""
+def _native(kind: type) -> list[Kind]:
+    """For a class that hands out its state, as generators, tokenizers and simulators do."""
     read, write = (getattr(kind, name, None) for name in ("__getstate__", "__setstate__"))
-    is_native = read is not object.__getstate__ and not is_a(read, types.FunctionType)
-    return bool(write) and is_native and type(kind).__name__ != "pybind11_type"
+    if not write or read is object.__getstate__ or is_a(read, types.FunctionType):
+        return []
+    if type(kind).__name__ != "pybind11_type":
+        return [Kind(_pickled, lambda owner, state: owner.__setstate__(pickle.loads(state)))]
+    # Such an object takes a state only once. PyTorch's own hold weights, or nothing that changes.
+    is_torchs = kind.__module__.partition(".")[0] == "torch"
+    return [] if is_torchs else [Kind(lambda owner: zlib.crc32(_pickled(owner)), None)]
+
+
+def _pickled(owner: Any) -> bytes:
+    return pickle.dumps(owner.__getstate__())
 
 
 TENSOR = Kind(tensor_state.read, tensor_state.write, holds=tensor_state.holds)
@@ -199,10 +209,6 @@ _CLASS = variables(_class_variables, type.__setattr__, type.__delattr__)
 _BUFFER = Kind(_read_buffer, _write_buffer)
 _POSITION = Kind(lambda file: file.tell(), lambda file, position: file.seek(position))
 _IS_CLOSED = Kind(lambda file: file.closed, None)
-_NATIVE = Kind(
-    lambda owner: pickle.dumps(owner.__getstate__()),
-    lambda owner, state: owner.__setstate__(pickle.loads(state)),
-)
 _ITERATOR = Kind(
     lambda iterator: (iterator.__length_hint__(), iterator.__reduce__()),
     _rewind,
@@ -225,6 +231,9 @@ class Kinds:
         self._known: dict[type, list[Kind]] = {}
 
     def of(self, value: Any) -> Iterable[Kind]:
+        kind = type(value)
+        if kind in self._known:
+            return self._known[kind]
         if is_a(value, type):
             return [_CLASS]
         if is_a(value, types.ModuleType):
@@ -238,13 +247,9 @@ class Kinds:
             return [_BUFFER, *[_POSITION] * is_a(value, mmap.mmap)]
         if is_sequence_iterator(value):
             return [_ITERATOR]
-        kind = type(value)
-        if kind not in self._known:
-            found = [known for base, known in _BY_CLASS.items() if issubclass(kind, base)]
-            if not found and _has_native_state(kind):
-                found = [_NATIVE]
-            descriptors = _descriptors(kind)
-            self._known[kind] = found + [_fields(descriptors)] * bool(descriptors)
+        found = [known for base, known in _BY_CLASS.items() if issubclass(kind, base)]
+        descriptors = _descriptors(kind)
+        self._known[kind] = (found or _native(kind)) + [_fields(descriptors)] * bool(descriptors)
         return self._known[kind]
 
 
