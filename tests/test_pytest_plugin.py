@@ -112,6 +112,12 @@ def test_another_failure_gets_no_report(printed):
     assert "autograd check" not in section(printed, "test_other_error")
 
 
+def test_the_light_check_explains_what_pytorch_raises_and_no_more(tmp_path):
+    printed = run_pytest(tmp_path, SUITE, "--autograd-light")
+    assert "::test_silent PASSED" in printed
+    assert "scores += 1" in section(printed, "test_raises").partition("error[saved-modified]")[2]
+
+
 def test_without_the_flag_torch_is_not_imported(tmp_path):
     text = (
         "import sys, pytest\n"

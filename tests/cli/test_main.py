@@ -99,6 +99,7 @@ def test_strict_turns_any_finding_into_a_failure(project, tmp_path, flags, statu
         (["--diff", "train.py"], "name a script"),
         (["--diff", "train.py", "data"], "--diff would overwrite 'train.py'"),
         (["--diff", "out", "--json", "out", "train.py"], "the same file"),
+        (["--light", "--fix", "train.py"], "--fix needs the full check"),
         ([], "name a script"),
     ],
 )
@@ -114,6 +115,14 @@ def test_a_script_that_ends_with_a_hard_exit_gets_its_report(project):
     project.write(train=FORWARD + "import os\nos._exit(0)")
     done = project.check("--strict", "train.py")
     assert done.returncode == 1 and "warning[saved-modified]" in done.stderr
+
+
+def test_the_light_check_names_the_writing_line(project):
+    project.write(train=FAULT)
+    done = project.check("--light", "--steps", "2", "--json", "report.json", "train.py")
+    report = project.report()
+    assert done.returncode == 1 and report["fix"] is None
+    assert report["findings"][0]["writes"][0]["code"] == "größe += 1"
 
 
 def test_the_help_says_which_options_run_the_script_again(project):

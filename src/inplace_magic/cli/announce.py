@@ -20,7 +20,7 @@ SECONDS_TO_DIE = 1.0  # an error that ends the script needs no announcement befo
 class Announcer:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self._failures = 0
+        self._looked_at = 0, 0
         self._known: set[object] = set()
         self._unsaid: deque[str] = deque()
 
@@ -33,13 +33,14 @@ class Announcer:
             self._unsaid.clear()
 
     def _look(self) -> None:
-        failures = self._trace.failures
-        if len(failures) == self._failures:
+        failures, breaches = self._trace.failures, self._trace.breaches
+        if (len(failures), len(breaches)) == self._looked_at:
             return
-        self._failures = len(failures)
+        has_raised = any(failure.raised for failure in failures[self._looked_at[0] :])
+        self._looked_at = len(failures), len(breaches)
         with suppress(Exception), unobserved():  # the report will name an internal error
             self._unsaid += self._news()
-        if not failures[-1].raised:
+        if not has_raised:
             self._speak()
         elif self._unsaid:
             later = threading.Timer(SECONDS_TO_DIE, self._speak)
@@ -48,7 +49,8 @@ class Announcer:
 
     def _news(self) -> Iterator[str]:
         # With no home, the message names the file of each line.
-        for finding, _ in diagnose(self._trace, "", SOURCES.history).findings:
+        diagnosis = diagnose(self._trace, "", SOURCES.history)
+        for finding in (*diagnosis.breaches, *(found for found, _ in diagnosis.findings)):
             key = (finding.kind, *finding.writes, *finding.saves)
             if key not in self._known:
                 self._known.add(key)

@@ -18,7 +18,6 @@ from inplace_magic.cli.script import status_of
 from inplace_magic.cli.steps import StepLimit
 from inplace_magic.report import Report
 from inplace_magic.rewrite.candidate import Plan
-from inplace_magic.trace.torch_api import message_of
 from inplace_magic.verify.file_guard import WouldHarmFile
 from inplace_magic.verify.trial_run import TrialLimits, first_line
 
@@ -61,7 +60,7 @@ class CheckedRun:
         self, home: str, namespace: dict[str, Any], options: Options, deliver: Deliver
     ) -> None:
         """`deliver` is called once, and may be the last thing that the process does."""
-        self._check = Check(home, by=options.by)
+        self._check = Check(home, by=options.by, light=options.light)
         self._namespace = namespace
         self._options = options
         self._deliver = deliver
@@ -121,6 +120,5 @@ class CheckedRun:
 
     def _is_explained(self, error: BaseException) -> bool:
         """A framework may have raised an error of its own while it handled PyTorch's."""
-        trace = self._check.tracer.trace
-        known = {found.message for found in (*trace.failures, trace.refusal) if found} - {""}
-        return any(message_of(raised) in known for raised in (error, error.__context__))
+        diagnosis = self._check.diagnosis
+        return diagnosis is not None and any(map(diagnosis.explains, (error, error.__context__)))

@@ -23,6 +23,7 @@ class Options:
     verify: bool
     fix: bool
     steps: int | None
+    light: bool
     strict: bool
     by: Literal["line", "module", "op"] | None
 
@@ -64,6 +65,12 @@ def _parser() -> argparse.ArgumentParser:
         help="end the script after N training steps: steps of one optimizer, or without an "
         "optimizer, runs of one backward call",
     )
+    add(
+        "--light",
+        action="store_true",
+        help="only log in-place writes, and name the writing line when PyTorch raises: nearly "
+        "free, with no table and no fix",
+    )
     add("--json", metavar="FILE", help="also write the report as JSON")
     add("--strict", action="store_true", help="exit with 1 if there is any finding")
     add("--by", choices=("line", "module", "op"), help="unfold the table")
@@ -77,6 +84,9 @@ def parse(arguments: list[str]) -> Options:
     given = vars(parser.parse_args(ours))
     if not command:
         parser.error("name a script, or a module after -m")
+    for name in ("fix", "verify", "diff", "by"):
+        if given["light"] and given[name]:
+            refuse(f"--{name} needs the full check: leave out --light")
     json, diff = (_output(f"--{name}", given.pop(name), command[0]) for name in ("json", "diff"))
     if json and diff and json.resolve() == diff.resolve():
         refuse("--json and --diff name the same file")

@@ -22,11 +22,10 @@ def run_and_exit(options: Options, deliver: Callable[[Result], None]) -> NoRetur
 
     def conclude(result: Result, error: BaseException | None) -> None:
         if not is_missing_module(error):
-            is_located = any(finding.marks for finding in result.report.findings)
             workers.merge_into(result)
             result.touched = set(touched)
             if not isinstance(error, SIGTERM):
-                show_error(error, is_explained=is_located and result.ending is Ending.FAULT)
+                show_error(error, is_explained=result.ending is Ending.FAULT)
             deliver(result)
 
     def run() -> None:

@@ -17,7 +17,8 @@ TITLE = "autograd check"
 
 
 class Checking:
-    def __init__(self) -> None:
+    def __init__(self, *, light: bool) -> None:
+        self._light = light
         self._reports: dict[pytest.Item, Report] = {}
 
     # Innermost, so that other plugins' wrappers run outside the check.
@@ -30,7 +31,7 @@ class Checking:
         from inplace_magic.source.registry import SOURCES
 
         home = SOURCES.document(str(item.path))
-        check = Check(home.name if home else "")
+        check = Check(home.name if home else "", light=self._light)
         check.start()
         try:
             result = yield
