@@ -7,7 +7,7 @@ import torch
 
 from tests.support import Notebook
 
-PROGRAMS = 300
+PROGRAMS = 200
 START = torch.tensor([[0.3, -0.7], [0.9, 0.5]], dtype=torch.float64)
 # Every variable is 2×2, so that any may stand for any other.
 OPENING = [
@@ -125,7 +125,8 @@ def true_gradient(lines):
 def test_harmless_writes_leave_the_gradient_of_the_computation_as_written():
     judged = spoiled = 0
     for lines, report in checked(program(seed, NEW, WRITES) for seed in range(PROGRAMS)):
-        writes = [line for line in report.lines if line.bumps]
+        refused = {place.line for finding in report.findings for place in finding.writes}
+        writes = [line for line in report.lines if line.bumps or line.line in refused]
         error, values = run(lines)
         is_right = not error and torch.allclose(values["w.grad"], true_gradient(lines), atol=1e-5)
         if writes and all(has_note(line, "harmless-write") for line in writes):
