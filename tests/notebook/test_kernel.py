@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 import pytest
 from jupyter_client.manager import start_new_kernel
 
+from tests.notebook.training import DATA, IMPORTS, NET, OPTIMIZER, TRAIN
+
 MAGIC = "%%autograd_check\n"
 FAULT = "y = w.exp()\ny[0] = 1\ny.sum().backward()"
 IS_OFF = "(torch._C._len_torch_dispatch_stack(), 'numpy' in vars(torch.Tensor))"
@@ -154,7 +156,8 @@ def test_time_beneath_the_magic_and_run_cell_magic(kernel):
 def test_watching_every_cell_is_silent_until_there_is_a_finding(kernel):
     kernel.run("%autograd_check on")
     assert kernel.run("y = w.exp()").of("display_data") == []
-    assert kernel.run("y += 1").report.startswith("warning[saved-modified]: line 1 overwrites")
+    (warning,) = kernel.run("y += 1").printed.splitlines()
+    assert warning.startswith("warning: line 1 overwrites")
     assert kernel.run("print(1)").of("display_data") == []
     assert kernel.run("y.sum().backward()").report.startswith("error[saved-modified]")
     assert kernel.run(MAGIC + "w * 2").report.startswith("ok")
@@ -162,14 +165,40 @@ def test_watching_every_cell_is_silent_until_there_is_a_finding(kernel):
     assert kernel.run(FAULT).of("display_data") == []
 
 
-def test_autograd_fix_inserts_and_prints_every_rewritten_cell(kernel):
+def test_autograd_fix_inserts_and_prints_one_cell_with_the_whole_fix(kernel):
     kernel.run("def grow(t):\n    return t.exp()")
     kernel.run(MAGIC + "y, z = grow(w), w.tanh()\ny[0] = 1\nz[0] = 1\n(y + z).sum().backward()")
     reply = kernel.run("%autograd_fix")
-    below, above = (payload["text"] for payload in reply.content["payload"])
-    assert above == "def grow(t):\n    return t.exp().clone()"
-    assert below.startswith(MAGIC + "y, z = grow(w), w.tanh().clone()")
-    assert above in reply.printed and below in reply.printed
+    (cell,) = (payload["text"] for payload in reply.content["payload"])
+    assert cell.startswith(MAGIC) and cell in reply.printed
+    assert cell.index("return t.exp().clone()") < cell.index("y, z = grow(w), w.tanh().clone()")
+    assert kernel.run(cell).report.startswith("ok")
+
+
+def test_the_way_from_an_error_to_training(kernel):
+    for cell in (IMPORTS, NET, DATA, "model = Net()", OPTIMIZER):
+        kernel.run(cell)
+    assert "put `%%autograd_check` on the first line" in kernel.run(TRAIN).printed
+    assert "%autograd_fix" in kernel.run(MAGIC + TRAIN).report
+    (inserted,) = kernel.run("%autograd_fix").content["payload"]
+    assert kernel.run(inserted["text"]).report.startswith("ok")
+    assert kernel.run("losses[-1] < losses[0] / 2").value == ["True"]
+
+
+def test_the_debugger_opens_as_it_does_without_the_magic(kernel):
+    kernel.run(
+        "opened = []\nget_ipython().debugger = lambda force=False: opened.append(1)\n%pdb on"
+    )
+    kernel.run(MAGIC + FAULT)
+    assert kernel.run("%pdb off\ndel get_ipython().debugger\nopened").value == ["[1]"]
+
+
+def test_watching_lightly_names_the_writing_line(kernel):
+    kernel.run("%autograd_check on --light")
+    assert kernel.run("y = w.exp()\ny += 1").of("display_data") == []
+    report = kernel.run(FAULT).report
+    kernel.run("%autograd_check off")
+    assert report.startswith("error[saved-modified]: line 2 writes in place to `y`")
 
 
 def test_verify_shows_progress_and_ends_as_one_display(kernel):
@@ -198,4 +227,4 @@ def test_the_context_manager_in_a_cell(kernel):
 
 def test_help(kernel):
     page = kernel.run("%%autograd_check?").content["payload"][0]["data"]["text/plain"]
-    assert "--rollback" in page and "file writes are repeated" in " ".join(page.split())
+    assert "--rollback" in page and "appends to a log are repeated" in " ".join(page.split())

@@ -4,7 +4,9 @@ import pytest
 from IPython.core.error import UsageError
 
 
-@pytest.mark.parametrize("line", ["", "maybe", "on --verify", "on --by colour", "off now"])
+@pytest.mark.parametrize(
+    "line", ["", "maybe", "on --verify", "on --by colour", "off now", "on --light --by op"]
+)
 def test_the_line_magic_refuses_what_it_cannot_do(notebook, line):
     with pytest.raises(UsageError):
         notebook.shell.run_line_magic("autograd_check", line)

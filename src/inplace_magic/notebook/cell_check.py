@@ -13,10 +13,15 @@ from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.utils.capture import capture_output
+from torch.utils.hooks import RemovableHandle
 
 from inplace_magic.check import Check
+from inplace_magic.notebook import cells, leftovers, next_steps
 from inplace_magic.notebook.display import Display
+from inplace_magic.notebook.offer import Offer
+from inplace_magic.notebook.replay import whole_cell
 from inplace_magic.recommend import recommend
+from inplace_magic.render.layout import visible
 from inplace_magic.source.document import Document
 from inplace_magic.trace.patching import Function, replaced, wrapped
 from inplace_magic.trace.torch_api import UnsupportedTorchError
@@ -31,13 +36,13 @@ from inplace_magic.verify.undo import Undo, named
 
 class CellCheck:
     def __init__(
-        self, shell: Any, cell: Document | None, options: Namespace, *, is_quiet: bool = False
+        self, shell: Any, cell: Document, options: Namespace, *, is_quiet: bool = False
     ) -> None:
-        """A quiet check shows its report only if there is a finding."""
+        """A quiet check shows its report only for an error, and one line for a warning."""
         self._shell = shell
         self._cell = cell
         self._options = options
-        self._is_quiet = is_quiet
+        self.is_quiet = is_quiet
         self._display = Display()
         self._error: BaseException | None = None
         self._patches = ExitStack()
@@ -46,10 +51,13 @@ class CellCheck:
         self.interrupts = Interrupts()
         self._is_traced = False
         self._earlier_result = shell.last_execution_result
+        self._cells = cells.attach(shell)
+        self._first_hook = RemovableHandle.next_id
         try:
-            self._check = Check(cell.name if cell else "", by=options.by)
+            self._check = Check(cell.name, by=options.by, light=options.light)
         except UnsupportedTorchError as error:
             raise UsageError(str(error)) from None
+        self.offer = Offer(self._check.report)
 
     @property
     def namespace(self) -> dict[str, Any]:
@@ -68,13 +76,18 @@ class CellCheck:
             else:
                 self._stop(error)
                 # The diagnosis says all that torch's own frames would, and `%tb` still has them.
-                if self._check.diagnosis and self._check.diagnosis.explains(error):
+                # IPython starts the debugger only with a whole traceback.
+                if (
+                    self._check.diagnosis
+                    and self._check.diagnosis.explains(error)
+                    and not self._shell.call_pdb
+                ):
                     kwargs["exception_only"] = True
             hide_own_frames(error)
             show(*args, **kwargs)
 
         self._patches.enter_context(replaced(self._shell, "showtraceback", showtraceback))
-        if self._cell and (self._options.verify or self._options.rollback):
+        if self._options.verify or self._options.rollback:
             self._prepare_undo(self._cell)
         self._check.start()
         self._is_traced = True
@@ -88,17 +101,30 @@ class CellCheck:
         self._stop(result.error_in_exec if result and result is not self._earlier_result else None)
         self._patches.close()
         check, report = self._check, self._check.report
-        if self._is_quiet and not (report.findings or report.operations):
+        if self.is_quiet and not (report.findings or report.operations):
             return
         check.publish()
-        if report.fix:
-            report.fix.verification = "Not run yet: add `--verify`." * (not self._is_quiet)
         try:
+            if report.findings:
+                next_steps.withdraw_fix_of_old_code(check, self._cells)
+            if report.fix:
+                report.fix.verification = "Not run yet: add `--verify`." * (not self.is_quiet)
             self._use_undo()
+            if report.findings:
+                self._make_offer()
         except Exception as internal_error:
             check.note_internal_error(first_line(internal_error))
-        if report.findings or not self._is_quiet:
+        if not self.is_quiet or any(finding.severity == "error" for finding in report.findings):
             self._display.show(report)
+        elif report.findings:
+            print(visible(f"warning: {report.findings[0].message}, in case a backward follows."))
+
+    def _make_offer(self) -> None:
+        self.offer.diagnosis = self._check.diagnosis
+        if self._error is not None:
+            remade = whole_cell(self._cell).assigns
+            self.offer.hooks = leftovers.hooks_since(self._first_hook, self.namespace, remade)
+        next_steps.add_next_step(self.offer, self._cells)
 
     def _stop(self, error: BaseException | None) -> None:
         if self._is_traced:
@@ -121,7 +147,7 @@ class CellCheck:
         if undo is None or isinstance(self._error, KeyboardInterrupt):
             return
         is_verifying = self._options.verify and report.findings
-        if is_verifying and check.diagnosis and self._cell:
+        if is_verifying and check.diagnosis:
             try:
                 verdict = verify(check.diagnosis, check.plan, self, self._cell, undo)
             finally:
@@ -134,12 +160,13 @@ class CellCheck:
         if self._options.rollback and has_failed and not self.interrupts.has_come:
             gaps = undo.roll_back(check.tracer.trace)
             report.aftermath = _after_rollback(gaps, self.touched_files)
+            self.offer.is_rolled_back = not gaps
         del undo
         if is_verifying:
             gc.collect()  # what trials built, their workers included, may lie in reference cycles
 
     def as_cell(self, name: str, text: str) -> Document:
-        return Document(name, text, self._shell.transform_cell(text), is_cell=True)
+        return self._cells.as_cell(name, text)
 
     def show_progress(self, words: str) -> None:
         self._display.show_progress(words)

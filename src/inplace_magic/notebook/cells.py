@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import ast
+import itertools
 import linecache
+import os
 import re
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 from IPython.core.getipython import get_ipython
 
+from inplace_magic.notebook import cell_text
+from inplace_magic.source import code_objects
 from inplace_magic.source.document import Document
-from inplace_magic.source.registry import SOURCES
+from inplace_magic.source.registry import SOURCES, is_top_level
 
 # As IPython, ipykernel and Colab name them; a debugger may also dump cells to such a path.
 _CELL_FILE = re.compile(r"ipython-input-|ipykernel_\d+[/\\]\d+\.py$")
@@ -22,64 +26,76 @@ class ShellCells:
     def __init__(self, shell: Any) -> None:
         self.shell = shell
         self.running: Document | None = None
+        self.applied: dict[str, Document] = {}  # rewritten texts whose functions are live
+        self.failed: set[str] = set()  # the names of cells that raised
+        self.outdated: set[str] = set()  # files whose code was seen to differ from their text
         self._documents: dict[tuple[str, str], Document] = {}
 
     def document(self, filename: str) -> Document | None:
+        if filename in self.applied:
+            return self.applied[filename]
         if filename in _TIMED:
-            return self._timed()
-        if not _is_cell_file(filename):
-            return None
-        compiled = "".join(linecache.getlines(filename))
-        if self.running and self.running.compiled.rstrip() == compiled.rstrip():
             return self.running
-        known = (cell for cell in self.history() if cell.compiled.rstrip() == compiled.rstrip())
-        return next(known, None) or self.cell("an earlier cell", compiled, compiled)
+        entry = linecache.cache.get(filename, ())
+        is_cell_file = _CELL_FILE.search(filename) is not None
+        # Other hosts have other names, but only IPython's entries have no modification time.
+        if len(entry) < 4 or not (is_cell_file or entry[1] is None):
+            return None
+        compiled = cell_text.without_start("".join(linecache.getlines(filename))).rstrip()
+        for cell in itertools.chain(filter(None, [self.running]), self.history()):
+            if cell.compiled.rstrip().splitlines() == compiled.splitlines():
+                return cell
+        if not is_cell_file or cell_text.only_calls_wrapper(compiled):
+            return None
+        return self._documents.setdefault(
+            ("", compiled), Document("an earlier cell", compiled, is_cell=True)
+        )
+
+    def for_code(self, code: CodeType, found: Document) -> Document:
+        """`found` is what its file name stands for, which need not be what it was compiled from."""
+        if is_top_level(code):
+            return found
+        if code.co_filename in _TIMED:  # every timed cell has this name
+            timed = (cell for cell in self.history() if "%%time" in cell.text)
+            return next((cell for cell in timed if code_objects.holds(cell, code)), found)
+        if found.is_cell or not os.path.isfile(code.co_filename) or code_objects.holds(found, code):
+            return found
+        if again := code_objects.reloaded(found, code):
+            return again
+        self.outdated.add(found.name)
+        return self._documents.setdefault((found.name, ""), Document(found.name, ""))
 
     def history(self) -> Iterator[Document]:
         history = self.shell.history_manager
         entries = list(zip(history.input_hist_raw, history.input_hist_parsed, strict=False))
         for number in range(len(entries) - 1, 0, -1):
-            yield self.cell(f"In[{number}]", *entries[number])
+            name, (text, compiled) = f"In[{number}]", entries[number]
+            if (name, text) not in self._documents:
+                self._documents[name, text] = self.as_cell(name, text, compiled)
+            yield self._documents[name, text]
 
-    def cell(self, name: str, text: str, compiled: str) -> Document:
-        key = (name, text.rstrip("\n"))
-        if key not in self._documents:
-            self._documents[key] = Document(name, text, compiled, is_cell=True)
-        return self._documents[key]
+    def as_cell(self, name: str, text: str, compiled: str | None = None) -> Document:
+        try:
+            code = cell_text.own_code(text, self.shell.transform_cell, compiled)
+        except SyntaxError:  # then nothing of it has run
+            code = text
+        return Document(name, text, code, is_cell=True)
 
-    def begin(self, text: str, compiled: str | None = None) -> Document:
-        """Note the cell that runs now. History drops its last newline, and may not hold it."""
-        history = self.shell.history_manager
-        is_stored = history.input_hist_raw[-1] == text.rstrip("\n") and compiled is not None
-        name = f"In[{len(history.input_hist_raw) - 1}]" if is_stored else "this cell"
-        self.running = Document(name, text, compiled, is_cell=True)
-        self._documents[name, text.rstrip("\n")] = self.running
+    def begin(self, text: str, *, is_next: bool = False) -> Document:
+        """Note the cell that runs now. With `is_next`, history has yet to take it in."""
+        name = (
+            f"In[{len(self.shell.history_manager.input_hist_raw)}]" if is_next else self._name(text)
+        )
+        self.running = self._documents[name, text.rstrip("\n")] = self.as_cell(name, text)
         return self.running
 
-    def _timed(self) -> Document | None:
-        """`%%time` compiles its body apart, under a name that has no text."""
-        cell = self.running
-        calls = ast.walk(cell.tree) if cell else ()
-        bodies = [
-            call.args[-1].value
-            for call in calls
-            if isinstance(call, ast.Call)
-            and ast.unparse(call.func).endswith(("run_cell_magic", "run_line_magic"))
-            and call.args
-            and getattr(call.args[0], "value", None) == "time"
-            and isinstance(call.args[-1], ast.Constant)
-        ]
-        if cell is None or len(bodies) != 1:
-            return None
-        key = (f"{cell.name} timed", cell.text)
-        if key not in self._documents:
-            compiled = self.shell.transform_cell(bodies[0])
-            self._documents[key] = Document(cell.name, cell.text, compiled, is_cell=True)
-        return self._documents[key]
+    def note_failure(self, text: str) -> None:
+        self.failed.add(self._name(text))
 
-
-def _is_cell_file(filename: str) -> bool:
-    return filename in linecache.cache and _CELL_FILE.search(filename) is not None
+    def _name(self, text: str) -> str:
+        """History drops a cell's last newline, and may not hold the cell at all."""
+        typed = self.shell.history_manager.input_hist_raw
+        return f"In[{len(typed) - 1}]" if typed[-1] == text.rstrip("\n") else "this cell"
 
 
 def attach(shell: Any) -> ShellCells:

@@ -7,23 +7,27 @@ the check, IPython runs the cell as usual, and `post_execute` ends the check.
 
 from __future__ import annotations
 
-import re
+import contextlib
+import sys
 import threading
+import traceback
 from argparse import Namespace
 from dataclasses import dataclass
 from typing import Any
 
-from inplace_magic.notebook import cells
+from inplace_magic.check import last_report
+from inplace_magic.notebook import cell_text, cells
 from inplace_magic.notebook.cell_check import CellCheck
-
-THIS_CELL = "this-cell"
-_MAGIC_LINE = re.compile(r"\s*%%autograd_check(?:\s+(.*?))?\s*")
+from inplace_magic.notebook.error_note import note_on
+from inplace_magic.notebook.offer import Offer
+from inplace_magic.report import Report
 
 
 @dataclass
 class _Run:
     """One `run_cell`; they nest."""
 
+    depth: int  # how many cells are running around it
     text: str = ""
     check: CellCheck | None = None
 
@@ -32,6 +36,7 @@ class _Runs(threading.local):  # ipykernel 7 runs subshells on their own threads
     def __init__(self) -> None:
         self.stack: list[_Run] = []
         self.finishing: CellCheck | None = None
+        self.was_checked = False  # the cell that ended last
 
 
 class Execution:
@@ -39,11 +44,22 @@ class Execution:
         self._shell = shell
         self._runs = _Runs()
         self.watching: Namespace | None = None
+        self._offer: Offer | None = None
+        self._published: Report | None = None
         self._events = {
             "pre_execute": self._before,
             "pre_run_cell": self._before_cell,
             "post_execute": self._after,
+            "post_run_cell": self._after_cell,
         }
+
+    @property
+    def offer(self) -> Offer | None:
+        """That of the last check which was asked for, or which found an error."""
+        report = last_report()
+        if report is not None and report is not self._published:  # from `autograd_check()`
+            self._offer, self._published = Offer(report), report
+        return self._offer
 
     def install(self) -> None:
         self._shell.input_transformers_cleanup.insert(0, self._transform)
@@ -52,23 +68,21 @@ class Execution:
 
     def uninstall(self) -> None:
         while self._runs.stack:
-            self._after()
+            self._end(self._runs.stack.pop())
         self._shell.input_transformers_cleanup.remove(self._transform)
         for event, callback in self._events.items():
             self._shell.events.unregister(event, callback)
 
-    def check_this_cell(self, options: Namespace, compiled: str) -> None:
+    def check_this_cell(self, options: Namespace) -> None:
         runs = self._runs
         if runs.finishing is not None:
             return  # a trial is running the cell again
         if not runs.stack:  # the extension was loaded by the cell that is running now
-            runs.stack.append(_Run())
+            runs.stack.append(_Run(_running_cells() - 1))
         run = runs.stack[-1]
-        if run.check:
-            watching, run.check = run.check, None
-            watching.finish()
-        cell = cells.attach(self._shell).begin(run.text or compiled, compiled)
-        self._start(CellCheck(self._shell, cell, options))
+        self._end(run)
+        text = run.text or self._shell.history_manager.input_hist_raw[-1]
+        self._start(CellCheck(self._shell, cells.attach(self._shell).begin(text), options))
 
     def _start(self, check: CellCheck) -> None:
         stack = self._runs.stack
@@ -77,23 +91,13 @@ class Execution:
         check.start(lambda: len(stack) == depth)
 
     def _transform(self, lines: list[str]) -> list[str]:
-        first = next((index for index, line in enumerate(lines) if line.strip()), None)
-        match = None if first is None else _MAGIC_LINE.fullmatch(lines[first])
-        if first is None or match is None:
-            return lines
-        body = lines[first + 1 :]
-        blank = next((index for index, line in enumerate(body) if line.strip()), len(body))
-        # Transformed alone, so that an indented body and a second cell magic work.
-        code = self._shell.input_transformer_manager.transform_cell("".join(body[blank:]))
-        arguments = f"{THIS_CELL} {match[1] or ''}".strip()
-        start = f"get_ipython().run_line_magic('autograd_check', {arguments!r})\n"
-        return [start, *["\n"] * (first + blank), *code.splitlines(keepends=True)]
+        return cell_text.with_start(lines, self._shell.input_transformer_manager.transform_cell)
 
     # Keeps it out of `check_complete`, or a terminal would run the magic line on its own.
     _transform.has_side_effects = True  # type: ignore[attr-defined]
 
     def _before(self) -> None:
-        self._runs.stack.append(_Run())
+        self._runs.stack.append(_Run(_running_cells()))
 
     def _before_cell(self, info: Any) -> None:
         runs = self._runs
@@ -101,15 +105,49 @@ class Execution:
             return
         runs.stack[-1].text = info.raw_cell
         if self.watching and len(runs.stack) == 1 and runs.finishing is None:
-            cells.attach(self._shell).running = None
-            self._start(CellCheck(self._shell, None, self.watching, is_quiet=True))
+            cell = cells.attach(self._shell).begin(info.raw_cell, is_next=info.store_history)
+            self._start(CellCheck(self._shell, cell, self.watching, is_quiet=True))
 
     def _after(self) -> None:
         runs = self._runs
-        check = runs.stack.pop().check if runs.stack else None
-        if check is not None:
-            try:
-                runs.finishing = check
-                check.finish()
-            finally:
-                runs.finishing = None
+        # For a blank cell, IPython announces an end but no start.
+        if runs.stack and runs.stack[-1].depth >= _running_cells():
+            run = runs.stack.pop()
+            runs.was_checked = any(each.check for each in (run, *runs.stack))
+            self._end(run)
+
+    def _end(self, run: _Run) -> None:
+        check, run.check = run.check, None
+        if check is None:
+            return
+        earlier = self.offer
+        try:
+            self._runs.finishing = check
+            check.finish()
+        finally:
+            self._runs.finishing = None
+        self._published = last_report()
+        findings = check.offer.report.findings
+        has_error = any(finding.severity == "error" for finding in findings)
+        if (
+            not check.is_quiet
+            or has_error
+            or (findings and not (earlier and earlier.report.findings))
+        ):
+            self._offer = check.offer
+
+    def _after_cell(self, result: Any) -> None:
+        if result is None or result.success:
+            return
+        if result.info.store_history:
+            cells.attach(self._shell).note_failure(result.info.raw_cell)
+        if not self._runs.was_checked and self._runs.finishing is None:
+            with contextlib.suppress(Exception):  # the traceback matters more than a note on it
+                if note := note_on(result.error_in_exec):
+                    print(note, file=sys.stderr)
+
+
+def _running_cells() -> int:
+    return sum(
+        frame.f_code.co_name == "run_code" for frame, _ in traceback.walk_stack(sys._getframe())
+    )

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
-import sys
 from argparse import Namespace
 from typing import Any
 
@@ -11,11 +9,10 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
 from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
 
-from inplace_magic.check import GROUPINGS, last_report
-from inplace_magic.notebook import cells
-from inplace_magic.notebook.execution import THIS_CELL, Execution
-from inplace_magic.render.layout import visible
-from inplace_magic.render.patch import unified_diff
+from inplace_magic.check import GROUPINGS
+from inplace_magic.notebook import cells, fix_magic
+from inplace_magic.notebook.cell_text import THIS_CELL
+from inplace_magic.notebook.execution import Execution
 
 
 @magics_class
@@ -44,6 +41,12 @@ class AutogradMagics(Magics):
         choices=GROUPINGS,
         help="Unfold the table: every line, or the saved tensors of each line by module or by op.",
     )
+    @argument(
+        "--light",
+        action="store_true",
+        help="Only log the writes, which costs little. It names the writing line when PyTorch "
+        "raises, but gives no table and no rewrite, and misses silent writes.",
+    )
     @no_var_expand
     @line_cell_magic
     def autograd_check(self, line: str, cell: str | None = None) -> None:
@@ -61,7 +64,7 @@ class AutogradMagics(Magics):
             self._options(line)
             self._run_nested(f"%%autograd_check {line}".rstrip() + f"\n{cell}")
         elif word == THIS_CELL:
-            self.execution.check_this_cell(self._options(flags), self._calling_cell())
+            self.execution.check_this_cell(self._options(flags))
         elif word == "on":
             options = self._options(flags)
             if options.verify or options.rollback:
@@ -76,53 +79,33 @@ class AutogradMagics(Magics):
                 "Put `%%autograd_check` first in a cell, or use `%autograd_check on` / `off`."
             )
 
+    @magic_arguments(name="%autograd_fix")
+    @argument("choice", nargs="?", type=int, metavar="N", help="Take choice N, and not the fix.")
+    @argument(
+        "--apply",
+        action="store_true",
+        help="Put edited functions and methods into the live objects, which keep their weights.",
+    )
     @no_var_expand
     @line_magic
     def autograd_fix(self, line: str) -> None:
-        """Insert the last report's rewrite as a new cell, and print it.
+        """Insert the last report's rewrite as one new cell, and print it.
 
-        For a file, print a diff that `git apply` accepts. Nothing is changed or run.
+        The cell has the edited definitions, and what has to run again after them. For a file, a
+        diff is printed that `git apply` accepts. Without `--apply`, nothing is changed or run.
         """
-        report = last_report()
-        if line.strip():
-            raise UsageError("%autograd_fix takes no arguments.")
-        if report is None:
+        options = parse_argstring(self.autograd_fix, line.partition("#")[0])
+        offer = self.execution.offer
+        if offer is None:
             raise UsageError("There is no report yet: run a cell with %%autograd_check first.")
-        if report.fix is None:
-            reason = (
-                "has advice but no certain rewrite" if report.findings else "found nothing to fix"
-            )
-            raise UsageError(f"The last check {reason}.")
-        for change in report.fix.sources:
-            if not change.is_cell:
-                print(unified_diff(change), end="")
-        changes = [change for change in report.fix.sources if change.is_cell]
-        changes.sort(key=lambda change: (change.file == report.file, len(change.file), change.file))
-        for change in changes:
-            lines = (visible(text, tab="\t") for text in change.after.splitlines())
-            print(f"# {change.file}, rewritten", *lines, "", sep="\n")
-        self._insert([change.after.rstrip("\r\n") for change in changes])
-
-    def _insert(self, texts: list[str]) -> None:
-        shell: Any = self.shell
-        if len(texts) > 1 and hasattr(shell, "kernel"):
-            # `set_next_input` keeps only its last call, and each new cell goes directly below.
-            for text in reversed(texts):
-                payload = {"source": "set_next_input", "text": text, "replace": False}
-                shell.payload_manager.write_payload(payload, single=False)
-        elif texts:
-            shell.set_next_input(texts[0])  # a prompt takes one; the rest are printed
+        action = fix_magic.apply if options.apply else fix_magic.insert
+        action(offer, fix_magic.chosen(offer.report, options.choice), cells.attach(self.shell))
 
     def _options(self, flags: str) -> Namespace:
         options: Namespace = parse_argstring(self.autograd_check, flags.partition("#")[0])
+        if options.light and (options.by or options.verify or options.rollback):
+            raise UsageError("--by, --verify and --rollback need the full check: drop --light.")
         return options
-
-    def _calling_cell(self) -> str:
-        shell: Any = self.shell
-        frame = sys._getframe()
-        while frame.f_globals is not shell.user_global_ns and frame.f_back is not None:
-            frame = frame.f_back
-        return "".join(linecache.getlines(frame.f_code.co_filename))
 
     def _run_nested(self, text: str) -> None:
         shell: Any = self.shell

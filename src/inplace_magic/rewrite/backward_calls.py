@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import ast
-from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from torch import nn
 from torch.optim import Optimizer
 
 from inplace_magic.events import Backward, Site
-from inplace_magic.objects import OPAQUE, Instance, TensorObject, nodes_below
+from inplace_magic.objects import OPAQUE, TensorObject, nodes_below
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.analysis import values
 from inplace_magic.rewrite.analysis.bindings import own_nodes
 from inplace_magic.rewrite.analysis.calls import is_backward, is_grad
 from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.analysis.gradients import Reader, readers
+from inplace_magic.rewrite.analysis.paths import stable_paths
 from inplace_magic.rewrite.analysis.values import Value
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.edits import Declined, Edit
@@ -25,7 +24,6 @@ from inplace_magic.source import expressions
 
 SAME_UPDATES = "Each update uses the same gradients as written."
 _MOST_PARTS = 4
-_PATH_DEPTH = 3
 
 
 @dataclass(frozen=True)
@@ -103,7 +101,7 @@ def as_list(demand: Demand) -> str:
         return _of_optimizer(
             frame.document.brief(demand.optimizer), frame.resolve(demand.optimizer)
         )
-    paths = list(_paths(frame))
+    paths = list(stable_paths(frame))
     parts, left = [], set(demand.leaves)
     for text, value in sorted(paths, key=lambda path: -len(values.parameters(path[1]))):
         held = values.parameters(value)
@@ -143,25 +141,6 @@ def _of_optimizer(text: str, options: values.Values) -> str:
 
 def _has_frozen(owner: Value) -> bool:
     return any(t.info.is_parameter and not t.info.requires_grad for t in values.own_tensors(owner))
-
-
-def _paths(frame: Frame) -> Iterator[tuple[str, Value]]:
-    """Expressions that stand for the same object whenever `frame` runs, shortest first."""
-    names = dict.fromkeys([*frame.seen, *frame.globals])
-    stable = ((name, list(frame.lookup(name))) for name in names)
-    waiting = deque((name, found[0], 0) for name, found in stable if len(found) == 1)
-    seen: set[Value] = set()
-    while waiting:
-        text, value, depth = waiting.popleft()
-        if value in seen or not isinstance(value, Instance | TensorObject):
-            continue
-        seen.add(value)
-        yield text, value
-        if isinstance(value, Instance) and depth < _PATH_DEPTH and not value.is_a(Optimizer):
-            public = (n for n in value.attributes if n.isidentifier() and not n.startswith("_"))
-            waiting += ((f"{text}.{n}", value.attributes[n], depth + 1) for n in public)
-            keyed = ((k, v) for k, v in value.items.items() if isinstance(k, int | str))
-            waiting += ((f"{text}[{key!r}]", member, depth + 1) for key, member in keyed)
 
 
 def keeping_graph(call: ast.AST | None, frame: Frame) -> Edit:

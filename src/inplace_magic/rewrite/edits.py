@@ -192,11 +192,12 @@ def put_under(document: Document, statements: Sequence[ast.stmt], *header: str) 
 
 
 def apply(edits: Iterable[Edit]) -> list[Change]:
-    by_document: dict[Document, list[Edit]] = {}
+    by_source: dict[tuple[str, str], list[Edit]] = {}
     for edit in dict.fromkeys(edits):
-        by_document.setdefault(edit.document, []).append(edit)
+        by_source.setdefault((edit.document.name, edit.document.text), []).append(edit)
     changes = []
-    for document, found in by_document.items():
+    for found in by_source.values():
+        document = found[0].document
         pieces, done = [], 0
         for edit in sorted(found, key=lambda edit: (edit.start, edit.end)):
             if edit.start < done:

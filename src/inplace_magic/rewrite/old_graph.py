@@ -44,6 +44,11 @@ class OldGraph:
     level: Visit  # of the failing backward, in the frame of that loop or function
     entries: list[GraphNode]
 
+    @property
+    def is_left_over(self) -> bool:
+        """From a run of an earlier cell, and spent before this one began."""
+        return self.earlier is self.case.backward
+
     @cached_property
     def leaves(self) -> frozenset[int]:
         return leaves_below(self.entries)
@@ -96,7 +101,14 @@ class OldGraph:
             if target and body_of(level.site) is frame.body:
                 paths = dict.fromkeys(map(ast.unparse, getattr(target, "elts", [target])))
         parsed = (ast.parse(path, mode="eval").body for path in paths if "[…]" not in path)
-        return [Holder(path, frame) for path in parsed]
+        holders = [Holder(path, frame) for path in parsed]
+        return [holder for holder in holders if not self.is_left_over or self._is_input(holder)]
+
+    def _is_input(self, holder: Holder) -> bool:
+        """Whether an iteration starts from it, and does not just compute it, like the loss."""
+        if not isinstance(holder.whole, ast.Name) or self.loop is None:
+            return True
+        return is_read(holder.whole.id, holder.frame.body, self.loop.body[0], inclusive=True)
 
     def _names(self, entry: GraphNode) -> list[Name]:
         failure = self.case.failure
@@ -110,6 +122,7 @@ class OldGraph:
         earlier = [join.used_by.scope for join in joins if join.used_by.scope]
         options = [(scope, memories) for scope in (*earlier, failure.scope)]
         options[len(earlier) : len(earlier)] = [(scope, buffers) for scope in earlier]
+        options += [(failure.scope, buffers)] * self.is_left_over
         for scope, wanted in options:
             if found := [n for n, t in scope.tensors if t.memory in wanted and t.requires_grad]:
                 return found
@@ -123,7 +136,7 @@ class OldGraph:
         return any(visit.site is site and visit.time > self.earlier.time for visit in made)
 
     def _feeds_itself(self, entry: GraphNode) -> bool:
-        if entry.made is None or not self.is_inside(entry.made):
+        if not (self.is_inside(entry.made) or self.is_left_over):
             return False
         for level in self.case.backward.visit.chain():
             for holder in self.holders(entry, level.site):
@@ -131,6 +144,8 @@ class OldGraph:
                 node = now.node if isinstance(now, TensorObject) else None
                 if node and node not in self.entries and nodes_below([node]) & set(self.entries):
                     return True
+        if entry.made is None or self.is_left_over:
+            return False
         # Its next value may only be made after the backward pass.
         failing = self.case.backward.visit
         above = _leading_to([entry], nodes_below(self.case.program.surroundings.roots))
@@ -194,9 +209,9 @@ def spoiled_leaves(case: Case) -> frozenset[int]:
 
 
 def _faulty(case: Case) -> list[GraphNode]:
-    unobserved = _unobserved(case) if case.failure.raised == "freed" else set()
+    older = _from_earlier_cells(case) if case.failure.raised == "freed" else set()
     nodes = nodes_below(case.program.surroundings.roots)
-    found = [node for node in nodes if node.is_faulty or _is_freed(node) or node in unobserved]
+    found = [node for node in nodes if node.is_faulty or _is_freed(node) or node in older]
     if not found:
         raise Declined
     return found
@@ -208,18 +223,17 @@ def _is_freed(node: GraphNode) -> bool:
 
 def old_graph(case: Case) -> OldGraph:
     failure, now = case.failure, case.backward
+    before = [each for each in case.trace.backwards if each.time < now.time]
+    if not before:
+        return _left_by_earlier_run(case)
     if failure.joins and (failure.freed or failure.stale):
         made = {join.made for join in failure.joins}
         earlier = max((join.used_by for join in failure.joins), key=lambda each: each.time)
-        entries = _topmost(
-            case, {n for n in nodes_below(case.program.surroundings.roots) if n.made in made}
-        )
+        nodes = nodes_below(case.program.surroundings.roots)
+        entries = _topmost(case, {node for node in nodes if node.made in made})
     else:
-        before = [each for each in case.trace.backwards if each.time < now.time]
-        entries = _topmost(case, _unobserved(case)) if failure.raised == "freed" else []
-        if not before:
-            raise Declined
         earlier = before[-1]
+        entries = _topmost(case, _from_earlier_cells(case)) if failure.raised == "freed" else []
     if not entries:
         raise Declined
     if between := loop_between(earlier.visit, now.visit):
@@ -236,7 +250,19 @@ def _topmost(case: Case, old: set[GraphNode]) -> list[GraphNode]:
     return sorted(met & old, key=lambda node: node.made.time if node.made else 0)
 
 
-def _unobserved(case: Case) -> set[GraphNode]:
-    """The results of an earlier cell that was not checked."""
-    tops = {tensor.node for tensor in case.program.tensors if tensor.node and not tensor.node.made}
-    return {top for top in tops if not any(node.made for node in nodes_below([top]))}
+def _left_by_earlier_run(case: Case) -> OldGraph:
+    """The first backward fails, because the same loop has been run, and has failed, before."""
+    old = _from_earlier_cells(case)
+    loops = loop_passes(case.backward.visit)
+    if not loops or not old.issuperset(_faulty(case)):
+        raise Declined
+    loop, _, level = loops[-1]
+    return OldGraph(case, case.backward, loop, level, _topmost(case, old))
+
+
+def _from_earlier_cells(case: Case) -> set[GraphNode]:
+    """Apart from mere views of a leaf, which have no record in any cell."""
+    nodes, sites = nodes_below(case.program.surroundings.roots), set(case.trace.sites)
+    new = [node for node in nodes if node.made and node.made.site in sites]
+    saving = [node for node in nodes if node.saves]
+    return {*saving, *_leading_to(saving, nodes)} - {*new, *_leading_to(new, nodes)}

@@ -26,6 +26,8 @@ class Cells(Protocol):
 
     def document(self, filename: str) -> Document | None: ...
 
+    def for_code(self, code: CodeType, found: Document) -> Document: ...
+
     def history(self) -> Iterable[Document]: ...
 
 
@@ -53,6 +55,13 @@ class SourceRegistry:
         if known is None or known.text != text:
             known = self._files[filename] = Document(self._name(filename), text)
         return known
+
+    def document_of(self, code: CodeType) -> Document | None:
+        """As `document`, but a kernel outlives edits to its files: such code gets no text."""
+        found = self.document(code.co_filename)
+        if found is None or self.cells is None or code.co_filename in self.stand_ins:
+            return found
+        return self.cells.for_code(code, found)
 
     def history(self) -> Iterable[Document]:
         """The cells that have run, latest first."""

@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FunctionType
 
+from inplace_magic.source.code_objects import nested
 from inplace_magic.source.document import Document
 from inplace_magic.source.registry import SOURCES
 from inplace_magic.source.variables import live_instances
@@ -21,23 +22,32 @@ def compile_document(document: Document, filename: str) -> CodeType:
     return code
 
 
-@contextmanager
-def swapped(original: Document, edited: CodeType) -> Iterator[None]:
-    """Gives the live functions of `original` their code from `edited`."""
+def replacements(
+    original: Document, edited: CodeType, is_original: Callable[[Document | None], bool]
+) -> list[tuple[FunctionType, CodeType]]:
+    """The live functions of `original`, each with its code from `edited`."""
     new = dict(_numbered(edited))
     by_position = {
         (code.co_qualname, code.co_firstlineno): new.get(key)
         for key, code in _numbered(compile_document(original, "<original>"))
     }
+    found = []
+    for function in live_instances(FunctionType):
+        old = function.__code__
+        code = by_position.get((old.co_qualname, old.co_firstlineno))
+        if code and code.co_freevars == old.co_freevars and is_original(SOURCES.document_of(old)):
+            found.append((function, code))
+    return found
+
+
+@contextmanager
+def swapped(original: Document, edited: CodeType) -> Iterator[None]:
+    """Gives the live functions of `original` their code from `edited`, for a while."""
     swaps: list[tuple[FunctionType, CodeType]] = []
     try:
-        for function in live_instances(FunctionType):
-            old = function.__code__
-            code = by_position.get((old.co_qualname, old.co_firstlineno))
-            fits = code is not None and code.co_freevars == old.co_freevars
-            if code and fits and SOURCES.document(old.co_filename) is original:
-                swaps.append((function, old))
-                function.__code__ = code
+        for function, code in replacements(original, edited, lambda found: found is original):
+            swaps.append((function, function.__code__))
+            function.__code__ = code
         yield
     finally:
         for function, old in swaps:
@@ -47,9 +57,6 @@ def swapped(original: Document, edited: CodeType) -> Iterator[None]:
 def _numbered(module: CodeType) -> Iterator[tuple[tuple[str, int], CodeType]]:
     """Each function's code, keyed by its name and how many of that name came before it."""
     seen: Counter[str] = Counter()
-    waiting = [module]
-    while waiting:
-        code = waiting.pop()
+    for code in nested(module):
         yield (code.co_qualname, seen[code.co_qualname]), code
         seen[code.co_qualname] += 1
-        waiting += reversed([c for c in code.co_consts if isinstance(c, CodeType)])

@@ -18,6 +18,10 @@ class Binding:
     is_element: bool = False  # of `source`, as in a loop
     position: tuple[int, ...] = ()  # within the unpacked value
 
+    @property
+    def is_update(self) -> bool:
+        return isinstance(self.source, ast.AugAssign)
+
 
 def own_nodes(*trees: ast.AST) -> Iterator[ast.AST]:
     """Innermost first, in the order of evaluation, without the bodies of definitions."""

@@ -150,7 +150,7 @@ class Frame:
         return only(Installed(vars(builtins)[name])) if name in vars(builtins) else UNKNOWN
 
     def _assigned(self, name: str) -> Values:
-        plain = (b for b in bindings_of(self.body)[name] if not isinstance(b.source, ast.AugAssign))
+        plain = (b for b in bindings_of(self.body)[name] if not b.is_update)
         return self._names[name] | union(self._bound(name, each) for each in plain)
 
     def _bound(self, name: str, binding: Binding) -> Values:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 from dataclasses import dataclass
 
 from inplace_magic.objects import OPAQUE
@@ -34,21 +35,30 @@ def readers(program: Program, call: ast.AST, leaves: frozenset[int]) -> list[Rea
     return [Reader(node, frame, memories) for (node, frame), memories in found.items()]
 
 
+def not_cleared_first(program: Program, leaves: frozenset[int]) -> frozenset[int]:
+    """Those whose present gradient the outermost frame would read, or leave behind."""
+    found: dict[tuple[ast.AST, Frame], frozenset[int]] = {}
+    frame = program.entries[0]
+    flow = _Pending(program, frame, None, leaves, found, (), enters_loops=True)
+    return flow.through(frame.statements, leaves).union(*found.values())
+
+
 @dataclass
 class _Pending(Flow[int]):
     """The facts are the leaves whose `.grad` still holds something from the call."""
 
     program: Program
     frame: Frame
-    call: ast.AST
+    call: ast.AST | None
     leaves: frozenset[int]
     found: dict[tuple[ast.AST, Frame], frozenset[int]]
     callers: tuple[Frame, ...]
+    enters_loops: bool = False  # as the run that just failed inside them did
 
     def always_enters(self, statement: ast.stmt) -> bool:
         match statement:
             case ast.For(_, source):
-                return self._is_collection(source)
+                return self.enters_loops or self._is_collection(source)
             case ast.If(ast.Compare(left, [ast.IsNot()])):  # a gradient that is None is clear
                 return all(isinstance(v, values.Gradient) for v in self.frame.resolve(left))
         return False
@@ -79,7 +89,7 @@ class _Pending(Flow[int]):
                 frame, callers = callee.frame, (*self.callers, self.frame)
                 done = self.program.effects(frame.statements, frame)
                 matters = done.touches("gradient") or done.is_unknown or done.runs_backward
-                inner = _Pending(self.program, frame, self.call, self.leaves, self.found, callers)
+                inner = dataclasses.replace(self, frame=frame, callers=callers)
                 is_entered = matters and frame not in callers
                 ends.append(inner.through(frame.statements, facts) if is_entered else facts)
         return frozenset().union(*ends)

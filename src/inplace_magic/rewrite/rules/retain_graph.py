@@ -53,6 +53,8 @@ def _in_one_iteration(case: Case) -> list[Edit]:
 
 def _require_no_update(case: Case, old: OldGraph) -> None:
     """Of the old part's parameters, in any loop that does not make that part afresh."""
+    if old.is_left_over:
+        raise Declined
     learning = old.leaves & case.program.trained
     if not learning:
         if old.is_made_in_loop and case.program.everything.steps:

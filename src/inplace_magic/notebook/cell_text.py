@@ -1,0 +1,78 @@
+"""From a cell as it was typed to the Python that IPython runs for it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+THIS_CELL = "this-cell"
+_MAGIC_LINE = re.compile(r"\s*%%autograd_check(?:\s+(.*?))?\s*")
+# Cell magics whose body is Python, run in the user's namespace.
+_WRAPPER_LINE = re.compile(r"\s*%%(time|capture|prun)(\s.*)?", re.DOTALL)
+# Not `run_line_magic(`: IPython keeps a cell with that and the word "paste" out of its history.
+_START = "get_ipython().find_line_magic('autograd_check')({!r})\n"
+_START_LINE = re.compile(r"\A" + re.escape(_START.partition("{")[0]) + r".*")
+_IN_PLACE_OF_START = "# %%autograd_check"
+
+Transform = Callable[[str], str]
+
+
+@dataclass(frozen=True)
+class Head:
+    """The comments and cell magics that stand above a cell's code."""
+
+    length: int  # in lines, up to the last magic
+    flags: str | None  # of `%%autograd_check`, if it is among them
+    wrappers: tuple[str, ...]
+
+
+def head_of(lines: list[str]) -> Head:
+    length, flags, wrappers = 0, None, []
+    for index, line in enumerate(lines):
+        if flags is None and (match := _MAGIC_LINE.fullmatch(line)):
+            flags = match[1] or ""
+        elif _WRAPPER_LINE.fullmatch(line):
+            wrappers.append(line)
+        elif line.strip() and not line.lstrip().startswith("#"):
+            break
+        else:
+            continue
+        length = index + 1
+    return Head(length, flags, tuple(wrappers))
+
+
+def with_start(lines: list[str], transform: Transform) -> list[str]:
+    """Puts a statement that starts the check first, and keeps each other line's number."""
+    head = head_of(lines)
+    if head.flags is None:
+        return lines
+    body = lines[head.length :]
+    blank = next((index for index, line in enumerate(body) if line.strip()), len(body))
+    # Transformed alone, so that an indented body and a further cell magic work.
+    code = transform("".join([*head.wrappers, *body[blank:]]))
+    start = _START.format(f"{THIS_CELL} {head.flags}".strip())
+    return [start, *["\n"] * (head.length - 1 + blank), *code.splitlines(keepends=True)]
+
+
+def own_code(text: str, transform: Transform, compiled: str | None = None) -> str:
+    """What is compiled for the user's statements. Under `%%time`, say, that is the body alone."""
+    lines = text.splitlines(keepends=True)
+    head = head_of(lines)
+    if head.wrappers:
+        return transform("".join(lines[head.length :]))
+    return without_start(compiled or transform(text))
+
+
+def without_start(compiled: str) -> str:
+    return _START_LINE.sub(_IN_PLACE_OF_START, compiled)
+
+
+def only_calls_wrapper(compiled: str) -> bool:
+    """The outside of `%%time` or `%%capture`. The code inside stands for the cell."""
+    return compiled.rpartition("\n")[2].startswith("get_ipython().run_cell_magic(")
+
+
+def body_of(text: str) -> str:
+    lines = text.splitlines(keepends=True)
+    return "".join(lines[head_of(lines).length :])

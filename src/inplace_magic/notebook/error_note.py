@@ -1,0 +1,28 @@
+"""A short note under the traceback of an in-place error in a cell that was not checked."""
+
+from __future__ import annotations
+
+from inplace_magic.diagnose.places import quoted
+from inplace_magic.torch_errors import FREED, MODIFIED, broken_rule, refused_kind
+from inplace_magic.trace.culprit import name_of_culprit
+from inplace_magic.trace.torch_api import message_of
+
+
+def note_on(error: BaseException | None) -> str | None:
+    message = message_of(error)
+    if error is None or not message:
+        return None
+    if MODIFIED in message:
+        fact = f"{quoted(name_of_culprit(error))} was changed in place after backward had saved it."
+    elif refused_kind(message):
+        fact = f"PyTorch refused an in-place write to {quoted(name_of_culprit(error))}."
+    elif FREED in message:
+        fact = "this backward ran into a graph that an earlier one has freed."
+    elif broken_rule(message):
+        fact = "this error comes from an in-place operation."
+    else:
+        return None
+    return (
+        f"inplace_magic: {fact}\nTo see the lines and a fix, put `%%autograd_check` on the first "
+        "line of this cell and run it again."
+    )

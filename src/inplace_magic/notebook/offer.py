@@ -1,0 +1,165 @@
+"""A report's rewrites, and the one cell that takes its user from there back to training."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from inplace_magic.diagnose.summary import Diagnosis
+from inplace_magic.notebook import cell_text, leftovers
+from inplace_magic.notebook.cells import ShellCells
+from inplace_magic.notebook.leftovers import LeftHook
+from inplace_magic.notebook.replay import History, Step, text_of, whole_cell
+from inplace_magic.report import Change, Report
+from inplace_magic.rewrite.analysis.liveness import is_read
+from inplace_magic.rewrite.half_accumulated import clearing_lines
+from inplace_magic.source.document import Document
+from inplace_magic.source.variables import is_a, look_up
+
+
+@dataclass
+class Offer:
+    report: Report
+    diagnosis: Diagnosis | None = None
+    hooks: list[LeftHook] = field(default_factory=list)
+    is_rolled_back: bool = False
+
+    def functions_run(self, source: str) -> set[str]:
+        """The names of those in `source` that the checked cell called."""
+        sites = self.diagnosis.names.trace.sites if self.diagnosis else []
+        return {name for s in sites if s.document.name == source for name in s.function.split(".")}
+
+
+class Recipe:
+    """The checked cell with some changes, and all that has to run before it."""
+
+    def __init__(self, offer: Offer, changes: Sequence[Change], cells: ShellCells) -> None:
+        self._offer = offer
+        self._variables = cells.shell.user_ns
+        everything = [*reversed(list(cells.history())), *filter(None, [cells.running])]
+        self._originals = {cell.name: cell for cell in everything}
+        for change in (each for each in changes if each.is_cell):
+            self._originals[change.file] = cells.as_cell(change.file, change.before)
+        edited = {c.file: cells.as_cell(c.file, c.after) for c in changes if c.is_cell}
+        home = offer.report.file
+        before = self._originals.get(home) or cells.as_cell(home, "")
+        self.cell = edited.get(home, before)
+        self.is_changed = home in edited
+        body = cell_text.body_of(before.text).strip()
+        earlier = [
+            edited.get(name, cell)
+            for name, cell in itertools.takewhile(
+                lambda pair: pair[0] != home, self._originals.items()
+            )
+            if name in edited or cell_text.body_of(cell.text).strip() != body
+        ]
+        self._history = History(earlier, cells.failed - edited.keys(), self._variables)
+        self.edited = [
+            step for step in self._history.steps if step.cell.name in edited and self._is_new(step)
+        ]
+
+    def steps(self, *, is_applied: bool = False, remade: Sequence[str] = ()) -> list[Step]:
+        """`is_applied`: the live functions have the edits already."""
+        live = [step for step in self.edited if self._only_changes_what_ran(step)]
+        functions = [step for step in live if not isinstance(step.statement, ast.ClassDef)]
+        starts = [step for step in self.edited if step not in (live if is_applied else functions)]
+        starts += filter(None, map(self._history.maker_of, [*self._spoiled(), *remade]))
+        return self._history.replay(self.cell, starts, [] if is_applied else functions)
+
+    def text(self, steps: list[Step]) -> str:
+        lines = self.cell.lines
+        head = "".join(lines[: cell_text.head_of(lines).length])
+        parts = list(self._preparation(steps))
+        for cell, group in itertools.groupby(steps, lambda step: step.cell):
+            own = list(group)
+            is_edited = any(step in self.edited for step in own)
+            parts.append(_labelled(cell, text_of(own), is_fixed=is_edited))
+        body = cell_text.body_of(self.cell.text)
+        if parts:
+            body = _labelled(self.cell, textwrap.dedent(body).lstrip(), is_fixed=self.is_changed)
+        return (head + "\n\n".join([*parts, body])).rstrip("\r\n")
+
+    def needs_more_than_the_cell(self, steps: list[Step]) -> bool:
+        return bool(steps) or next(self._preparation(steps), None) is not None
+
+    def _preparation(self, steps: list[Step]) -> Iterator[str]:
+        offer = self._offer
+        remade = set().union(*(step.binds for step in steps))
+        lines = [] if offer.is_rolled_back else [hook.removal for hook in offer.hooks]
+        if offer.diagnosis and not offer.is_rolled_back:
+            lines[:0] = clearing_lines(offer.diagnosis, remade)
+        for path, root in self._holders.items():
+            if root not in remade and self._is_kept_inside(path, root):
+                lines += _detaching(path, self._variables)
+        if lines:
+            yield "\n".join(["# undo what the failed run left behind", *dict.fromkeys(lines)])
+
+    @property
+    def _holders(self) -> dict[str, str]:
+        """Where the variables that the cell starts from lead to a graph, which is spent by now."""
+        tree, errors = (
+            self.cell.tree,
+            [f for f in self._offer.report.findings if f.severity == "error"],
+        )
+        if not (tree.body and errors) or self._offer.is_rolled_back:
+            return {}
+        bound = whole_cell(self.cell).binds
+        used = self._history.uses(tree)
+        inputs = [
+            n for n in used if n not in bound or is_read(n, tree, tree.body[0], inclusive=True)
+        ]
+        return leftovers.graph_holders(inputs, self._variables)
+
+    def _spoiled(self) -> list[str]:
+        found = [
+            root for path, root in self._holders.items() if not self._is_kept_inside(path, root)
+        ]
+        # What the cell fills in step with those starts over too, such as a list of rewards.
+        cells = {maker.cell for maker in map(self._history.maker_of, found) if maker}
+        filled = self._history.changes(whole_cell(self.cell))
+        lists = (name for name in filled if is_a(self._variables[name], list))
+        return found + [n for n in lists if (m := self._history.maker_of(n)) and m.cell in cells]
+
+    @staticmethod
+    def _is_kept_inside(path: str, root: str) -> bool:
+        """In an attribute: making the object anew would cost its weights."""
+        return "." in path.removeprefix(root)
+
+    def _is_new(self, step: Step) -> bool:
+        before = self._originals[step.cell.name].tree.body
+        return ast.dump(step.statement) not in map(ast.dump, before)
+
+    def _only_changes_what_ran(self, step: Step) -> bool:
+        """Whether the edit lies in functions that the checked cell will call again."""
+        ran = self._offer.functions_run(step.cell.name)
+        before = self._originals[step.cell.name].tree.body
+        return outline(step.statement, ran) in (outline(each, ran) for each in before)
+
+
+def _labelled(cell: Document, code: str, *, is_fixed: bool) -> str:
+    return f"# from {cell.name}{', fixed' * is_fixed}\n{code}"
+
+
+def outline(statement: ast.AST, left_out: set[str]) -> str:
+    """Its syntax, without the bodies of some functions."""
+    copy = ast.parse(ast.unparse(statement))
+    for node in ast.walk(copy):
+        if isinstance(node, ast.FunctionDef) and node.name in left_out:
+            node.body = []
+    return ast.dump(copy)
+
+
+def _detaching(path: str, variables: dict[str, object]) -> list[str]:
+    whole = re.sub(r"\[[^]]*\]$", "", path)
+    held = None if "[…]" in path else look_up(ast.parse(whole, mode="eval").body, variables, {})
+    if isinstance(held, Tensor | dict):
+        return [f"{path} = {path}.detach()"]
+    if type(held) in (tuple, list) and all(isinstance(part, Tensor) for part in held):  # type: ignore[union-attr]
+        return [f"{whole} = {type(held).__name__}(part.detach() for part in {whole})"]
+    return []
