@@ -1,12 +1,13 @@
 """Runs PyTorch's own operator samples with and without a check.
 
-    python -m tests.operator_sweep [--every N] [--samples N] [--only NAME]
+    python -m tests.operator_sweep [--every N] [--samples N] [--only NAME] [--light]
 
 A program of its own, because importing `torch.testing._internal` changes global flags.
 """
 
 import argparse
 import contextlib
+import functools
 import gc
 import itertools
 import sys
@@ -24,6 +25,7 @@ VARIANTS = {
     "complex": (torch.complex64, contextlib.nullcontext),
     "non-contiguous": (torch.float32, contextlib.nullcontext),
     "in-place": (torch.float32, contextlib.nullcontext),
+    "out": (torch.float32, torch.no_grad),
     "no-grad": (torch.float32, torch.no_grad),
     "inference": (torch.float32, torch.inference_mode),
 }
@@ -62,6 +64,9 @@ def behaviour(op, sample, variant, surrounding):
     inputs, function = tensors((args, kwargs)), op
     if variant == "in-place":
         function, args = op.inplace_variant, (args[0].clone(), *args[1:])
+    if variant == "out":
+        with torch.no_grad(), contextlib.suppress(Exception):
+            kwargs["out"] = tree_map_only(torch.Tensor, torch.zeros_like, op(*args, **kwargs))
     outputs, error = [], None
     with surrounding() as report:
         try:
@@ -96,17 +101,20 @@ def difference(first, second):
     return None
 
 
-def sweep_sameness(ops, count):
+def sweep_sameness(ops, count, light):
     runs, differing = 0, []
+    watched = functools.partial(checked, light)
     for op, (variant, (dtype, _)) in itertools.product(ops, VARIANTS.items()):
         if variant == "in-place" and op.inplace_variant is None:
+            continue
+        if variant == "out" and not (light and op.supports_out):
             continue
         for sample in samples(op, dtype, count):
             layouts = {tensor.layout for tensor in tensors((sample.input, sample.args))}
             if variant != "float" and layouts - {torch.strided}:
                 continue
             plain = behaviour(op, sample, variant, contextlib.nullcontext)
-            found = difference(plain, behaviour(op, sample, variant, checked))
+            found = difference(plain, behaviour(op, sample, variant, watched))
             # Some kernels do not repeat their own last bits.
             again = (behaviour(op, sample, variant, contextlib.nullcontext) for _ in range(8))
             runs += 1
@@ -115,8 +123,8 @@ def sweep_sameness(ops, count):
     return runs, differing
 
 
-def checked():
-    return autograd_check(show=False)
+def checked(light=False):
+    return autograd_check(show=False, light=light)
 
 
 def forward_and_bump(op, sample, index):
@@ -155,14 +163,17 @@ def main():
     parser.add_argument("--every", type=int, default=1, help="take every Nth operator")
     parser.add_argument("--samples", type=int, default=1, help="samples for each operator")
     parser.add_argument("--only", default="", help="operators whose name contains this")
+    parser.add_argument("--light", action="store_true", help="hold the light check to it")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     gc.freeze()  # each warning runs a collection, which need not walk the operator database
     ops = [op for op in op_db[:: options.every] if options.only in op.full_name]
 
-    runs, differing = sweep_sameness(ops, options.samples)
+    runs, differing = sweep_sameness(ops, options.samples, options.light)
     print(*differing, f"same behaviour: {runs - len(differing)} of {runs} runs", sep="\n")
+    if options.light:  # it predicts no error, so there is nothing to hold to the oracle
+        return int(bool(differing))
     programs, disagreeing = sweep_oracle(ops, options.samples)
     agreement = 100 * (1 - len(disagreeing) / programs)
     print(*disagreeing, f"oracle: {programs - len(disagreeing)} of {programs} programs", sep="\n")

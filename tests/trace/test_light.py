@@ -291,6 +291,12 @@ def test_the_same_as_without_a_check(program):
     assert watched == plain and report.complete
 
 
+def test_a_sample_of_pytorchs_own_operator_tests():
+    command = [sys.executable, "-m", "tests.operator_sweep", "--every", "7", "--light"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0 and "same behaviour" in done.stdout, done.stdout + done.stderr
+
+
 def test_it_keeps_no_memory_alive_and_does_not_grow():
     model = nn.Sequential(nn.Linear(2, 2), nn.ReLU(inplace=True))
     optimizer = torch.optim.Adam(model.parameters())

@@ -24,6 +24,7 @@ from inplace_magic.trace.intercept import (
     slot_hooks,
     subclasses,
 )
+from inplace_magic.trace.light.kernels import KERNELS
 from inplace_magic.trace.mode import TracingMode
 from inplace_magic.trace.patching import Patch
 from inplace_magic.trace.torch_api import hide_from_compiler
@@ -55,6 +56,7 @@ def patches() -> Iterator[Patch]:
     )
     for function in entries:
         hide_from_compiler(function.__code__, callees_too=True)
+    yield KERNELS.paused()
     for module in MODULES:
         yield from module.patches()
 
