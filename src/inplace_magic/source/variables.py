@@ -13,6 +13,7 @@ import sys
 import types
 from collections import deque
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 from torch import Tensor, nn
@@ -31,6 +32,7 @@ _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.
 _USING_LOCALS = frozenset({"locals", "vars", "exec", "eval", "f_locals"})
 _HOLDERS = (types.SimpleNamespace, Distribution, Dataset)
 _SCALARS = (int, float, complex, str, bytes, bool, type(None), type, types.ModuleType)
+_SCALAR_TYPES = frozenset(_SCALARS)
 
 
 def local_variables(frame: types.FrameType) -> Mapping[str, Any]:
@@ -160,6 +162,7 @@ class Survey:
                         self.complete = False
                         break
                     queue.append((path + step, root, member, depth + (not is_module)))
+        self.size = MAX_OBJECTS - budget  # the objects looked at, besides the variables
 
 
 def _members(value: Any) -> Iterator[tuple[str, Any]]:
@@ -168,7 +171,10 @@ def _members(value: Any) -> Iterator[tuple[str, Any]]:
         if kind.__len__(value) and not is_a(next(kind.__iter__(value)), (int, float, str)):
             yield from ((f"[{index}]", item) for index, item in enumerate(kind.__iter__(value)))
     elif is_a(value, dict):
-        for key, item in list(dict.items(value)):
+        # Like a list, a dictionary of any size that begins with numbers is taken to hold no more.
+        if _SCALAR_TYPES.issuperset(map(type, islice(dict.values(value), MAX_OBJECTS))):
+            return
+        for key, item in list(islice(dict.items(value), 2 * MAX_OBJECTS)):
             if not is_a(item, _SCALARS):
                 yield (f"[{key!r}]" if type(key) in (int, str) else "[…]"), item
     elif is_a(value, nn.Module):

@@ -56,7 +56,7 @@ def count_differences(old: Tensor, new: Tensor, rounding: float | None = None) -
 
 def _sums(tensor: Tensor) -> Tensor:
     """The sum and the norm of each row and column, when the values are laid out as a grid."""
-    flat = tensor.flatten()
+    flat = _without_repeats(tensor).flatten()
     whole = flat.numel() // _DIGEST_WIDTH * _DIGEST_WIDTH
     grid, rest = flat[:whole].view(-1, _DIGEST_WIDTH), flat[whole:].view(1, flat.numel() - whole)
     wide = torch.promote_types(tensor.dtype, torch.float32)
@@ -71,11 +71,15 @@ def _bits(tensor: Tensor) -> Tensor:
     return flat.as_strided(flat.shape, (1,)).view(_INTEGERS[min(flat.element_size(), 8)])
 
 
-def _digest(tensor: Tensor) -> Tensor:
-    # In the order of its memory and without repeats, so that hardly any tensor is copied for it.
+def _without_repeats(tensor: Tensor) -> Tensor:
+    """And in the order of its memory, so that hardly any tensor is copied to flatten it."""
     axes = sorted(zip(tensor.stride(), tensor.shape, strict=True), reverse=True)
     shape = [size if step else min(size, 1) for step, size in axes]
-    bits = _bits(tensor.as_strided(shape, [step for step, _ in axes]))
+    return tensor.as_strided(shape, [step for step, _ in axes])
+
+
+def _digest(tensor: Tensor) -> Tensor:
+    bits = _bits(_without_repeats(tensor))
     whole = bits.numel() // _DIGEST_WIDTH * _DIGEST_WIDTH
     grid = bits[:whole].view(-1, _DIGEST_WIDTH)
     return torch.cat([grid.sum(0, dtype=bits.dtype), grid.sum(1, dtype=bits.dtype), bits[whole:]])

@@ -18,14 +18,7 @@ class Graph:
 
     def __init__(self, outputs: Sequence[Any], inputs: Sequence[Any], accumulates: bool) -> None:
         self.roots = [node for output in outputs if (node := _node_of(output)) is not None]
-        self.nodes: dict[Node, None] = {}  # an ordered set
-        waiting = list(self.roots)
-        while waiting:
-            node = waiting.pop()
-            if node is not None and node not in self.nodes:
-                self.nodes[node] = None
-                for child, _ in node.next_functions:
-                    waiting.append(child)
+        self.nodes = _walk(self.roots, _oldest_needed(outputs, inputs))
         self.captured: list[Node] = []  # those whose incoming gradient `autograd.grad` returns
         self.running = self._leading_to(inputs, accumulates) if inputs else self.nodes
 
@@ -48,11 +41,11 @@ class Graph:
             for node in self.nodes
             if node in wanted or (type(node) is _Accumulator and id(node.variable) in leaves)
         ]
-        parents = self.parents
+        parents = _parents(self.nodes)
         # `grad` only captures what flows into a target's node; `backward` runs that node too.
         starts = targets if accumulates else [p for t in targets for p in parents.get(t, ())]
         self.captured = [] if accumulates else targets
-        reached = self.above(starts)
+        reached = _reachable(starts, parents)
         return {node: None for node in self.nodes if node in reached}
 
     @cached_property
@@ -60,16 +53,12 @@ class Graph:
         """Made on demand: an ordinary backward pass has no use for them."""
         return {
             node: [child for child, _ in node.next_functions if child is not None]
-            for node in self.nodes
+            for node in _walk(self.roots)
         }
 
     @cached_property
     def parents(self) -> dict[Node, list[Node]]:
-        parents: dict[Node, list[Node]] = {}
-        for node, following in self.edges.items():
-            for child in following:
-                parents.setdefault(child, []).append(node)
-        return parents
+        return _parents(self.edges)
 
     def above(self, starts: Iterable[Node]) -> set[Node]:
         """`starts` and every node that leads to one of them."""
@@ -85,6 +74,39 @@ _Accumulator = C._functions.AccumulateGrad
 
 def _node_of(value: Any) -> Node:
     return grad_fn_of(value) if isinstance(value, Tensor) else value.node
+
+
+def _oldest_needed(outputs: Sequence[Any], inputs: Sequence[Any]) -> int:
+    """The number of the oldest node that can lead to an input, or 0 if that is not known.
+
+    Only one thread's numbers can be compared, and other devices make nodes on threads of their own.
+    """
+    if not all(isinstance(value, Tensor) and value.is_cpu for value in (*outputs, *inputs)):
+        return 0
+    return min((node._sequence_nr() if node else 0 for node in map(_node_of, inputs)), default=0)
+
+
+def _walk(roots: list[Node], oldest: int = 0) -> dict[Node, None]:
+    """An ordered set. It ends at the first nodes that are older than `oldest`."""
+    nodes: dict[Node, None] = {}
+    waiting = list(roots)
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node not in nodes:
+            nodes[node] = None
+            if not oldest or node._sequence_nr() >= oldest:
+                for child, _ in node.next_functions:
+                    waiting.append(child)
+    return nodes
+
+
+def _parents(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
+    parents: dict[Node, list[Node]] = {}
+    for node in nodes:
+        for child, _ in node.next_functions:
+            if child is not None:
+                parents.setdefault(child, []).append(node)
+    return parents
 
 
 def _reachable(starts: Iterable[Node], edges: dict[Node, list[Node]]) -> set[Node]:

@@ -30,6 +30,7 @@ from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.stack import Step
 
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+SURVEYED_FOR_THE_TABLE = 2_000
 _PLUMBING = ("wrapper", "inner", "decorate_context", "fn", "_fn", "wrapped")
 
 
@@ -44,6 +45,7 @@ def frames_below(frame: FrameType | None, user_frame: FrameType | None) -> Itera
 class Scopes:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
+        self._surveyed = 0  # objects
         self._modules: dict[int, tuple[weakref.ref[nn.Module], ModuleInfo]] = {}
 
     def detail(self, site: Site, frame: FrameType) -> Detail:
@@ -117,13 +119,35 @@ class Scopes:
                         scope.nearby_parameters[node] = self._parameters(value)
         return scope
 
-    def aliases(self, steps: list[Step], memory: Memory) -> Scope:
-        """Only the names that lead to `memory`."""
+    def aliases(self, steps: list[Step], memory: Memory, *, is_for_table: bool) -> Scope:
+        """Only the names that lead to `memory`.
+
+        For the table alone, a large model is not searched again at each of its own writes.
+        """
+        if is_for_table and self._surveyed > SURVEYED_FOR_THE_TABLE:
+            return self._plain_aliases(steps, memory)
         scope = Scope()
         for name, value in self._survey(steps, scope):
             if is_a(value, Tensor) and self._ledger.known_memory(value) is memory:
                 scope.tensors += [(name, info) for info in self._ledger.infos([value])]
         scope.complete &= not self.is_held_by_library(steps, memory)
+        return scope
+
+    def _plain_aliases(self, steps: list[Step], memory: Memory) -> Scope:
+        """Among the variables of the writing frame."""
+        scope = Scope(complete=False)
+        for frame, _ in steps[-1:]:
+            local = local_variables(frame)
+            held = {
+                name: value
+                for name, value in list(local.items())
+                if is_a(value, Tensor) and self._ledger.known_memory(value) is memory
+            }
+            for path, value in user_variables(held).items():
+                name = Name(
+                    path, path, len(steps) - 1, local is frame.f_globals, id(frame.f_globals)
+                )
+                scope.tensors += [(name, info) for info in self._ledger.infos([value])]
         return scope
 
     def is_held_by_library(self, steps: list[Step], memory: Memory) -> bool:
@@ -169,6 +193,7 @@ class Scopes:
                 sources.append((local, False))
             for variables, is_global in sources:
                 survey = Survey(variables)
+                self._surveyed += survey.size
                 scope.complete &= survey.complete
                 scope.tuples |= survey.tuples
                 for path, root, value in survey.found:

@@ -45,6 +45,7 @@ class Stack:
         self._describe = describe
         # Keyed by id, because code objects hash slowly and equal code may lie in two cells.
         self._documents: dict[int, Document | None] = {}
+        self._read = functools.cache(SOURCES.document)  # once for a file, however many functions
         self._codes: list[CodeType] = []
         self._sites: dict[tuple[int, int, int], Site] = {}
         self._enclosing: set[int] = set()  # code with a site that always runs, outside any loop
@@ -56,7 +57,7 @@ class Stack:
     def document(self, code: CodeType) -> Document | None:
         if id(code) not in self._documents:
             self._codes.append(code)
-            self._documents[id(code)] = SOURCES.document(code.co_filename)
+            self._documents[id(code)] = self._read(code.co_filename)
             if code.co_filename.endswith(_COMPILER_ENTRY) and "compile" in code.co_name:
                 self._trace.unseen.add("compiled")
         return self._documents[id(code)]

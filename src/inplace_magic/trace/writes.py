@@ -122,7 +122,10 @@ class WriteLog:
             key = (visit.site, witness is not None)
             if self._surveys[key] < SURVEYS_PER_SITE:
                 self._surveys[key] += 1
-                write.scope = self._scopes.aliases(steps, memory)
+                # In `x.mul_(x)` the write itself saves what it overwrites.
+                sharing = sum(self._ledger.known_memory(tensor) is memory for tensor in operands)
+                is_for_table = witness is None and sharing < 2
+                write.scope = self._scopes.aliases(steps, memory, is_for_table=is_for_table)
         return memory, write
 
     def commit(self, memory: Memory, write: Write) -> None:

@@ -78,6 +78,9 @@ class NumpyWatch(Interception):
         self._slots: weakref.WeakSet[Slot] = weakref.WeakSet()
         # Unsaved memory is watched for a while too, so that the table can list its writes.
         self._shared: weakref.WeakKeyDictionary[Memory, _Contents] = weakref.WeakKeyDictionary()
+        # A lookup in a large table does not save the table, so it need not be read each time.
+        self._unsaved_uses: set[object] = set()
+        self._uses: weakref.WeakKeyDictionary[Fingerprint, object] = weakref.WeakKeyDictionary()
         self._looks_left = LOOKS_FOR_THE_TABLE
         self._started = time.perf_counter()
         self._spent = 0.0
@@ -111,7 +114,7 @@ class NumpyWatch(Interception):
         hooks: Any,
     ) -> None:
         """NumPy may write to an operand before the next operator lets us read this node."""
-        for tensor in operands:
+        for position, tensor in enumerate(operands):
             storage = storage_of(tensor)
             if not (is_foreign(storage) and tensor.is_cpu):
                 continue
@@ -124,15 +127,23 @@ class NumpyWatch(Interception):
             is_numpys = memory.is_shared_with_numpy or not (is_large_weight or storage.is_shared())
             if is_numpys and can_read(storage):
                 memory.is_shared_with_numpy = True
-                key = (memory, layout_of(tensor))
+                use = (operator, position, *(operand.requires_grad for operand in operands))
+                is_large = storage.nbytes() > MAX_WATCHED_WEIGHT_BYTES
+                if is_large and not hooks and use in self._unsaved_uses:
+                    continue
                 with plain_dispatch():
-                    call.early = {**(call.early or {}), key: Fingerprint(tensor)}
+                    fingerprint = Fingerprint(tensor)
+                call.early = {**(call.early or {}), (memory, layout_of(tensor)): fingerprint}
+                if is_large and not hooks:
+                    self._unsaved_uses.add(use)  # until a slot takes its fingerprint
+                    self._uses[fingerprint] = use
                 self.start(self.recorder.steps(frame))
 
     def note_shared_slot(self, slot: Slot) -> None:
         slot.remember()
         if slot.before:
             self._slots.add(slot)
+            self._unsaved_uses.discard(self._uses.get(slot.before))
 
     def note_shared_memory(self, tensor: Tensor, memory: Memory, call: Call) -> None:
         is_wanted = call.visit.detail and self._looks_left > 0 and not tensor.is_inference()
