@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 from inplace_magic import autograd_check
 from inplace_magic.trace.light.log import LOG
-from tests.support import Notebook, summary
+from tests.support import ROOT, Notebook, summary
 
 
 def light():
@@ -280,9 +280,25 @@ def warned():
     return [(warning.filename, warning.lineno) for warning in caught]
 
 
+def numbers_inside_kernels():
+    exponents = [torch.arange(3).to(dtype) for dtype in (torch.half, torch.double, torch.uint8)]
+    with torch.inference_mode():
+        powers = [base**exponent for base in (2, 1.1, 300) for exponent in exponents]
+    return [(power.dtype, power.tolist()) for power in powers]
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "program", [under_vmap, functionalized, traced, unusual_tensors, seen_by_overrides, warned]
+    "program",
+    [
+        under_vmap,
+        functionalized,
+        traced,
+        unusual_tensors,
+        seen_by_overrides,
+        warned,
+        numbers_inside_kernels,
+    ],
 )
 def test_the_same_as_without_a_check(program):
     plain = program()

@@ -27,7 +27,7 @@ _UNREADABLE = (
 )
 _UNSEEN = (
     "The light check does not see writes from before it began, in compiled code or in a C++ "
-    "extension, nor `resize_` and `set_`."
+    "extension, nor `resize_`, `set_` and those to an optimizer's own state."
 )
 
 

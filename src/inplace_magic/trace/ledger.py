@@ -87,7 +87,7 @@ class Memory:
     def shares_counter(self, tensor: Tensor) -> bool:
         """Whether a write to `tensor` bumps the version of a recently saved tensor."""
         recent = (reference() for reference in itertools.islice(_newest_first(self.slots), 8))
-        return any(slot.shares_counter(tensor) for slot in recent if slot)
+        return any(is_counter_of(slot.counter, tensor) for slot in recent if slot)
 
     def fingerprint_slots(self) -> list[Slot]:
         """Remember the values of slots saved since the last write, and return those slots."""
@@ -196,16 +196,6 @@ class Slot:
     def layout(self) -> Layout:
         offset, shape, stride = self.place
         return Layout(offset, tuple(shape), stride, self.dtype.itemsize)
-
-    def shares_counter(self, tensor: Tensor) -> bool:
-        version = self.counter._version
-        if tensor.is_inference() or tensor._version != version:
-            return False
-        try:
-            set_version(self.counter, version + 1)
-            return tensor._version != version
-        finally:
-            set_version(self.counter, version)
 
     def values(self) -> Tensor | None:
         """The values that backward would read now."""
@@ -347,6 +337,17 @@ def counter_of(tensor: Tensor) -> Tensor:
         counter = tensor.detach()
         set_data(counter, _NOTHING)
     return counter
+
+
+def is_counter_of(counter: Tensor, tensor: Tensor) -> bool:
+    version = counter._version
+    if tensor.is_inference() or tensor._version != version:
+        return False
+    try:
+        set_version(counter, version + 1)
+        return tensor._version != version
+    finally:
+        set_version(counter, version)
 
 
 def layout_of(tensor: Tensor) -> Layout:

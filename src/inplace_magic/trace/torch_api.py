@@ -29,6 +29,7 @@ REQUIRED = (
     "_C._autograd._get_sequence_nr",
     "_C._autograd._top_saved_tensors_default_hooks",
     "_C._autograd._unsafe_set_version_counter",
+    "_C._dispatch_get_computed_kernel_for_dispatch_key",
     "_C._dynamo.eval_frame.set_code_exec_strategy",
     "_C._get_dispatch_stack_at",
     "_C._pop_torch_dispatch_stack",

@@ -9,14 +9,12 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
-
-import torch
 
 from inplace_magic.trace.mode import TracingMode
 from inplace_magic.trace.operators import Operator, describe
 from inplace_magic.trace.patching import Patch
+from inplace_magic.trace.registration import Kernel, overload, registered
 from inplace_magic.trace.torch_api import (
     C,
     Key,
@@ -54,35 +52,20 @@ _BACKENDS = ("AutogradCPU", "AutogradCUDA")
 
 
 def patches() -> Iterator[Patch]:
-    yield _own_kernels()
-
-
-@contextmanager
-def _own_kernels() -> Iterator[None]:
-    library = torch.library.Library("aten", "IMPL")
-    try:
-        for name, _, kernel in _kernels():
-            for backend in _BACKENDS:
-                if not C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", backend):
-                    library.m.impl(name, backend, kernel, False)  # type: ignore[union-attr]
-        yield
-    finally:
-        library._destroy()
-        # The compiler's dispatcher would go on looking for our kernels, and record no gradient.
-        for _, func, _ in _kernels():
-            func._dispatch_cache.clear()
+    has_own = C._dispatch_has_kernel_for_dispatch_key
+    yield registered([k for k in _kernels() if not has_own(k.operator, k.key)])
 
 
 @functools.cache
-def _kernels() -> list[tuple[str, Any, Callable[..., Any]]]:
+def _kernels() -> list[Kernel]:
     kernels = []
     for name in MODE_SENSITIVE:
-        packet, _, overload = name.partition(".")
-        func = getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
+        func = overload(name)
         keys = ("CompositeImplicitAutograd", "CPU", "CUDA")
         has = [func and C._dispatch_has_kernel_for_dispatch_key(func.name(), key) for key in keys]
         if has == [True, False, False]:
-            kernels.append((name, func, _kernel(describe(func))))
+            kernel = _kernel(describe(func))
+            kernels += [Kernel(f"aten::{name}", backend, kernel) for backend in _BACKENDS]
     return kernels
 
 

@@ -10,23 +10,24 @@ import operator
 import os
 import sys
 import threading
-import warnings
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from inplace_magic.trace.torch_api import C, Key, hide_from_compiler, plain_dispatch
+from inplace_magic.trace.registration import Kernel, overload, registered
+from inplace_magic.trace.torch_api import C, hide_from_compiler, plain_dispatch
 
 Listener = Callable[[str, Sequence[Tensor], FrameType | None], None]
 
 _KEY = "ADInplaceOrView"
 # Resizing counts only if the size changes, and `set_` leaves its memory behind.
 _LEFT_ALONE = ("resize_", "resize_as_", "set_")
+_NUMBER_REFUSED = "but instead found type"
+_WIDEST = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 _NAMESPACES = (C._VariableFunctions, C._nn, C._linalg, C._special, C._fft)
 _without_overrides = C.DisableTorchFunction
 _below_counting = C._AutoDispatchBelowADInplaceOrView
@@ -40,8 +41,7 @@ class Kernels:
         self.listeners: tuple[Listener, ...] = ()
         self._pauses = 0
         self._lock = threading.RLock()
-        self._library: Any = None
-        self._retired: deque[list[object]] = deque(maxlen=32)
+        self._undo: ExitStack | None = None
 
     @contextmanager
     def telling(self, listener: Listener) -> Iterator[None]:
@@ -77,31 +77,12 @@ class Kernels:
 
     def _update(self) -> None:
         is_wanted = self.listeners and not self._pauses
-        if is_wanted and self._library is None:
-            self._install()
-        elif self._library is not None and not is_wanted:
-            self._remove()
-
-    def _install(self) -> None:
-        counting, passing = _kernels()
-        self._library = C._dispatch_library("IMPL", "aten", "")
-        with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden, said once
-            for name, kernel in counting.items():
-                self._library.impl(name, _KEY, kernel, False)
-            for name, kernel in passing.items():
-                self._library.impl(name, _KEY, kernel, True)
-
-    def _remove(self) -> None:
-        counting, passing = _kernels()
-        try:
-            # Another thread may be inside a kernel, waiting for the GIL, and needs it to live on.
-            hold = C._dispatch_get_computed_kernel_for_dispatch_key
-            self._retired.append([hold(name, Key.ADInplaceOrView) for name in counting | passing])
-        finally:
-            self._library.reset()
-            self._library = None
-            for name in passing:  # the compiler's dispatcher remembers who had a kernel
-                _overload(name)._dispatch_cache.clear()
+        if is_wanted and self._undo is None:
+            self._undo = ExitStack()
+            self._undo.enter_context(registered(_kernels()))
+        elif self._undo is not None and not is_wanted:
+            self._undo.close()
+            self._undo = None
 
 
 KERNELS = Kernels()
@@ -110,9 +91,9 @@ if hasattr(os, "register_at_fork"):
 
 
 @functools.cache
-def _kernels() -> tuple[dict[str, Callable[..., Any]], dict[str, Callable[..., Any]]]:
+def _kernels() -> list[Kernel]:
     counted = set(C._dispatch_get_registrations_for_dispatch_key(_KEY))
-    counting, passing = {}, {}
+    kernels = []
     for name in C._dispatch_get_all_op_names():
         namespace, _, short = name.partition(".")[0].partition("::")
         if namespace != "aten" or short in _LEFT_ALONE:
@@ -120,20 +101,15 @@ def _kernels() -> tuple[dict[str, Callable[..., Any]], dict[str, Callable[..., A
         if name in counted:
             schema = C._get_schema(*name.partition(".")[::2])
             if schema.is_mutable and (short.endswith("_") or _is_public(short)):
-                counting[name] = _counting_kernel(name, schema)
+                kernels.append(Kernel(name, _KEY, _counting_kernel(name, schema), is_override=True))
         elif short.startswith("_foreach_") and short.endswith("_"):
-            passing[name] = _passing_kernel(name)
-    return counting, passing
+            kernels.append(Kernel(name, _KEY, _passing_kernel(name), takes_keys=True))
+    return kernels
 
 
 def _is_public(name: str) -> bool:
     """Most overloads with `out=` are PyTorch's own business, and each takes time to replace."""
     return not name.startswith("_") and any(hasattr(space, name) for space in _NAMESPACES)
-
-
-def _overload(name: str) -> Any:
-    packet, _, overload = name.removeprefix("aten::").partition(".")
-    return getattr(getattr(torch.ops.aten, packet), overload or "default")
 
 
 def _counting_kernel(name: str, schema: Any) -> Callable[..., Any]:
@@ -146,12 +122,17 @@ def _counting_kernel(name: str, schema: Any) -> Callable[..., Any]:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         nonlocal call
         # PyTorch's own kernel can be had as an object, but that refuses a number for a tensor.
-        call = call or _overload(name)._op
+        call = call or overload(name)._op
         targets = [kwargs[out] for out in outs] if outs else args[:1]
         with _without_overrides():
             try:
                 with _below_counting():
-                    result = call(*args, **kwargs)
+                    try:
+                        result = call(*args, **kwargs)
+                    except RuntimeError as error:
+                        if _NUMBER_REFUSED not in str(error):
+                            raise
+                        result = call(*_with_tensors(schema, args, targets[0]), **kwargs)
             except KeyboardInterrupt:  # it arrives when the write has been made
                 _count_write(targets)
                 raise
@@ -166,6 +147,20 @@ def _counting_kernel(name: str, schema: Any) -> Callable[..., Any]:
     return kernel
 
 
+def _with_tensors(schema: Any, args: Sequence[Any], target: Tensor) -> Iterator[Any]:
+    """A number that C++ had wrapped reaches us bare, and only arithmetic takes it back that way.
+
+    So it becomes a tensor of the type that it would have been promoted to.
+    """
+    other = next((value for value in args if isinstance(value, Tensor)), target)
+    for argument, value in zip(schema.arguments, args, strict=False):
+        if type(value) in _WIDEST and str(argument.type) in ("Tensor", "Optional[Tensor]"):
+            with plain_dispatch():
+                wide = torch.tensor(value, dtype=_WIDEST[type(value)], device="cpu")
+                value = wide.to(torch.result_type(other, value))
+        yield value
+
+
 def _passing_kernel(name: str) -> Callable[..., Any]:
     """On a GPU, `_foreach_add_` and its like count their own writes, with no inner call to hear.
 
@@ -174,12 +169,12 @@ def _passing_kernel(name: str) -> Callable[..., Any]:
     short = name.partition(".")[0].removeprefix("aten::")
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        onward = _overload(name).redispatch
         with _without_overrides():
             learned = [t for t in args[0] if t.requires_grad or type(t) is nn.Parameter]
             learned = [t for t in learned if not t.is_inference()]
             before = list(map(_version, learned))
-            result = onward(keys & C._after_ADInplaceOrView_keyset, *args, **kwargs)
+            keys &= C._after_ADInplaceOrView_keyset
+            result = overload(name).redispatch(keys, *args, **kwargs)
             moved = [t for t, version in zip(learned, before, strict=True) if t._version != version]
             if moved and (listeners := KERNELS.listeners):
                 listeners[-1](short, moved, sys._getframe().f_back)
@@ -198,4 +193,4 @@ def _refuse_outside_inference_mode() -> None:
         with torch.inference_mode(), plain_dispatch():
             stand_in = torch.empty(0, device="cpu")
         with plain_dispatch():
-            _overload("aten::set_")(stand_in)
+            overload("aten::set_")(stand_in)
