@@ -1,10 +1,11 @@
-"""Times four workloads untraced, under an empty mode, under detect_anomaly and under a check.
+"""Times four workloads untraced, under an empty mode, under detect_anomaly and under both checks.
 
 python benchmarks/overhead.py [--rounds N] [--only NAME] [--no-kernel]
 """
 
 import argparse
 import contextlib
+import os
 import time
 import warnings
 from pathlib import Path
@@ -31,7 +32,7 @@ def recurrence():
             state = torch.tanh(weight @ state + inputs[index])
         state.sum().backward()
 
-    return step
+    return step, lambda: weight @ inputs[0]
 
 
 def training(model, inputs, loss_of):
@@ -42,7 +43,7 @@ def training(model, inputs, loss_of):
         loss_of(model(inputs)).backward()
         optimizer.step()
 
-    return step
+    return step, lambda: model(inputs)
 
 
 def mlp():
@@ -63,48 +64,64 @@ def transformer():
     return training(nn.TransformerEncoder(layer, 4), torch.randn(8, 64, 256), torch.mean)
 
 
-# Each with the steps in one timed run.
-WORKLOADS = {recurrence: 50, mlp: 100, cnn: 5, transformer: 5}
+# Each with the steps in one timed run, and the targets for the last two columns.
+WORKLOADS = {
+    recurrence: (50, 1.5, 3),
+    mlp: (100, 1.2, 1.2),
+    cnn: (5, 1.1, 1.1),
+    transformer: (5, 1.1, 1.1),
+}
 TOOLS = {
     "untraced": contextlib.nullcontext,
     "empty mode": EmptyMode,
     "detect_anomaly": torch.autograd.detect_anomaly,
     "check": lambda: autograd_check(show=False),
+    "light": lambda: autograd_check(show=False, light=True),
 }
 
 
-def seconds(tool, step, steps):
-    began = time.perf_counter()
+def seconds(tool, step, forward, steps):
+    with autograd_check(show=False):
+        old_output = forward()  # noqa: F841  (as in a notebook, its graph stays alive)
+    began = time.process_time()
     with tool() as report:
         for _ in range(steps):
             step()
     if hasattr(report, "findings"):
         assert report.ok and report.complete and str(report)  # drawing it is part of the cost
-    return time.perf_counter() - began
+    return time.process_time() - began
+
+
+def against(target, multiple):
+    return f"{multiple:.2f}× ({'≤' if multiple <= target else 'misses'} {target})"
 
 
 def measure(rounds, only):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # else the time depends on how far training has come
-    print("| workload | untraced step | empty mode | detect_anomaly | check | check / empty mode |")
-    print("|---|---|---|---|---|---|")
-    for workload, steps in WORKLOADS.items():
+    heads = ["workload", "untraced step", *list(TOOLS)[1:-1], "check / empty mode", "light"]
+    print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
+    for workload, (steps, check_target, light_target) in WORKLOADS.items():
         if only not in workload.__name__:
             continue
         torch.manual_seed(0)
-        step = workload()
+        step, forward = workload()
         best = dict.fromkeys(TOOLS, float("inf"))
         for _ in range(rounds):
             for name, tool in TOOLS.items():
-                best[name] = min(best[name], seconds(tool, step, steps))
-        plain = best.pop("untraced")
-        multiples = " | ".join(f"{value / plain:.2f}×" for value in best.values())
-        print(
-            f"| {workload.__name__} | {1000 * plain / steps:.1f} ms | {multiples} "
-            f"| {best['check'] / best['empty mode']:.2f}× |",
-            flush=True,
-        )
+                best[name] = min(best[name], seconds(tool, step, forward, steps))
+        plain, light = best.pop("untraced"), best.pop("light")
+        cells = [
+            workload.__name__,
+            f"{1000 * plain / steps:.1f} ms",
+            *(f"{value / plain:.2f}×" for value in best.values()),
+            against(check_target, best["check"] / best["empty mode"]),
+            against(light_target, light / plain),
+        ]
+        print(f"| {' | '.join(cells)} |", flush=True)
+    if hasattr(os, "getloadavg"):
+        print(f"load average {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores")
 
 
 def main():

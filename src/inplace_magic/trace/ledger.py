@@ -217,7 +217,7 @@ class Slot:
         values = self.values() if self.before else None
         if self.before is None or values is None:
             return None, None
-        writes = (write for m in {self.first_memory, self.memory} for write in m.history or ())
+        writes = (w for m in {self.first_memory, self.memory} for w in (m.history or [])[-2:])
         return self.before.compare(
             values, may_be_undone=sum(w.time > self.time for w in writes) > 1
         )

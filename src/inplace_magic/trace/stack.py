@@ -6,7 +6,6 @@ import ast
 import dis
 import functools
 import inspect
-import itertools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -47,6 +46,7 @@ class Stack:
         self._documents: dict[int, Document | None] = {}
         self._read = functools.cache(SOURCES.document)  # once for a file, however many functions
         self._codes: list[CodeType] = []
+        self._positions: dict[int, list[tuple[int | None, ...]]] = {}
         self._sites: dict[tuple[int, int, int], Site] = {}
         self._enclosing: set[int] = set()  # code with a site that always runs, outside any loop
         self._levels: list[_Level] = []
@@ -191,7 +191,9 @@ class Stack:
     ) -> Site:
         document = self.document(code)
         assert document is not None
-        position = next(itertools.islice(code.co_positions(), instruction // 2, None))
+        if id(code) not in self._positions:
+            self._positions[id(code)] = list(code.co_positions())
+        position = self._positions[id(code)][instruction // 2]
         line = position[0] or code.co_firstlineno
         node = document.node_at(*position)
         statement = document.statement_of(node) if node else document.statement_on(line)
