@@ -149,6 +149,11 @@ SORTS = {
         ],
         "@[:6], @[6].getvalue()",
     ),
+    "loader": Sort(
+        "@ = torch.utils.data.DataLoader(list(torch.rand(4, 2)), 2, shuffle=True)",
+        ["[batch.add_(1) for batch in @]", "@.dataset[0].add_(1)"],
+        "[row.tolist() for row in @.dataset]",
+    ),
     "closure": Sort("@ = counter()", ["@()"], "@(0)"),
     "global": Sort(
         "@ = 0\ndef @_bump():\n    global @\n    @ += 1", ["@_bump()", "exec('@ += 1')"], "@"

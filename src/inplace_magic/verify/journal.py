@@ -14,7 +14,7 @@ from torch import Tensor
 
 from inplace_magic.source.variables import live_instances
 from inplace_magic.trace.raw_memory import can_read, can_write
-from inplace_magic.trace.tensor_state import dense_parts
+from inplace_magic.trace.tensor_state import dense_parts, gradient_of
 from inplace_magic.trace.torch_api import (
     base_of,
     is_foreign,
@@ -54,8 +54,8 @@ class Journal(Witness):
         for value in live_instances(Tensor):
             if id(value) not in self.tensors:
                 self._admit(value, UNNAMED)
-                if value._base is None and value.grad_fn is None and value.grad is not None:
-                    self._admit(value.grad, UNNAMED)
+                if (gradient := gradient_of(value)) is not None:
+                    self._admit(gradient, UNNAMED)
         self._first_node = next_node_number()
 
     def is_old(self, tensor: Tensor) -> bool:

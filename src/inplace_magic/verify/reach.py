@@ -16,7 +16,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from inplace_magic.source.registry import is_installed
 from inplace_magic.source.variables import (
@@ -27,6 +26,8 @@ from inplace_magic.source.variables import (
     user_variables,
 )
 from inplace_magic.trace import tensor_state
+from inplace_magic.trace.holders import LOADER_ITERATOR
+from inplace_magic.trace.torch_api import base_of
 from inplace_magic.verify import mentions
 from inplace_magic.verify.mentions import Mentions
 
@@ -191,7 +192,7 @@ def is_used_up_by_reading(value: Any) -> bool:
         return value.gi_frame is not None
     step = getattr(type(value), "__next__", None)
     is_native = is_a(step, types.WrapperDescriptorType) and not is_a(value, _NOT_ITERATORS)
-    return is_native or is_a(value, _BaseDataLoaderIter) or _is_queue(value)
+    return is_native or is_a(value, LOADER_ITERATOR) or _is_queue(value)
 
 
 def is_sequence_iterator(value: Any) -> bool:
@@ -223,7 +224,7 @@ def _held_by(value: Any) -> Iterable[Any]:
     numpy = sys.modules.get("numpy")
     if is_a(value, Tensor):
         hooks = (hook for table in tensor_state.hooks_of(value) for hook in table.values())
-        return [value._base, tensor_state.gradient_of(value), *hooks]
+        return [base_of(value), tensor_state.gradient_of(value), *hooks]
     if numpy and is_a(value, numpy.ndarray):
         plain = numpy.ndarray.view(value, numpy.ndarray)
         return plain.ravel().tolist() if plain.dtype.kind != "T" and plain.dtype.hasobject else ()

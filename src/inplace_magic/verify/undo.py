@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from torch import Tensor, nn
-from torch.optim import optimizer
+from torch import Tensor
 
 from inplace_magic.diagnose.places import listed_code
 from inplace_magic.events import Trace
 from inplace_magic.source.variables import is_a, user_variables
+from inplace_magic.trace.holders import global_hook_tables
 from inplace_magic.trace.running import witnessed_by
 from inplace_magic.trace.tensor_state import has_lost_memory
 from inplace_magic.trace.torch_api import storage_of, unobserved, version_of
@@ -83,7 +83,7 @@ class Undo:
         if lost := named(beyond | self.failed):
             gaps.append(f"{lost} could not be put back")
         if iterators := named(self._iterators - rewound):
-            gaps.append(f"what was taken from {iterators} is gone")
+            gaps.append(f"anything taken from {iterators} is gone")
         if blind_spot := _blind_spot(trace):
             gaps.append(f"{blind_spot}, and what that wrote stays")
         if self._journal.has_freed_old_graph:
@@ -173,9 +173,7 @@ class Undo:
         found.add_code(mentions.Mentions(), self._namespace)
         for code, rebound in mentions.in_cell(self._cell):
             found.add_code(code, self._namespace, rebound)
-        for module in (nn.modules.module, optimizer):
-            tables = (table for name, table in vars(module).items() if name.startswith("_global_"))
-            found.add_objects(("the global hooks", table) for table in tables)
+        found.add_objects(("global hooks", table) for table in global_hook_tables())
         return found
 
     def _records_for(self, variable: str, value: Any, is_first: bool) -> list[Record]:
