@@ -43,6 +43,7 @@ def assert_trains(notebook):
     [
         (FAULT, "`h` was changed in place"),
         ("def f():\n    g = w.exp()\n    g += 1\n    g.sum().backward()\nf()", "`g` was changed"),
+        ("w.exp().add_(1).sum().backward()", "the result of exp (3) was changed"),
         ("w[0] += 1", "in-place write to `w`"),
         ("h = w.exp().sum()\nh.backward()\nh.backward()", "an earlier one has freed"),
     ],

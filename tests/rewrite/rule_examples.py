@@ -133,6 +133,11 @@ FIXES = {
         ),
     ],
     "steps_last": [
+        (
+            two_players().replace("\n    d.step", "; d.step").replace("\n    g.step", "; g.step"),
+            "own.backward()\n    pass\n    g.zero_grad()\n"
+            "    other.backward(inputs=list(G.parameters()))\n    d.step()\n    g.step()",
+        ),
         (two_players(), "other.backward(inputs=list(G.parameters()))\n    d.step()"),
         (two_players("print(D(x))"), "d.step()\n    print(D(x))\n    g.step()"),
     ],
@@ -148,6 +153,14 @@ FIXES = {
     "new_forward": [(SAME_WEIGHTS, "g.step()\n    out = G(x)")],
     "one_step": [(SAME_WEIGHTS, "(retain_graph=True)\n    second.backward()")],
     "detach_state": [
+        (
+            training(
+                "past.keys = cell(x, past.keys)",
+                "loss = past.keys.sum()",
+                before="import argparse\npast = argparse.Namespace(keys=None)\n",
+            ),
+            "past.keys = past.keys.detach()",
+        ),
         (RNN, "loss.backward()\n    h = h.detach()"),
         (
             training(
@@ -178,6 +191,7 @@ FIXES = {
     ],
     "detach_computed": [(ONCE, "scale = w.exp().detach()")],
     "compute_in_loop": [
+        (ONCE.replace("w.exp()\n", "w.exp(); k = scale.shape\n"), "w.exp(); k = scale.shape\nfor"),
         (ONCE, "for i in range(3):\n    scale = w.exp()"),
         (ONCE.replace("w.exp()\n", "(w * b).exp()\nb = None\n"), "scale = (w * b_before).exp()"),
     ],
@@ -185,12 +199,16 @@ FIXES = {
         (training("loss = table().sum()", before=CACHE, optimizer="o"), "):\n        self.memo = w")
     ],
     "no_grad": [
+        ("v = b.clone().requires_grad_()\nv += 1; v.clamp_(0, 1)", "():\n    v += 1; v.clamp_"),
         ("w.sum().backward()\nw -= w.grad", "no_grad():\n    w -= w.grad"),
         ("G[0].weight.zero_()\nk = 1\nG[0].bias.zero_()", "no_grad():\n    G[0].bias.zero_()"),
     ],
     "drop_requires_grad": [("y = torch.zeros(6, requires_grad=True)\ny += w" + BACK, "zeros(6)")],
     "leave_leaf": [("y = w\ny += G(x).sum()" + BACK, "y = y + G(x).sum()")],
-    "copy_parts": [("y, z = w.exp().chunk(2)\ny += 1" + BACK, "[part.clone() for part in w.exp")],
+    "copy_parts": [
+        ("p, q = (w * 1).chunk(2)\ny = p * q\np /= 2" + BACK, "y = p.clone() * q"),
+        ("y, z = w.exp().chunk(2)\ny += 1" + BACK, "[part.clone() for part in w.exp"),
+    ],
     "index_parts": [
         ("y = w.exp()\np, q = th.chunk(y, 2)\np += 1" + BACK, "th.tensor_split(y, 2)"),
         ("y = w * 1\nfor p in y.chunk(4):\n    p += 1" + BACK, "size = y.chunk(4)[0].size(0)"),

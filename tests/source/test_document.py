@@ -1,5 +1,7 @@
 import ast
 
+import pytest
+
 from inplace_magic.source.document import Document
 from inplace_magic.source.variables import MISSING, Survey, look_up
 
@@ -37,3 +39,8 @@ def test_looking_up_a_name_runs_none_of_the_users_code():
     ]
     assert found == [MISSING, MISSING, MISSING, 2, MISSING]
     assert Survey(variables).found == []
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_new_lines_end_as_the_old_ones_do(newline):
+    assert Document("train.py", f"a = 1{newline}b = 2{newline}").newline == newline

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from inplace_magic.diagnose.names import operation_name
 from inplace_magic.diagnose.places import quoted
 from inplace_magic.torch_errors import FREED, MODIFIED, broken_rule, refused_kind
-from inplace_magic.trace.culprit import name_of_culprit
+from inplace_magic.trace.culprit import Culprit, find_culprit
 from inplace_magic.trace.torch_api import message_of
 
 
@@ -13,9 +14,11 @@ def note_on(error: BaseException | None) -> str | None:
     if error is None or not message:
         return None
     if MODIFIED in message:
-        fact = f"{quoted(name_of_culprit(error))} was changed in place after backward had saved it."
+        fact = (
+            f"{_words(find_culprit(error))} was changed in place after it was saved for backward."
+        )
     elif refused_kind(message):
-        fact = f"PyTorch refused an in-place write to {quoted(name_of_culprit(error))}."
+        fact = f"PyTorch refused an in-place write to {_words(find_culprit(error))}."
     elif FREED in message:
         fact = "this backward ran into a graph that an earlier one has freed."
     elif broken_rule(message):
@@ -26,3 +29,11 @@ def note_on(error: BaseException | None) -> str | None:
         f"inplace_magic: {fact}\nTo see the lines and a fix, put `%%autograd_check` on the first "
         "line of this cell and run it again."
     )
+
+
+def _words(culprit: Culprit) -> str:
+    if culprit.name or not culprit.node:
+        return quoted(culprit.name)
+    role = "the result" if culprit.is_result else "an input"
+    shape = "×".join(map(str, culprit.shape or ())) or "one number"
+    return f"{role} of {operation_name(culprit.node)} ({shape})"

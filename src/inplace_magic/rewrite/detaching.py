@@ -44,7 +44,8 @@ def in_use(
 def detaching(case: Case, holders: list[Holder]) -> list[str]:
     """The lines, without indentation."""
     wholes = {ast.unparse(holder.whole): holder for holder in holders}
-    if len(wholes) > _MOST_LINES and (lines := _in_each_module(case, list(wholes.values()))):
+    several = list(wholes.values()) if len(wholes) > _MOST_LINES else []
+    if several and (lines := _in_each_item(case, several) or _in_each_module(case, several)):
         return lines
     lines = []
     for text, holder in wholes.items():
@@ -104,6 +105,28 @@ def _is_or_has_tensor(value: Value) -> bool:
 
 def _has_graph(value: Value) -> bool:
     return any(isinstance(each, TensorObject) and each.node for each in values.reachable([value]))
+
+
+def _in_each_item(case: Case, holders: list[Holder]) -> list[str] | None:
+    """One loop for the same attributes on every item of a list."""
+    frame, found = holders[0].frame, []
+    for holder in holders:
+        match holder.whole:
+            case ast.Attribute(ast.Subscript(listing), name):
+                found.append((ast.unparse(listing), name, frame.current(listing), holder))
+    held = {name: frame.current(holder.whole) for _, name, _, holder in found}
+    match list({(text, value) for text, _, value, _ in found}):
+        case [(text, Instance(items=items) as whole)] if not whole.is_a(dict):
+            if len(holders) == len(found) == len(items) * len(held):
+                each, step = (
+                    case.program.unused_name("layer", frame),
+                    edits.indent_step(frame.document),
+                )
+                lines = (
+                    step + _assignment(f"{each}.{name}", value) for name, value in held.items()
+                )
+                return [f"for {each} in {text}:", *lines]
+    return None
 
 
 def _in_each_module(case: Case, holders: list[Holder]) -> list[str] | None:

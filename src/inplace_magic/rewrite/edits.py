@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from inplace_magic.report import Change
@@ -120,25 +120,68 @@ def indent_step(document: Document) -> str:
     return "    "
 
 
+def _on_its_line(document: Document, statement: ast.stmt) -> list[ast.stmt]:
+    """`statement` and those that semicolons join it to."""
+    groups: list[list[ast.stmt]] = []
+    for each in document.block_of(statement):
+        if not (groups and groups[-1][-1].end_lineno == each.lineno):
+            groups.append([])
+        groups[-1].append(each)
+    group = next(group for group in groups if statement in group)
+    line_range(document, group[0], group[-1])  # declines `if done: a; b`
+    return group
+
+
 def lines_of(document: Document, first: ast.stmt, last: ast.stmt | None = None) -> str:
+    if last in (None, first) and len(_on_its_line(document, first)) > 1:
+        return indentation(document, first) + document.segment(first) + document.newline
     start, end = line_range(document, first, last)
     return document.text[start:end].rstrip("\r\n") + document.newline
 
 
-def delete(document: Document, first: ast.stmt, last: ast.stmt | None = None) -> Edit:
-    return Edit(document, *line_range(document, first, last), "")
+def delete(document: Document, statements: Collection[ast.stmt]) -> list[Edit]:
+    found = []
+    for statement in statements:
+        group = _on_its_line(document, statement)
+        index = group.index(statement)
+        if all(each in statements for each in group):
+            found.append(Edit(document, *line_range(document, group[0], group[-1]), ""))
+        elif all(each in statements for each in group[:index]):
+            found.append(
+                Edit(
+                    document, span(document, statement)[0], span(document, group[index + 1])[0], ""
+                )
+            )
+        else:
+            found.append(
+                Edit(
+                    document, span(document, group[index - 1])[1], span(document, statement)[1], ""
+                )
+            )
+    return found
 
 
 def insert_lines_after(document: Document, statement: ast.stmt, text: str) -> Edit:
-    end = line_range(document, statement)[1]
+    group = _on_its_line(document, statement)
+    if statement is not group[-1]:
+        following = span(document, group[group.index(statement) + 1])[0]
+        text = document.newline + text + indentation(document, statement)
+        return Edit(document, span(document, statement)[1], following, text)
+    end = line_range(document, group[0], statement)[1]
     if not document.text[:end].endswith(("\n", "\r")):
         text = document.newline + text.rstrip("\r\n")
     return insert(document, end, text)
 
 
+def insert_lines_before(document: Document, first: ast.stmt, text: str) -> Edit:
+    """Above the line that `first` is on."""
+    group = _on_its_line(document, first)
+    return insert(document, line_range(document, group[0], group[-1])[0], text)
+
+
 def move_after(document: Document, moved: Sequence[ast.stmt], anchor: ast.stmt) -> list[Edit]:
     text = "".join(lines_of(document, statement) for statement in moved)
-    return [*(delete(document, s) for s in moved), insert_lines_after(document, anchor, text)]
+    return [*delete(document, moved), insert_lines_after(document, anchor, text)]
 
 
 def insert_before(document: Document, statement: ast.stmt, *lines: str) -> Edit:

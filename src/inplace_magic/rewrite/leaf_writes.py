@@ -20,6 +20,7 @@ from inplace_magic.rewrite.blocks import around, statement_in
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.edits import Declined
 from inplace_magic.source import expressions
+from inplace_magic.source.expressions import start
 
 _CUTTING = ("data", "detach", "item", "grad", "tolist", "numpy", *values.METADATA)
 
@@ -189,10 +190,17 @@ class LeafWrite:
                 getattr(p, "attr", expressions.called_name(p)) in _CUTTING
                 for p in expressions.chain(target)
             )
+            if len(leaves) == 1 and self._is_bound_once(target):
+                held = held - {values.COMPUTED}  # the run shows what that one assignment gave
             is_wanted = self.target.memory in leaves if same_leaf else len(leaves) == len(held) > 0
-            if is_wanted and not is_cut and statement.lineno > self.statement.lineno:
+            if is_wanted and not is_cut and start(statement) > start(self.statement):
                 found.append(statement)
         return list(dict.fromkeys(found))
+
+    def _is_bound_once(self, target: ast.expr) -> bool:
+        root = list(expressions.chain(target))[-1]
+        bound = bindings_of(self.frame.body).get(getattr(root, "id", ""), ())
+        return sum(not each.is_update for each in bound) == 1
 
     def is_like(self, statement: ast.stmt) -> bool:
         """Whether `no_grad` would cut off no more at `statement` than it does here."""

@@ -8,12 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from torch import nn
+
 from inplace_magic.diagnose.places import listed_code, loop_between, loop_passes
 from inplace_magic.events import Backward, Name, Site, Visit
-from inplace_magic.objects import GraphNode, TensorObject, leaves_below, nodes_below
+from inplace_magic.objects import GraphNode, Instance, TensorObject, leaves_below, nodes_below
 from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.analysis.liveness import is_read
 from inplace_magic.rewrite.analysis.program import body_of
+from inplace_magic.rewrite.analysis.values import PLAIN_DATA
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.edits import Declined
 from inplace_magic.source import expressions
@@ -95,20 +98,32 @@ class OldGraph:
     def holders(self, entry: GraphNode, site: Site) -> list[Holder]:
         """Those that `site` can see."""
         frame = self.case.frame(site)
-        paths = dict.fromkeys(name.code for name in self._names(entry) if name.visible_from(site))
+        # `self.state` before `model.state`: a function may serve other objects too.
+        names = sorted(self._names(entry), key=lambda name: name.is_global)
+        paths = dict.fromkeys(name.code for name in names if name.visible_from(site))
+        is_guessed = self.is_left_over or not names
+        paths = paths or dict.fromkeys(_inside_installed_objects(frame, self._above(entry)))
         for level in entry.made.chain() if entry.made and not paths else ():
             target = expressions.assigned_name(level.site.statement, level.site.node)
             if target and body_of(level.site) is frame.body:
                 paths = dict.fromkeys(map(ast.unparse, getattr(target, "elts", [target])))
         parsed = (ast.parse(path, mode="eval").body for path in paths if "[…]" not in path)
         holders = [Holder(path, frame) for path in parsed]
-        return [holder for holder in holders if not self.is_left_over or self._is_input(holder)]
+        return [holder for holder in holders if not is_guessed or self._is_input(holder)]
 
     def _is_input(self, holder: Holder) -> bool:
         """Whether an iteration starts from it, and does not just compute it, like the loss."""
-        if not isinstance(holder.whole, ast.Name) or self.loop is None:
+        root = list(expressions.chain(holder.path))[-1]
+        if (
+            not isinstance(root, ast.Name)
+            or not self.loop
+            or holder.frame.body is not body_of(self.level.site)
+        ):
             return True
-        return is_read(holder.whole.id, holder.frame.body, self.loop.body[0], inclusive=True)
+        return is_read(root.id, holder.frame.body, self.loop.body[0], inclusive=True)
+
+    def _above(self, entry: GraphNode) -> set[GraphNode]:
+        return set(_leading_to([entry], self._every_node))
 
     def _names(self, entry: GraphNode) -> list[Name]:
         failure = self.case.failure
@@ -116,7 +131,7 @@ class OldGraph:
         tensors = [t for t in self.case.program.tensors if t.node is entry]
         memories = {t.info.memory for t in tensors}.union(*(join.memories for join in joins))
         # A buffer that is written in place has the same memory in every iteration.
-        above = set(_leading_to([entry], self._every_node))
+        above = self._above(entry)
         buffers = {t.info.memory for t in self.case.program.tensors if t.node in above}
         # The variables as the earlier backward left them say best what was handed on.
         earlier = [join.used_by.scope for join in joins if join.used_by.scope]
@@ -173,6 +188,25 @@ class OldGraph:
     def _every_node(self) -> set[GraphNode]:
         held = (tensor.node for tensor in self.case.program.tensors if tensor.node)
         return nodes_below([*self.case.program.surroundings.roots, *held])
+
+
+def _inside_installed_objects(frame: Frame, nodes: set[GraphNode]) -> Iterator[str]:
+    """Such as `past.layers[0].keys` in a key-value cache, which the user's scopes do not enter."""
+    waiting: list[tuple[str, object]] = [
+        (name, value)
+        for name, value in frame.seen.items()
+        if isinstance(value, Instance)
+        and not (value.user_class or value.is_a(nn.Module, *PLAIN_DATA))
+    ]
+    seen = set()
+    for path, value in waiting:
+        if isinstance(value, TensorObject) and value.node in nodes:
+            yield path
+        elif isinstance(value, Instance) and value not in seen and not value.is_a(nn.Module):
+            seen.add(value)
+            waiting += [(f"{path}.{name}", member) for name, member in value.attributes.items()]
+            keyed = (pair for pair in value.items.items() if isinstance(pair[0], int | str))
+            waiting += [(f"{path}[{key!r}]", member) for key, member in keyed]
 
 
 def cut_off(case: Case, nodes: list[GraphNode]) -> frozenset[int]:

@@ -33,7 +33,7 @@ class Document:
         self.compiled = text.removeprefix(BYTE_ORDER_MARK) if compiled is None else compiled
         self.is_cell = is_cell
         self.lines = split_lines(text)
-        self.newline = "\r\n" if "\r\n" in text else "\n"
+        self.newline = next((end for end in ("\r\n", "\n", "\r") if end in text), "\n")
         self._compiled_lines = [line.rstrip("\r\n") for line in split_lines(self.compiled)]
 
     @cached_property

@@ -115,6 +115,11 @@ def names_in(*trees: ast.AST) -> set[str]:
     return names_read(*trees) | names_bound(*trees)
 
 
+def start(node: ast.stmt | ast.expr) -> tuple[int, int]:
+    """For ordering statements, which semicolons may put on one line."""
+    return node.lineno, node.col_offset
+
+
 def has_part(node: ast.AST, *kinds: type[ast.AST]) -> bool:
     return any(isinstance(part, kinds) for part in ast.walk(node))
 

@@ -6,6 +6,7 @@ import ast
 import itertools
 import traceback
 from collections.abc import Iterator
+from dataclasses import dataclass
 from types import FrameType
 
 from torch import Tensor
@@ -13,29 +14,36 @@ from torch import Tensor
 from inplace_magic.source import expressions
 from inplace_magic.source.registry import SOURCES
 from inplace_magic.source.variables import Survey, is_a, local_variables
-from inplace_magic.torch_errors import MODIFIED, refused_kind
+from inplace_magic.torch_errors import refused_kind
 from inplace_magic.trace import nodes
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.torch_api import message_of, storage_of, unobserved
 
 
-def name_of_culprit(error: BaseException) -> str | None:
-    """None where the user has no name for it."""
+@dataclass(frozen=True)
+class Culprit:
+    name: str | None  # the user's
+    shape: tuple[int, ...] | None = None
+    node: str | None = None  # that saved it
+    is_result: bool = False
+
+
+def find_culprit(error: BaseException) -> Culprit:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     own = [frame for frame in frames if SOURCES.document(frame.f_code.co_filename)]
     if own and refused_kind(message_of(error)):
-        return _written_at(error, own[-1])
-    if not own or MODIFIED not in message_of(error):
-        return None
+        return Culprit(_written_at(error, own[-1]))
     with unobserved():
-        stale = [storage_of(tensor) for tensor in _stale_tensors(frames[-1], message_of(error))]
-        for variables in (own[-1].f_globals, *map(local_variables, reversed(own))):
-            for path, _, value in Survey(variables).found:
-                if is_a(value, Tensor) and any(
-                    s is not None and s is storage_of(value) for s in stale
-                ):
-                    return path
-    return None
+        for node, slot, tensor in _stale_slots(frames[-1], message_of(error)) if own else ():
+            storage = storage_of(tensor)
+            names = (
+                path
+                for variables in (own[-1].f_globals, *map(local_variables, reversed(own)))
+                for path, _, value in Survey(variables).found
+                if is_a(value, Tensor) and storage is not None and storage_of(value) is storage
+            )
+            return Culprit(next(names, None), tuple(tensor.shape), node, slot.startswith("result"))
+    return Culprit(None)
 
 
 def _written_at(error: BaseException, frame: FrameType) -> str | None:
@@ -50,7 +58,7 @@ def _written_at(error: BaseException, frame: FrameType) -> str | None:
     return next((document.brief(p) for p in parts if not isinstance(p, ast.Subscript)), None)
 
 
-def _stale_tensors(engine_frame: FrameType, message: str) -> Iterator[Tensor]:
+def _stale_slots(engine_frame: FrameType, message: str) -> Iterator[tuple[str, str, Tensor]]:
     """Those of which PyTorch says just what it said in the error."""
     roots = local_variables(engine_frame).get("t_outputs", ())
     for node in Graph(roots, (), accumulates=True).nodes:
@@ -60,4 +68,4 @@ def _stale_tensors(engine_frame: FrameType, message: str) -> Iterator[Tensor]:
                     getattr(node, "saved_tensors" if nodes.is_custom(node) else f"_saved_{name}")
                 except RuntimeError as refusal:
                     if str(refusal).partition(" Hint")[0] in message:
-                        yield value
+                        yield type(node).__name__, name, value

@@ -24,6 +24,7 @@ from inplace_magic.rewrite.old_graph import (
 )
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
+from inplace_magic.source.expressions import start
 
 
 def compute_in_loop(case: Case) -> Iterator[Candidate]:
@@ -35,9 +36,9 @@ def compute_in_loop(case: Case) -> Iterator[Candidate]:
     before = [
         s
         for each in reversed(list(around(site)))
-        if each.lineno <= loop.lineno
+        if start(each) <= start(loop)
         for s in document.block_of(each)
-        if s.lineno < each.lineno
+        if start(s) < start(each)
     ]
     indent = edits.indentation(document, loop.body[0])
     made = {statement_in(before, node.made) for node in nodes_below(old.entries) if node.made}
@@ -49,7 +50,7 @@ def compute_in_loop(case: Case) -> Iterator[Candidate]:
     if any(case.effects([each], frame).runs_backward for each in moved) or not (moved or text):
         raise Declined
 
-    staying = [s for s in before if moved and s.lineno > moved[0].lineno and s not in moved]
+    staying = [s for s in before if moved and start(s) > start(moved[0]) and s not in moved]
     results = expressions.names_bound(*moved)
     if results & expressions.names_bound(loop):
         raise Declined
@@ -57,7 +58,7 @@ def compute_in_loop(case: Case) -> Iterator[Candidate]:
     inputs = _inputs(moved) & (expressions.names_bound(*staying, loop) | results)
     renamed = {name: case.program.unused_name(f"{name}_before", frame) for name in sorted(inputs)}
     text += _renamed(document, moved, renamed, indent)
-    found = [edits.insert(document, edits.line_range(document, loop.body[0])[0], text)]
+    found = [edits.insert_lines_before(document, loop.body[0], text)]
     if renamed:
         kept = "".join(
             f"{edits.indentation(document, moved[0])}{new} = {name}{document.newline}"
@@ -65,7 +66,7 @@ def compute_in_loop(case: Case) -> Iterator[Candidate]:
         )
         found.append(edits.insert(document, edits.line_range(document, moved[0])[0], kept))
     if not expressions.names_read(*staying, getattr(loop, "iter", None) or ast.Pass()) & results:
-        found += [edits.delete(document, statement) for statement in moved]
+        found += edits.delete(document, moved)
     names = listed_code(old.names) or "it"
     yield Candidate(
         (*found, *without_retain_graph(case)),
@@ -80,7 +81,7 @@ def _with_links(made: list[ast.stmt], before: list[ast.stmt], loop: ast.stmt) ->
     """Adds what makes no graph node but belongs to it: views, and the tensor or list it fills."""
     found = list(made)
     for statement in reversed(before):
-        later = [each for each in found if each.lineno > statement.lineno]
+        later = [each for each in found if start(each) > start(statement)]
         changed = map(_filled, expressions.walk(*later))
         filled = expressions.names_read(*filter(None, changed)) | expressions.names_bound(
             *(n.target for n in expressions.walk(*later) if isinstance(n, ast.AugAssign))
@@ -97,7 +98,7 @@ def _with_links(made: list[ast.stmt], before: list[ast.stmt], loop: ast.stmt) ->
             found.append(statement)
     for statement in before:
         earlier = expressions.names_bound(
-            *(each for each in found if each.lineno < statement.lineno)
+            *(each for each in found if start(each) < start(statement))
         )
         is_derived = (
             isinstance(statement, ast.Assign) and expressions.names_read(statement) & earlier
@@ -112,7 +113,7 @@ def _with_links(made: list[ast.stmt], before: list[ast.stmt], loop: ast.stmt) ->
             and expressions.names_bound(statement) & expressions.names_read(loop, *found)
         ):
             found.append(statement)
-    return sorted(found, key=lambda statement: statement.lineno)
+    return sorted(found, key=start)
 
 
 def _filled(node: ast.AST) -> ast.expr | None:

@@ -16,6 +16,7 @@ from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, Writing
 from inplace_magic.rewrite.edits import Declined
 from inplace_magic.rewrite.rebinding import was_held_only_by
+from inplace_magic.source.expressions import start
 
 
 def copy_before_writing(case: Case) -> Iterator[Candidate]:
@@ -33,7 +34,7 @@ def copy_before_writing(case: Case) -> Iterator[Candidate]:
         before = block[: block.index(statement)]
         saved = frozenset(filter(None, (statement_in(before, save.visit) for save in saves)))
         key = (id(block), name, saved)
-        if key not in earliest or statement.lineno < earliest[key][1].lineno:
+        if key not in earliest or start(statement) < start(earliest[key][1]):
             earliest[key] = site, statement, name
     if earliest:
         found = (

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from inplace_magic.diagnose.regions import may_overlap
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
+from inplace_magic.rewrite.copying import protecting
 from inplace_magic.rewrite.edits import Declined
 from inplace_magic.rewrite.splits import Split
-from inplace_magic.source import expressions
 
 
 def copy_parts(case: Case) -> Iterator[Candidate]:
     split = Split(case)
     if case.refusal.earlier_write or not case.sharing(split.frame).is_private(split.whole):
         raise Declined
-    part = case.program.unused_name("part", split.frame) if not split.frame.is_top_level else "part"
-    part = "part" if "part" not in expressions.names_read(split.call) else part
-    found = edits.surround(split.frame.document, split.call, f"[{part}.clone() for {part} in ", "]")
+    found = edits.surround(split.frame.document, split.call, "[part.clone() for part in ", "]")
+    # What has saved the written part since the split still needs its own.
+    target = case.refusal.target
+    later = (save for save in case.refusal.saves if save.time > split.view.time)
+    saves = [save for save in later if target and may_overlap(save.layout, target.layout)]
+    found += protecting(case, saves, copies_back=True)
     yield Candidate(found, "work on copies of the parts", Standing.SAME_VALUES)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from inplace_magic.objects import leaves_below
 from inplace_magic.rewrite.backward_calls import (
     without_retain_graph,
 )
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.computed_once import detaching_once
+from inplace_magic.rewrite.edits import Declined
 from inplace_magic.rewrite.old_graph import (
     old_graph,
 )
@@ -17,6 +19,8 @@ from inplace_magic.rewrite.old_graph import (
 
 def detach_computed(case: Case) -> Iterator[Candidate]:
     old = old_graph(case)
+    if not leaves_below(case.program.surroundings.roots, old.entries):
+        raise Declined  # nothing would be left to run backward through
     found, names = detaching_once(case, old)
     yield Candidate(
         (*found, *without_retain_graph(case)),

@@ -45,7 +45,7 @@ def new_forward(case: Case) -> Iterator[Candidate]:
     staying = [statement for statement in before if statement not in again]
     for statement in reversed(again):
         if expressions.names_bound(statement) & expressions.names_read(
-            *(s for s in staying if s.lineno > statement.lineno)
+            *(s for s in staying if block.index(s) > block.index(statement))
         ):
             staying.append(statement)
     for statement in again:
@@ -54,7 +54,7 @@ def new_forward(case: Case) -> Iterator[Candidate]:
     document = frame.document
     text = "".join(edits.lines_of(document, statement) for statement in again)
     found = [edits.insert_lines_after(document, block[order.last], text)]
-    found += [edits.delete(document, statement) for statement in again if statement not in staying]
+    found += edits.delete(document, [each for each in again if each not in staying])
     is_step = not isinstance(case.cause, Fault) or any(
         is_update(case, w) for w in case.fault.writes
     )
@@ -116,6 +116,7 @@ def _trains_what_is_stale(case: Case) -> bool:
     is_fault = isinstance(case.cause, Fault)
     stale = case.fault.memories if is_fault else Interruption(case).updated
     demand = demand_of(case, case.backward)
-    block = demand.frame.document.block_of(demand.frame.document.statement_of(demand.call))
-    later = case.effects([s for s in block if s.lineno > demand.call.lineno], demand.frame)
+    statement = demand.frame.document.statement_of(demand.call)
+    block = demand.frame.document.block_of(statement)
+    later = case.effects(block[block.index(statement) + 1 :], demand.frame)
     return not later.steps.isdisjoint(locations("memory", stale & demand.leaves))

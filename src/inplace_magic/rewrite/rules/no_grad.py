@@ -12,6 +12,7 @@ from inplace_magic.rewrite.edits import Declined, Edit
 from inplace_magic.rewrite.leaf_writes import LeafWrite
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
+from inplace_magic.source.expressions import start
 
 
 def no_grad(case: Case) -> Iterator[Candidate]:
@@ -71,7 +72,7 @@ def _under_no_grad(case: Case, write: LeafWrite) -> list[Edit]:
         s for s in write.companions(same_leaf=False) if s is write.statement or write.is_like(s)
     ]
     groups: list[list[ast.stmt]] = []
-    for statement in sorted({_own_lines(document, s) for s in statements}, key=lambda s: s.lineno):
+    for statement in sorted({_own_lines(document, s) for s in statements}, key=start):
         block = document.block_of(statement)
         follows = (
             bool(groups)

@@ -50,10 +50,8 @@ def one_backward(case: Case) -> Iterator[Candidate]:
     after = [edits.reindent(document, [each], indent) for each in clearing]
     after += [f"{indent}{name}.backward(){document.newline}"]
     after += [edits.reindent(document, [each], indent) for each in rest]
-    found = [edits.delete(document, each) for each in (*clearing, *rest)]
-    if is_running_sum:
-        found.append(edits.delete(document, statement))
-    else:
+    found = edits.delete(document, [*clearing, *rest, *[statement] * is_running_sum])
+    if not is_running_sum:
         found.append(edits.insert_before(document, loop, f"{name} = 0"))
         found.append(
             edits.replace(document, statement, f"{name} = {name} + {edits.as_atom(document, loss)}")

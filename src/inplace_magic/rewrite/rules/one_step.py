@@ -34,7 +34,7 @@ def one_step(case: Case) -> Iterator[Candidate]:
     if any(hasattr(s, "body") or case.effects([s], frame).runs_backward for s in dropped):
         raise Declined
     yield Candidate(
-        (*keeping_freed_graphs(case), *(edits.delete(frame.document, each) for each in dropped)),
+        (*keeping_freed_graphs(case), *edits.delete(frame.document, dropped)),
         "take one step, on the sum of both losses",
         Standing.CHOICE,
         "This changes the computation: the two gradients add up before the step.",

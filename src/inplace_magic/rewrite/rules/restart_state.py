@@ -19,6 +19,7 @@ from inplace_magic.rewrite.old_graph import (
 )
 from inplace_magic.rewrite.stores import stores_of
 from inplace_magic.source import expressions
+from inplace_magic.source.expressions import start
 
 
 def restart_state(case: Case) -> Iterator[Candidate]:
@@ -37,12 +38,12 @@ def restart_state(case: Case) -> Iterator[Candidate]:
         for each in outside
         if not isinstance(each, ast.FunctionDef | ast.ClassDef)
         for s in reversed(document.block_of(each))
-        if s.lineno < each.lineno
+        if start(s) < start(each)
     ]
     starts = {
         next((s for s in earlier if name in expressions.names_bound(s)), None) for name in names
     }
-    ordered = sorted((s for s in starts if isinstance(s, ast.Assign)), key=lambda s: s.lineno)
+    ordered = sorted((s for s in starts if isinstance(s, ast.Assign)), key=start)
     if not names or len(ordered) != len(starts) or expressions.names_bound(*ordered) != names:
         raise Declined
     if (
@@ -52,8 +53,8 @@ def restart_state(case: Case) -> Iterator[Candidate]:
         raise Declined
     indent = edits.indentation(document, loop.body[0])
     text = "".join(edits.reindent(document, [statement], indent) for statement in ordered)
-    found = [edits.insert(document, edits.line_range(document, loop.body[0])[0], text)]
-    found += [edits.delete(document, statement) for statement in ordered]
+    found = [edits.insert_lines_before(document, loop.body[0], text)]
+    found += edits.delete(document, ordered)
     yield Candidate(
         (*found, *without_retain_graph(case)),
         f"start {listed_code(sorted(names))} afresh in each iteration",

@@ -23,6 +23,7 @@ from inplace_magic.rewrite.old_graph import (
 )
 from inplace_magic.rewrite.updates import Interruption
 from inplace_magic.source import expressions
+from inplace_magic.source.expressions import start
 
 
 def retain_graph(case: Case) -> Iterator[Candidate]:
@@ -81,7 +82,7 @@ def _starts_afresh(old: OldGraph, outer: ast.stmt) -> bool:
     resets = [
         node
         for node in inside - set(ast.walk(old.loop))
-        if isinstance(node, ast.Assign) and node.lineno < old.loop.lineno
+        if isinstance(node, ast.Assign) and start(node) < start(old.loop)
     ]
     return bool(holders) and all(
         any(

@@ -12,6 +12,7 @@ from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.edits import Declined, Edit
 from inplace_magic.rewrite.rebinding import plain_form
 from inplace_magic.source import expressions
+from inplace_magic.source.expressions import start
 
 
 def spare_saved_in_backward(case: Case) -> Iterator[Candidate]:
@@ -41,7 +42,7 @@ def _out_of_place(case: Case, site: Site) -> list[Edit]:
     others = [
         s for s in frame.statements if s is not statement and name in expressions.names_read(s)
     ]
-    is_read_first = any(other.lineno < statement.lineno for other in others)
+    is_read_first = any(start(other) < start(statement) for other in others)
     if [context] != parameters_of(frame.body)[:1] or is_read_first or (others and not is_assigned):
         raise Declined
     return changes

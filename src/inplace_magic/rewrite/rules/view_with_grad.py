@@ -102,5 +102,5 @@ def _after_block(case: Case, frame: Frame, statement: ast.Assign) -> list[Edit]:
     return (
         found
         if expressions.names_read(*later) & bound
-        else [edits.delete(document, statement), *found]
+        else [*edits.delete(document, [statement]), *found]
     )
