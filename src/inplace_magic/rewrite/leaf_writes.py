@@ -234,8 +234,8 @@ class LeafWrite:
         """The `.grad` attributes and `autograd.grad` calls that `statement` is computed from."""
         frames = [(statement, self.frame)]
         frames += [(call, frame) for call, frame, _ in self.case.program.callers(self.frame.body)]  # type: ignore[misc]
-        for start, frame in frames:
-            for node in _sources(start, frame):
+        for origin, frame in frames:
+            for node in _sources(origin, frame):
                 if (isinstance(node, ast.Call) and any(map(is_grad, frame.callees(node)))) or (
                     isinstance(node, ast.Attribute) and node.attr == "grad"
                 ):
@@ -272,10 +272,10 @@ class LeafWrite:
         return point
 
 
-def _sources(start: ast.AST, frame: Frame) -> Iterator[ast.AST]:
-    """The parts of `start`, and of all that is assigned to the variables in it."""
+def _sources(origin: ast.AST, frame: Frame) -> Iterator[ast.AST]:
+    """The parts of `origin`, and of all that is assigned to the variables in it."""
     seen: set[str] = set()
-    waiting = [start]
+    waiting = [origin]
     while waiting:
         for node in ast.walk(waiting.pop()):
             yield node
