@@ -140,8 +140,8 @@ def _notes(fault: Fault, lead: Pair, names: Names) -> list[str]:
         stale = next(pair.stale for pair in fault.pairs if not pair.stale.save)
         notes.append(
             f"{operation_name(stale.node)} saved it at version {stale.saved_version} and it is now "
-            f"at {stale.version}, but that forward pass was not observed. Run it under the check "
-            "too (`%autograd_check on` checks every cell) to see the rest."
+            f"at {stale.version}, but the check could not tell on which line. If that ran in an "
+            "earlier cell, check that cell too: `%autograd_check on` checks every cell."
         )
     if len(fault.pairs) > 1:
         found = (_saved_name(p.stale, names, failure) for p in fault.pairs[:PAIRS_EXAMINED])

@@ -8,14 +8,12 @@ from typing import Any
 
 from torch import Tensor
 
-from inplace_magic.events import Backward, BackwardFailure, Breach, Site, Trace, Visit, Write
-from inplace_magic.source.expressions import called_name
+from inplace_magic.events import Backward, BackwardFailure, Breach, Site, Trace, Write
 from inplace_magic.torch_errors import (
     FREED,
     LEAF_MOVED,
     MODIFIED,
     SHARED_GRADIENT,
-    STALE_CAST,
     Rule,
     broken_rule,
 )
@@ -30,11 +28,10 @@ from inplace_magic.trace.saves import Call
 from inplace_magic.trace.shared_gradients import Sharing, received
 from inplace_magic.trace.silent import SilentWatch
 from inplace_magic.trace.stack import Step
+from inplace_magic.trace.stale_casts import stale_casts
 from inplace_magic.trace.surroundings import copy_surroundings
 from inplace_magic.trace.torch_api import (
     C,
-    is_computed,
-    is_inside_autocast,
     is_leaf,
     message_of,
     plain_dispatch,
@@ -44,7 +41,6 @@ from inplace_magic.trace.torch_api import (
 from inplace_magic.trace.writes import note
 
 LISTED = 64
-_CASTS = ("to", "type", "type_as", "half", "bfloat16", "float", "double", "cpu", "cuda")
 
 
 class BackwardPass:
@@ -71,8 +67,9 @@ class BackwardPass:
         slots = (slot for record in self._graph.records.values() for slot in record.slots)
         self._stale_before = {s for s in slots if s.counter._version != s.version}
         self._note_blind_spots()
-        self._note_clones(inputs)
-        self._note_stale_casts()
+        recorder.clones.before_backward(self._event, self._graph.leaves, tensors_in(inputs))
+        for breach in stale_casts(recorder, self._graph):
+            self._keep_breach(breach)
         recorder.before_backward(self._graph)
         self._outer = (recorder.outer_steps, recorder.writes.in_backward)
         self._is_nested = recorder.writes.in_backward is not None
@@ -94,10 +91,10 @@ class BackwardPass:
             if storage_of(gradient) is storage_of(target):
                 note(site, "in backward", write.time)
                 with plain_dispatch():
-                    fork = Sharing(self._graph, running, self._has_run).fork(gradient)
+                    fork = Sharing(self._graph, running, self._has_accumulated).fork(gradient)
                     if fork is not None:
                         breach = by_write(SHARED_GRADIENT, write)
-                        breach.origin = self._maker(fork)
+                        breach.origin = self._recorder.maker_of(fork)
                         self._shared = (target, Fingerprint(target), breach)
 
     def after_write(self) -> None:
@@ -148,63 +145,15 @@ class BackwardPass:
         if "graph" in trace.unseen or any(r.time <= began for r in self._graph.records.values()):
             trace.uses_earlier_graph = True
 
-    def _note_clones(self, inputs: Sequence[Any]) -> None:
-        clones, ledger = self._recorder.clones, self._recorder.ledger
-        if not clones:
-            return
-        clones.note_saves()
-        for tensor in filter(is_computed, tensors_in(inputs)):
-            if memory := ledger.known_memory(tensor):
-                clones.note_use(memory, "has its own gradient")
-        for leaf in (*self._graph.leaves, *tensors_in(inputs)):
-            if memory := ledger.known_memory(leaf):
-                clones.note_leaf(memory)
-        for leaf in self._graph.leaves if self._event.accumulates else ():
-            if leaf.grad is not None and (memory := ledger.known_memory(leaf.grad)):
-                clones.note_write(memory, self._event.visit.site)
-
-    def _note_stale_casts(self) -> None:
-        """Looks for a cast that was made before a write to its leaf, and was used after it."""
-        recorder, graph = self._recorder, self._graph
-        written = recorder.writes.under_autocast
-        casts = (node for node in graph.running if type(node).__name__ == "ToCopyBackward0")
-        for cast in casts if written else ():
-            leaf = getattr(cast.next_functions[0][0], "variable", None)
-            memory = None if leaf is None else recorder.ledger.known_memory(leaf)
-            if memory is None or memory.serial not in written:
-                continue
-            (number, write), maker = written[memory.serial], self._maker(cast)
-            last_use = max((user._sequence_nr() for user in graph.parents.get(cast, ())), default=0)
-            is_typed = maker is not None and called_name(maker.site.node) in _CASTS
-            if cast._sequence_nr() < number <= last_use and not is_typed:
-                breach = by_write(STALE_CAST, write)
-                breach.origin = maker
-                self._keep_breach(breach)
-        if not is_inside_autocast():
-            written.clear()
-
     def _keep_breach(self, breach: Breach) -> None:
         trace = self._recorder.trace
         if breach.visit and not _is_known(trace, breach.rule, breach.visit.site):
             breach.noticed = self._event.visit
             trace.breaches.append(breach)
 
-    def _maker(self, node: nodes.Node) -> Visit | None:
-        record = self._graph.records.get(node)
-        return record.visit if record else self._recorder.makers.get(node._sequence_nr())
-
-    def _has_run(self, node: nodes.Node) -> bool:
-        """The engine runs the newest node first, and a leaf's as soon as its gradient is whole."""
-        graph, running = self._graph, C._current_autograd_node()
-        if not node.next_functions:
-            states = zip(graph.leaves, self._gradients, strict=True)
-            leaf = getattr(node, "variable", None)
-            return any(other is leaf and _gradient_state(other) != was for other, was in states)
-        if not running.next_functions:
-            return bool(
-                node._sequence_nr() >= min(p._sequence_nr() for p in graph.parents[running])
-            )
-        return bool(node._sequence_nr() > running._sequence_nr())
+    def _has_accumulated(self, leaf: Tensor | None) -> bool:
+        states = zip(self._graph.leaves, self._gradients, strict=True)
+        return any(other is leaf and _gradient_state(other) != was for other, was in states)
 
     def _note_leaves(self) -> None:
         reached = set()

@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from inplace_magic.events import CloneUse, Sighting, Site
-from inplace_magic.trace.ledger import Ledger, Memory
+from inplace_magic.events import Backward, CloneUse, Sighting, Site
+from inplace_magic.trace.ledger import Ledger, Memory, Slot
 from inplace_magic.trace.saves import Call
-from inplace_magic.trace.torch_api import ORDINARY, is_foreign, storage_of
+from inplace_magic.trace.torch_api import ORDINARY, is_computed, is_foreign, storage_of
 
 EXAMINED = 8
 
@@ -39,9 +39,9 @@ class Clones:
         self._ledger = ledger
         self._uses: dict[object, Uses] = {}  # by expression: deleting it affects every caller
         self._families: weakref.WeakSet[Family] = weakref.WeakSet()
-
-    def __bool__(self) -> bool:
-        return bool(self._families)
+        # Those that have grown since, so that kept clones do not slow a long loop down.
+        self._since_step: weakref.WeakSet[Family] = weakref.WeakSet()
+        self._since_backward: weakref.WeakSet[Family] = weakref.WeakSet()
 
     def note(self, call: Call, source: Tensor, copy: Tensor, *, is_in_backward: bool) -> None:
         site = call.visit.site
@@ -64,6 +64,10 @@ class Clones:
             first.clones = kept | {site.node: family}
         family.began_as_view |= source._base is not None
         family.members.add(second)
+        if not (uses or family.is_differentiable):
+            self._since_step.add(family)
+        elif "leaves NumPy" in uses:
+            self._since_backward.add(family)
         second.clones = {site.node: family}
 
     def note_write(self, memory: Memory, writer: Site) -> None:
@@ -72,7 +76,7 @@ class Clones:
             if "protects a save" in family.uses:
                 continue
             others = family.others(memory)
-            if slot := next(filter(None, (other.newest_slot() for other in others)), None):
+            if slot := _saved(others):
                 family.uses["protects a save"] = Sighting(now, slot.visit.site, writer)
             elif others:
                 family.uses.setdefault("parts a write", Sighting(now, writer=writer))
@@ -87,32 +91,48 @@ class Clones:
         for family in self._of(memory):
             family.uses.setdefault(use, Sighting(self._ledger.time))
 
-    def note_leaf(self, memory: Memory) -> None:
-        """Where the clone itself had no gradient, one side alone was made a leaf."""
-        for family in self._of(memory):
-            if not family.is_differentiable:
-                family.uses.setdefault("has its own gradient", Sighting(self._ledger.time))
-
     def note_step(self) -> None:
         """An optimizer's writes to its own state and to gradients are not followed one by one."""
-        for family in self._families:
+        for family in self._since_step:
             if not (family.uses or family.is_differentiable) and len(family.others(None)) > 1:
                 family.uses["unknown"] = Sighting(self._ledger.time)
+        self._since_step.clear()
 
-    def note_saves(self) -> None:
-        """Before a backward pass, when the saves are all there."""
-        for family in self._families:
-            if "leaves NumPy" in family.uses and "saved apart from NumPy" not in family.uses:
-                copies = (m for m in family.others(None) if not is_foreign(m.storage()))
-                if slot := next(filter(None, (m.newest_slot() for m in copies)), None):
-                    family.uses["saved apart from NumPy"] = Sighting(slot.time, slot.visit.site)
+    def before_backward(self, event: Backward, leaves: list[Tensor], inputs: list[Tensor]) -> None:
+        if not self._families:
+            return
+        self._note_saves()
+        memory_of = self._ledger.known_memory
+        for tensor in (*leaves, *inputs):
+            for family in self._of(memory_of(tensor)):
+                # One side alone was made a leaf, or has its gradient asked for.
+                if is_computed(tensor) or not family.is_differentiable:
+                    family.uses.setdefault("has its own gradient", Sighting(event.time))
+        for leaf in leaves if event.accumulates else ():
+            if leaf.grad is not None and (memory := memory_of(leaf.grad)):
+                self.note_write(memory, event.visit.site)
 
-    def _of(self, memory: Memory) -> list[Family]:
-        return [family for family in (memory.clones or {}).values() if family in self._families]
+    def _note_saves(self) -> None:
+        for family in self._since_backward:
+            if "leaves NumPy" in family.uses:
+                copies = [m for m in family.others(None) if not is_foreign(m.storage())]
+                if slot := _saved(copies):
+                    sighting = Sighting(slot.time, slot.visit.site)
+                    family.uses.setdefault("saved apart from NumPy", sighting)
+        self._since_backward.clear()
+
+    def _of(self, memory: Memory | None) -> list[Family]:
+        families = memory.clones.values() if memory and memory.clones else ()
+        return [family for family in families if family in self._families]
 
     def _family(self, memory: Memory, site: Site) -> Family | None:
         family: Family | None = (memory.clones or {}).get(site.node)
         return family if family in self._families else None
+
+
+def _saved(memories: list[Memory]) -> Slot | None:
+    slots = (memory.newest_slot() for memory in memories)
+    return next((slot for slot in slots if slot and not slot.is_abandoned), None)
 
 
 def _use_at_once(source: Tensor, copy: Tensor) -> CloneUse | None:

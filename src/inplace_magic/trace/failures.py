@@ -66,7 +66,7 @@ def _add_unobserved_slots(failure: BackwardFailure, node: nodes.Node, recorder: 
         serial = memory.serial if memory else 0
         layout = layout_of(value) if memory else Layout(0, (), ())
         kind = type(node).__name__
-        visit = record.visit if record else recorder.makers.get(node._sequence_nr())
+        visit = recorder.maker_of(node)
         if visit and not save:
             save = Save(visit, visit.time, 0, kind, name, "node", serial, layout, 0, then, None)
         failure.stale.append(Stale(save, kind, serial, layout, then, now))

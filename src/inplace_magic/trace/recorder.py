@@ -17,7 +17,7 @@ from inplace_magic.events import Breach, Detail, Trace, View, Visit, Write
 from inplace_magic.source.expressions import called_name
 from inplace_magic.trace.clones import Clones
 from inplace_magic.trace.graph import Graph
-from inplace_magic.trace.ledger import TICK, Ledger, Memory, Slot
+from inplace_magic.trace.ledger import RECORD_KEY, TICK, Ledger, Memory, Slot
 from inplace_magic.trace.operators import Arguments, Keywords, Operator, tensors_in
 from inplace_magic.trace.saves import MAX_DETAIL, Call, SaveReader
 from inplace_magic.trace.scopes import Scopes, frames_below
@@ -91,7 +91,7 @@ class Recorder:
         self.clones = Clones(ledger)
         self.writes = WriteLog(ledger, self.scopes, self.clones, self.began)
         self.is_working = True
-        self.makers: dict[int, Visit] = {}  # by node number, for nodes that cannot be read
+        self._makers: dict[int, Visit] = {}  # by node number, for nodes that cannot be read
         self._last_detailed = (0, next_node_number())
         self.accumulated: weakref.WeakSet[Memory] = weakref.WeakSet()
         self.pending: Call | None = None
@@ -260,6 +260,10 @@ class Recorder:
             self._note_detail([] if is_made else operands, results, call, call.visit.detail)
         return results
 
+    def maker_of(self, node: Any) -> Visit | None:
+        record = node.metadata.get(RECORD_KEY)
+        return record.visit if record else self._makers.get(node._sequence_nr())
+
     def note_view(self, view: View, memory: Memory) -> None:
         if memory.views is None:
             memory.views = deque(maxlen=VIEWS_PER_MEMORY)
@@ -304,7 +308,7 @@ class Recorder:
         # Autograd makes an operator's node just before the handler runs.
         (operations, first), number = self._last_detailed, next_node_number()
         if operations == self.trace.operations - 1 and number > first:
-            self.makers[number - 1] = call.visit
+            self._makers[number - 1] = call.visit
         self._last_detailed = (self.trace.operations, number)
         detail.direct &= library is None
         read = {memory.serial for t in operands if (memory := self.ledger.memory(t))}

@@ -39,10 +39,12 @@ def received(frame: FrameType, site: Site) -> list[Tensor]:
 class Sharing:
     """Follows one gradient back through the nodes that only hand it on."""
 
-    def __init__(self, graph: Graph, running: Node, has_run: Callable[[Node], bool]) -> None:
+    def __init__(
+        self, graph: Graph, running: Node, has_accumulated: Callable[[Tensor | None], bool]
+    ) -> None:
         self._graph = graph
         self._running = running
-        self._has_run = has_run
+        self._has_accumulated = has_accumulated
 
     def fork(self, gradient: Tensor) -> Node | None:
         """The node that gave the running node's `gradient` to another, which still waits."""
@@ -75,8 +77,17 @@ class Sharing:
             return True
         return any(is_whole and self._waits(node, i) for i, is_whole in _handed_on(node))
 
+    def _has_run(self, node: Node) -> bool:
+        """The engine runs the newest node first, and a leaf's as soon as its gradient is whole."""
+        if not node.next_functions:
+            return self._has_accumulated(getattr(node, "variable", None))
+        if self._running.next_functions:
+            return bool(node._sequence_nr() > self._running._sequence_nr())
+        feeders = self._graph.parents[self._running]
+        return bool(node._sequence_nr() >= min(feeder._sequence_nr() for feeder in feeders))
+
     def _feeders(self, edge: Edge) -> list[tuple[Node, int]]:
-        parents = (p for p in dict.fromkeys(self._graph.parents.get(edge[0], ())))
+        parents = dict.fromkeys(self._graph.parents.get(edge[0], ()))
         return [
             (parent, index)
             for parent in parents

@@ -57,7 +57,9 @@ class Stack:
     def document(self, code: CodeType) -> Document | None:
         if id(code) not in self._documents:
             self._codes.append(code)
-            self._documents[id(code)] = self._read(code.co_filename)
+            found = self._read(code.co_filename)
+            may_be_edited = found and SOURCES.cells  # a kernel outlives edits to its files
+            self._documents[id(code)] = SOURCES.document_of(code) if may_be_edited else found
             if code.co_filename.endswith(_COMPILER_ENTRY) and "compile" in code.co_name:
                 self._trace.unseen.add("compiled")
         return self._documents[id(code)]
