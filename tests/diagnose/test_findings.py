@@ -384,7 +384,7 @@ def test_a_saved_tensor_without_a_name_is_called_what_the_writer_calls_it(notebo
     assert "max saves `chosen`" in str(report)
 
 
-def test_a_fix_to_an_earlier_cell_says_to_run_that_cell_again(notebook):
+def test_a_fix_to_an_earlier_cell_names_that_cell(notebook):
     notebook.setup("def grow(t):\n    return t.exp()")
     report = notebook.check("y = grow(torch.ones(3, requires_grad=True))\ny[0] = 0")
-    assert "In[2] (edit it, then run it again)" in str(report)
+    assert "┌ In[2]\n   2 - return t.exp()" in str(report)

@@ -203,3 +203,8 @@ def test_a_place_inside_a_package_has_that_line_too(notebook):
     assert inside["package"] == "transformers" and "+= residual" in inside["code"]
     assert inside["version"] == notebook["transformers.__version__"]
     assert inside["file"] in str(report) and inside["code"] in str(report)
+
+
+def test_a_view_is_listed_even_if_only_its_method_is_used(notebook):
+    report = notebook.check("x = torch.ones(2, 2)\ny = x[0].clone() + x[1].view(2).sum()")
+    assert [view.name for view in report.lines[1].views] == ["x[0]", "x[1].view(2)"]

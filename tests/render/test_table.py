@@ -41,7 +41,7 @@ def test_a_long_cell_folds_only_its_empty_rows(notebook):
     report = notebook.check(LONG)
     for form in (str(report), as_html(report)):
         assert form.count("v → y") == 30 and "z = " not in form
-        assert "30 more lines made no view, save or write" in form
+        assert "30 more lines: no view, save or write" in form
     assert len(report.lines) == 61
     assert str(notebook.check(LONG, "--by line")).count("z = ") == 30
 

@@ -29,7 +29,13 @@ class LineFacts:
             views.sort(key=lambda view: view.time)
 
     def views(self, visits: list[Visit]) -> list[Viewed]:
-        found = (view for visit, detail in _details(visits) for view in self._made(visit, detail))
+        viewing = {visit.site.node for visit, detail in _details(visits) if _ends_in_view(detail)}
+        found = (
+            view
+            for visit, detail in _details(visits)
+            if not _is_part_of_more(visit.site, detail, viewing)
+            for view in self._made(visit, detail)
+        )
         return list(dict.fromkeys(found))
 
     def saves(self, visits: list[Visit]) -> list[Saved]:
@@ -78,7 +84,7 @@ class LineFacts:
         """The views that an expression gave the user, not those that it made on its way."""
         site, node = visit.site, visit.site.node
         views = {v.source.memory: v for v in detail.views if v.source.memory not in detail.born}
-        if node is None or not views or detail.writes or _is_part_of_more(site, node):
+        if node is None or not views or detail.writes:
             return
         result = views.get(detail.result.memory) if detail.result else None
         if result and not _evaluates_to_view(node, result):
@@ -153,11 +159,26 @@ def _details(visits: list[Visit]) -> Iterator[tuple[Visit, Detail]]:
     return ((visit, visit.detail) for visit in visits if visit.detail)
 
 
-def _is_part_of_more(site: Site, node: Located) -> bool:
-    """`x[0]` in `x[0].T`, where the view to list is the whole, or in `x[0] = 1`."""
-    parent = site.document.parent(node)
-    is_stored = isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store)
-    return is_stored or (isinstance(parent, ast.Attribute | ast.Subscript) and parent.value is node)
+def _ends_in_view(detail: Detail) -> bool:
+    result = detail.result
+    return bool(detail.views and result and result.memory not in detail.born and not detail.writes)
+
+
+def _is_part_of_more(site: Site, detail: Detail, viewing: set[Located | None]) -> bool:
+    """`x[0]` in `x[0].T`, where the view to list is the whole, or in `x[0][1] = 2`."""
+    node: ast.AST | None = site.node
+    is_detached = bool(detail.views) and detail.views[-1].operation == "detach"
+    while node is not None:
+        if isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store):
+            return True
+        parent = site.document.parent(node)
+        is_called = isinstance(parent, ast.Call) and parent.func is node
+        if not (is_called or expressions.receiver(parent) is node):
+            break
+        if parent in viewing or is_detached:
+            return True
+        node = parent
+    return False
 
 
 def _bound_names(site: Site) -> list[ast.expr]:

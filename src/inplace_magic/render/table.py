@@ -85,7 +85,7 @@ class Table:
         shown = set(map(id, self.entries))
         folded = [entry for entry in self._all if id(entry) not in shown]
         if folded and all(entry.is_empty for entry in folded):
-            yield f"{_which(folded)} made no view, save or write. `{ask('line')}` shows all."
+            yield f"{_which(folded)}: no view, save or write to list. `{ask('line')}` shows all."
         elif folded:
             yield f"{_which(folded)} folded. `{ask('line')}` shows all."
         counted = sum(e.only_counted for e in self.entries if e.only_counted > NAMED_PER_CELL)

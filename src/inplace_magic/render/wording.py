@@ -20,9 +20,7 @@ def label_style(label: str) -> Style:
 
 
 def change_heading(change: Change, fix: Fix, home: str) -> str | None:
-    if change.file == home:
-        return change.file if len(fix.sources) > 1 else None
-    return change.file + " (edit it, then run it again)" * change.is_cell
+    return None if change.file == home and len(fix.sources) == 1 else change.file
 
 
 def fix_words(fix: Fix) -> str:
