@@ -53,18 +53,16 @@ class Recommender(nn.Module):
 
 
 model = Recommender()
-critic = nn.Linear(1, 1)
-model_optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-critic_optimizer = torch.optim.SGD(critic.parameters(), lr=0.1)
+targets = torch.rand(4, 1)
 for step in range(3):
-    judgement = critic(model(torch.randint(10, (4, 5)), None))
-    critic_loss, model_loss = F.softplus(judgement).mean(), F.softplus(-judgement).mean()
-    critic_optimizer.zero_grad()
-    critic_loss.backward(retain_graph=True)
-    critic_optimizer.step()
-    model_optimizer.zero_grad()
-    model_loss.backward()
-    model_optimizer.step()
+    user_indices = torch.randint(10, (4, 5))
+    predictions = model(user_indices, None)
+    loss = F.mse_loss(predictions, targets)
+    model.zero_grad()
+    loss.backward()
+    print(step, loss.item())
+    for parameter_of_the_model in model.parameters():
+        parameter_of_the_model -= 0.1 * parameter_of_the_model.grad.clamp(min=-1.0, max=1.0)
 """
 # The lowest WCAG contrast of any text in the reports, against the backgrounds beneath it.
 LOWEST_CONTRAST = """() => {
@@ -187,7 +185,8 @@ def assert_readable(page, view):
         assert page.evaluate(OVERFLOW) <= 1 and page.evaluate(SPLIT_NAMES) == []
         assert page.evaluate(LOWEST_CONTRAST) >= 4.5
     copied = page.evaluate(SELECTED_FIX)
-    assert copied.startswith("    ") and len(ast.parse("if True:\n" + copied).body[0].body) > 1
+    assert copied.startswith("    ") and len(copied.strip().splitlines()) > 1
+    assert "torch.no_grad()" in ast.unparse(ast.parse("if True:\n" + copied))
 
 
 def assert_readable_in_both_themes(page, view):

@@ -84,7 +84,8 @@ def _marked_line(number: int, text: str, underlines: list[_Underline], room: int
     for begin, end in stretches(text, room, is_code=True):
         code = text[begin:end].rstrip()
         yield [GUTTER if begin else Piece(f"{number:>4} │ ", "faint"), Piece(code)]
-        for underline in underlines:
+        # Marks that go on in the next piece come last, and get their label there.
+        for underline in sorted(underlines, key=lambda each: max(each.spans)[1] > end):
             if signs := underline.beneath(code, begin):
                 is_last = max(stop for _, stop in underline.spans) <= end or end == len(text)
                 style = _ROLE_STYLES.get(underline.role, "faint")
