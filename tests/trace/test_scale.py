@@ -87,3 +87,21 @@ def test_a_numpy_table_is_read_only_for_operators_that_save_it(calls):
     assert summary(check(program)) == [
         ("silent-write", ["array[0] = 5"], ["product = table * inputs"])
     ]
+
+
+def test_an_old_output_does_not_make_each_update_be_traced():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    optimizer = torch.optim.Adam(model.parameters())
+
+    def train():
+        for _ in range(3):
+            model(torch.ones(1, 2)).sum().backward()
+            optimizer.step()
+
+    check(train)
+    alone = check(train).operations
+    with autograd_check(show=False):
+        old = model(torch.ones(1, 2))
+    check(train)  # its first update spoils the old graph, and is traced
+    assert check(train).operations == alone
+    assert summary(check(lambda: old.sum().backward()))[0][1] == ["optimizer.step()"]

@@ -56,8 +56,9 @@ def _begin(
     recorder: Recorder, frame: FrameType, update: Function, parameters: Any, gradients: Any
 ) -> list[tuple[Tensor, Memory, Write]] | None:
     recorder.settle()
-    memories = map(recorder.ledger.known_memory, tensors_in((parameters, gradients)))
-    if torch.is_grad_enabled() or any(memory and memory.slots for memory in memories):
+    known = recorder.ledger.known_memory
+    is_saved = any(memory and memory.slots for memory in map(known, tensors_in(gradients)))
+    if torch.is_grad_enabled() or is_saved or any(map(_may_be_spoiled, map(known, parameters))):
         return None
     call, steps = recorder.call_at(frame)
     recorder.name_library(call, frame, steps)
@@ -65,6 +66,12 @@ def _begin(
     name = update.__name__
     found = ((p, recorder.writes.prepare(p, name, "counted", call, steps)) for p in parameters)
     return [(parameter, *prepared) for parameter, prepared in found if prepared]
+
+
+def _may_be_spoiled(memory: Memory | None) -> bool:
+    """An output that outlives a step, as in a notebook, keeps saves that are stale already."""
+    slot = memory.newest_slot() if memory and memory.slots else None
+    return slot is not None and not slot.is_stale
 
 
 def _end(recorder: Recorder, updates: list[tuple[Tensor, Memory, Write]]) -> None:
