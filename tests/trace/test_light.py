@@ -16,7 +16,10 @@ from torch.utils.checkpoint import checkpoint
 
 from inplace_magic import autograd_check
 from inplace_magic.trace.light.log import LOG
+from inplace_magic.trace.versions import READS_SLOTS
 from tests.support import ROOT, Notebook, summary
+
+pytestmark = pytest.mark.skipif(not READS_SLOTS, reason="the light check needs torch 2.11")
 
 
 def light():

@@ -29,7 +29,7 @@ def _run(options: Options) -> NoReturn:
         output.save(result.report, options)
 
     try:
-        require_support()
+        require_support(light=options.light)
     except UnsupportedTorchError as unsupported:
         refuse(str(unsupported))
     SOURCES.folder = options.folder

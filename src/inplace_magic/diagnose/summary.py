@@ -26,6 +26,7 @@ _UNSEEN = {
     "compiled": "Compiled code ran. Writes inside its kernels are not observed.",
     "graph": "A backward used saved tensors that the check could not follow: from an unchecked "
     "cell, another thread or a `torch.func` transform.",
+    "old torch": "Before torch 2.11, such tensors cannot be read even when PyTorch raises.",
 }
 
 

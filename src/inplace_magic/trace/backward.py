@@ -38,6 +38,7 @@ from inplace_magic.trace.torch_api import (
     storage_of,
     version_of,
 )
+from inplace_magic.trace.versions import READS_SLOTS
 from inplace_magic.trace.writes import note
 
 LISTED = 64
@@ -140,7 +141,7 @@ class BackwardPass:
         trace = self._recorder.trace
         self._unread = list(filter(nodes.saved_values, self._graph.unknown))
         if self._unread:
-            trace.unseen.add("graph")
+            trace.unseen |= {"graph"} if READS_SLOTS else {"graph", "old torch"}
         began = self._recorder.began
         if "graph" in trace.unseen or any(r.time <= began for r in self._graph.records.values()):
             trace.uses_earlier_graph = True

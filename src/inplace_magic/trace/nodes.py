@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from inplace_magic.trace.operators import Arguments, Keywords, Operator, tensors_in
 from inplace_magic.trace.torch_api import C, autograd_dispatch, saved_tensor_hooks, storage_of
+from inplace_magic.trace.versions import note_new_node, raw_slots
 
 Node = Any
 RAW = "_raw_saved_"
@@ -35,7 +36,7 @@ def saved_values(node: Node) -> list[tuple[str, Any, Any]]:
     found = []
     for attribute, name in slot_names(node.__class__):
         try:
-            slots = getattr(node, attribute)
+            slots = raw_slots(node, attribute)
         except RuntimeError:  # a list of slots that a backward pass has freed
             continue
         for slot in slots if type(slots) is tuple else (slots,):
@@ -137,6 +138,7 @@ def _probe(operator: Operator, args: Arguments, kwargs: Keywords) -> list[tuple[
         fake_kwargs = {name: stand_in(value) for name, value in kwargs.items()}
         with _SkipKernel(operator.func):
             operator.call(*fake_args, **fake_kwargs)
+        note_new_node(stand_ins[0].grad_fn)
         storages = [storage_of(tensor) for tensor in stand_ins]
         return [
             (name, next((i for i, s in enumerate(storages) if s is storage_of(value)), None))

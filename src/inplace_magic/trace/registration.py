@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from inplace_magic.trace.torch_api import C, Key
+from inplace_magic.trace.versions import hold_kernel
 
 # Another thread may have entered a kernel, and be waiting for the GIL, when it is taken out.
 _retired: deque[list[object]] = deque(maxlen=32)
@@ -39,8 +40,7 @@ def registered(kernels: Sequence[Kernel]) -> Iterator[None]:
         with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden, said once
             for kernel in kernels:
                 library.impl(kernel.operator, kernel.key, kernel.function, kernel.takes_keys)
-        hold = C._dispatch_get_computed_kernel_for_dispatch_key
-        held = [hold(kernel.operator, getattr(Key, kernel.key)) for kernel in kernels]
+        held = [hold_kernel(kernel.operator, getattr(Key, kernel.key)) for kernel in kernels]
         try:
             yield
         finally:

@@ -16,6 +16,7 @@ from inplace_magic.trace.kept import kept_in, tensor_over
 from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory, NodeRecord, Slot
 from inplace_magic.trace.operators import STATISTICS, Arguments, Keywords, Operator, tensors_in
 from inplace_magic.trace.torch_api import base_of, grad_fn_of, values_of
+from inplace_magic.trace.versions import note_new_node
 
 MAX_DETAIL = 5000  # events of one kind in one visit: `trainer.fit()` is a single visit
 
@@ -98,6 +99,7 @@ class SaveReader:
         record: NodeRecord | None = metadata.get(RECORD_KEY)
         if record is not None:
             return record
+        note_new_node(node)
         slots, values = call.hidden or [], nodes.saved_values(node)
         kind = type(node).__name__
         # A backward pass frees the node inside `CopySlices`, even if that one saves nothing.

@@ -6,12 +6,16 @@ import functools
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import CodeType
 from typing import Any
 
 import torch
 import torch.utils._python_dispatch
 import torch.utils.checkpoint
+
+from inplace_magic.trace.versions import READS_SLOTS
+from inplace_magic.trace.versions import hide_from_compiler as hide_from_compiler
+from inplace_magic.trace.versions import saved_tensor_hooks as saved_tensor_hooks
+from inplace_magic.trace.versions import set_version as set_version
 
 C: Any = torch._C
 Key: Any = C.DispatchKey
@@ -25,17 +29,12 @@ REQUIRED = (
     "_C._ForceDispatchKeyGuard",
     "_C._RestorePythonTLSSnapshot",
     "_C._SetExcludeDispatchKeyGuard",
-    "_C._autograd.SavedTensor.data",
     "_C._autograd._get_sequence_nr",
-    "_C._autograd._top_saved_tensors_default_hooks",
     "_C._autograd._unsafe_set_version_counter",
-    "_C._dispatch_get_computed_kernel_for_dispatch_key",
-    "_C._dynamo.eval_frame.set_code_exec_strategy",
     "_C._get_dispatch_stack_at",
     "_C._pop_torch_dispatch_stack",
     "autograd._engine_run_backward",
     "autograd.function._SingleLevelFunction",
-    "utils._python_dispatch.TorchDispatchMode.ignore_compile_internals",
     "utils.checkpoint._CheckpointFrame",
 )
 
@@ -44,14 +43,19 @@ class UnsupportedTorchError(RuntimeError):
     """The installed PyTorch lacks something that tracing needs."""
 
 
-def require_support() -> None:
+def require_support(*, light: bool = False) -> None:
+    if light and not READS_SLOTS:
+        raise UnsupportedTorchError(
+            f"the light check needs torch 2.11 or later, and this is {torch.__version__}. "
+            "The full check works with it."
+        )
     for path in REQUIRED:
         try:
             operator.attrgetter(path)(torch)
         except AttributeError:
             raise UnsupportedTorchError(
                 f"inplace_magic cannot trace with torch {torch.__version__}: torch.{path} is "
-                "missing. It is tested with torch 2.11, 2.13 and 2.16."
+                "missing. It is tested with torch 2.6, 2.11, 2.13 and 2.16."
             ) from None
 
 
@@ -90,10 +94,6 @@ def set_data(tensor: torch.Tensor, value: torch.Tensor) -> None:
 def version_of(tensor: torch.Tensor) -> int:
     """-1 for inference tensors, which have no counter."""
     return -1 if tensor.is_inference() else tensor._version
-
-
-def set_version(tensor: torch.Tensor, version: int) -> None:
-    C._autograd._unsafe_set_version_counter((tensor,), (version,))
 
 
 def storage_of(tensor: torch.Tensor) -> Any:
@@ -222,10 +222,6 @@ def next_node_number() -> int:
     return number
 
 
-def saved_tensor_hooks() -> Any:
-    return C._autograd._top_saved_tensors_default_hooks(True)
-
-
 def top_mode() -> Any:
     depth = C._len_torch_dispatch_stack()
     return C._get_dispatch_stack_at(depth - 1) if depth else None
@@ -249,13 +245,3 @@ def remove_mode(mode: object) -> bool:
     for other in reversed(above):
         push_mode(other)
     return True
-
-
-def hide_from_compiler(code: CodeType, *, callees_too: bool) -> None:
-    """Without this, torch.compile would compile our own frames when they run beneath it."""
-    frames = C._dynamo.eval_frame
-    action = frames._FrameAction
-    strategy = frames._FrameExecStrategy(
-        action.SKIP, action.SKIP if callees_too else action.DEFAULT
-    )
-    frames.set_code_exec_strategy(code, strategy)

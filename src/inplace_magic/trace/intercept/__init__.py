@@ -16,6 +16,7 @@ from inplace_magic.trace.intercept import (
     data,
     engine,
     functions,
+    higher_order,
     hooks,
     kernel_warnings,
     leaves,
@@ -28,6 +29,7 @@ from inplace_magic.trace.light.kernels import KERNELS
 from inplace_magic.trace.mode import TracingMode
 from inplace_magic.trace.patching import Patch
 from inplace_magic.trace.torch_api import hide_from_compiler
+from inplace_magic.trace.versions import following_hooks
 
 MODULES = (
     checkpoints,
@@ -36,6 +38,7 @@ MODULES = (
     data,
     engine,
     functions,
+    higher_order,
     hooks,
     kernel_warnings,
     leaves,
@@ -56,6 +59,7 @@ def patches() -> Iterator[Patch]:
     )
     for function in entries:
         hide_from_compiler(function.__code__, callees_too=True)
+    yield following_hooks()
     yield KERNELS.paused()
     for module in MODULES:
         yield from module.patches()

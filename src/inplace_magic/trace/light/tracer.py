@@ -53,7 +53,7 @@ class LightTracer:
     """Used like `Tracer`. It hears every thread, and its trace has only what an error led to."""
 
     def __init__(self, root: FrameType | None = None) -> None:
-        require_support()
+        require_support(light=True)
         self._root = id(root)
         self._recorder = Recorder(Ledger(), root, ())  # for its sites and names; it gets no call
         self._undo = ExitStack()
