@@ -22,8 +22,8 @@ ADVICE = (
     "lines that have a part in the error, the table and a rewrite."
 )
 _UNREADABLE = (
-    "The light check cannot read what a write through a view saved, as in `x[i] *= y`, nor what "
-    "compiled code or a C++ extension saved."
+    "The light check cannot read the inputs that a checkpoint saved, what a write through a view "
+    "saved, as in `x[i] *= y`, or what a C++ extension saved."
 )
 _UNSEEN = (
     "The light check does not see writes from before it began, in compiled code or in a C++ "

@@ -78,7 +78,13 @@ def live_instances(kind: type) -> list[Any]:
     everything = gc.get_objects()
     # As `is_a`, but without a Python call for each of a million objects.
     fits = map(functools.partial(type.__subclasscheck__, kind), map(type, everything))
-    return list(itertools.compress(everything, fits))
+    found = list(itertools.compress(everything, fits))
+    # Torch 2.6 empties a tensor that only C++ held, unless it is told that Python holds it too.
+    if kind is Tensor and (take_hold := getattr(Tensor, "_fix_weakref", None)):
+        found = [tensor for tensor in found if Tensor._use_count(tensor)]  # some are empty already
+        for tensor in found:
+            take_hold(tensor)
+    return found
 
 
 def own_attributes(owner: object) -> Mapping[str, Any]:
