@@ -80,10 +80,11 @@ def live_instances(kind: type) -> list[Any]:
     fits = map(functools.partial(type.__subclasscheck__, kind), map(type, everything))
     found = list(itertools.compress(everything, fits))
     # Torch 2.6 empties a tensor that only C++ held, unless it is told that Python holds it too.
-    if kind is Tensor and (take_hold := getattr(Tensor, "_fix_weakref", None)):
-        found = [tensor for tensor in found if Tensor._use_count(tensor)]  # some are empty already
+    native: Any = kind
+    if kind is Tensor and hasattr(native, "_fix_weakref"):
+        found = list(filter(native._use_count, found))  # some are empty already
         for tensor in found:
-            take_hold(tensor)
+            native._fix_weakref(tensor)
     return found
 
 
