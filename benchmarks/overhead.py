@@ -71,6 +71,8 @@ WORKLOADS = {
     cnn: (5, 1.1, 1.1),
     transformer: (5, 1.1, 1.1),
 }
+# Else glibc gives memory back in some rounds and not in others, which moves the CNN by a third.
+STEADY_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(1 << 32), "MALLOC_MMAP_THRESHOLD_": str(10**9)}
 TOOLS = {
     "untraced": contextlib.nullcontext,
     "empty mode": EmptyMode,
@@ -133,7 +135,7 @@ def main():
     if options.no_kernel:
         return measure(options.rounds, options.only)
     # Where users run it. The cost of detect_anomaly depends on the frames above the code.
-    with run_kernel(cwd=Path(__file__).parent) as kernel:
+    with run_kernel(cwd=Path(__file__).parent, env=os.environ | STEADY_HEAP) as kernel:
         cell = f"import overhead; overhead.measure({options.rounds}, {options.only!r})"
         kernel.execute_interactive(cell)
 
