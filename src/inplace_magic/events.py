@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from inplace_magic.objects import Surroundings
 from inplace_magic.report import Kind
+from inplace_magic.source import expressions
 from inplace_magic.source.document import Document, Located, Loop
 from inplace_magic.torch_errors import Rule
 
@@ -82,7 +83,6 @@ class TensorInfo:
 class ModuleInfo:
     kind: str
     in_place: bool
-    installed: bool
     name: Name | None = None
 
     @property
@@ -129,14 +129,7 @@ class Scope:
     """The user's variables at one moment."""
 
     tensors: list[tuple[Name, TensorInfo]] = field(default_factory=list)
-    modules: list[tuple[Name, frozenset[int]]] = field(default_factory=list)
     module_names: list[tuple[Name, ModuleInfo]] = field(default_factory=list)
-    tuples: set[str] = field(default_factory=set)
-    # What the expressions in the statements around each frame's line stand for.
-    nearby_tensors: dict[ast.expr, TensorInfo] = field(default_factory=dict)
-    nearby_parameters: dict[ast.expr, frozenset[int]] = field(default_factory=dict)
-    with_torch: set[int] = field(default_factory=set)  # namespaces that have imported it
-    complete: bool = True
 
     def aliases(self, memory: int) -> list[tuple[Name, TensorInfo]]:
         return [(name, tensor) for name, tensor in self.tensors if tensor.memory == memory]
@@ -155,6 +148,7 @@ class Site:
     caller: Site | None
     level: int
     namespace: int
+    torch_names: frozenset[str] = frozenset()
     count: int = 0
     is_counted: bool = True  # a line of NumPy is noticed only when it changes a saved tensor
     visits: list[Visit] = field(default_factory=list)  # those that have a Detail
@@ -162,13 +156,16 @@ class Site:
     circumstances: dict[Circumstance, Sighting] = field(default_factory=dict)  # of its writes
     clone_uses: dict[CloneUse, Sighting] | None = None  # None unless it is a clone
 
+    @property
+    def write_target(self) -> ast.expr | None:
+        return expressions.write_target(self.node, self.torch_names)
+
 
 @dataclass(slots=True, eq=False)
 class Detail:
     """Kept for the first few visits of a site only, so that long loops cost no memory."""
 
     values: dict[ast.expr, TensorInfo]
-    containers: dict[ast.expr, int]  # the length of each list, tuple or dict
     owner: ModuleInfo | None
     operations: int = 0
     views: list[View] = field(default_factory=list)
@@ -181,9 +178,8 @@ class Detail:
     direct: bool = True  # no installed Python code ran in between
     records: bool = False  # it added to a graph
     hides_saves: bool = False  # it saved more than `saves` can list
-    holders: dict[int, list[tuple[str, TensorInfo]]] = field(
-        default_factory=dict
-    )  # of viewed memory
+    # The variables that lie in each memory that it viewed.
+    holders: dict[int, list[tuple[str, TensorInfo]]] = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False)
@@ -247,7 +243,6 @@ class Write:
     outcome: Circumstance = "unsaved"
     library: Library | None = None
     scope: Scope | None = None
-    is_replaceable: bool = False  # out of place would give the same dtype and gradient flow
 
 
 @dataclass(slots=True, eq=False)
@@ -302,7 +297,6 @@ class BackwardFailure:
     freed_unseen_by: Backward | None = None  # of a part whose forward was not observed
     joins: list[GraphJoin] = field(default_factory=list)
     leaves_below_fault: frozenset[int] = frozenset()
-    leaves_above_joins: frozenset[int] = frozenset()
     written: frozenset[int] = frozenset()  # leaves that this run has updated
     message: str = ""
     count: int = 1
@@ -324,9 +318,6 @@ class Refusal:
     library: Library | None
     target: TensorInfo | None = None
     has_gradient: bool = False
-    gradient_has_graph: bool = False  # from `create_graph=True`
-    own_results: frozenset[int] = frozenset()  # operands that hold the leaf's next value
-    is_saved: bool = False
     saves: list[Save] = field(default_factory=list)  # of the target's memory, still alive
     is_leaf: bool = False  # the target, or its base
     views: list[View] = field(default_factory=list)

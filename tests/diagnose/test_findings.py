@@ -388,3 +388,15 @@ def test_a_fix_to_an_earlier_cell_names_that_cell(notebook):
     notebook.setup("def grow(t):\n    return t.exp()")
     report = notebook.check("y = grow(torch.ones(3, requires_grad=True))\ny[0] = 0")
     assert "┌ In[2]\n   2 - return t.exp()" in str(report)
+
+
+@pytest.mark.parametrize(
+    "write", ["th.relu_(y)", "functional.relu_(y)", "y.relu_()", "F = y\nF.relu_()"]
+)
+def test_the_written_tensor_is_named_however_pytorch_was_imported(notebook, write):
+    notebook.setup("import torch as th\nfrom torch.nn import functional")
+    report = notebook.check(
+        f"y = th.ones(3, requires_grad=True).exp()\n{write}\ny.sum().backward()"
+    )
+    (bump,) = [bump for line in report.lines for bump in line.bumps]
+    assert bump.name == ("F" if write.startswith("F") else "y")

@@ -29,7 +29,7 @@ def calls(monkeypatch):
 def test_a_large_dictionary_of_numbers_is_not_walked(calls):
     looked_at = calls(variables, "is_a")
     survey = variables.Survey({"vocabulary": dict.fromkeys(range(100_000), 1), "t": torch.ones(1)})
-    assert [path for path, *_ in survey.found] == ["t"] and survey.complete
+    assert [path for path, *_ in survey.found] == ["t"] and survey.size == 0
     assert len(looked_at) < 50
 
 

@@ -45,7 +45,7 @@ def breach_finding(breach: Breach, names: Names, home: str) -> Finding:
 
 
 def _blame(breach: Breach, visit: Visit) -> Mark:
-    node = expressions.write_target(visit.site.node)
+    node = visit.site.write_target
     inside = library_phrase(breach.library)
     label = "written in place" if node else f"here, inside {inside}" if inside else "here"
     return mark(visit.site, "write", label + iteration_words(visit, None), node)
@@ -53,7 +53,7 @@ def _blame(breach: Breach, visit: Visit) -> Mark:
 
 def _name(breach: Breach, names: Names) -> str:
     site = breach.visit.site if breach.visit else None
-    if site and (node := expressions.write_target(site.node)):
+    if site and (node := site.write_target):
         is_data = getattr(node, "attr", None) == "data"
         whole = expressions.receiver(node) if is_data or node is site.node else None
         return f"`{site.document.brief(whole or node)}`"

@@ -205,5 +205,5 @@ def _evaluates_to_view(node: Located, view: View) -> bool:
         is_data = isinstance(node, ast.Attribute) and node.attr == "data"
         return is_data or expressions.called_name(node) in ("detach", "numpy")
     if view.library is None:
-        return viewed_node(node) is not None
+        return viewed_node(node, view.visit.site.torch_names) is not None
     return view.library.is_torch and "__" not in view.library.call

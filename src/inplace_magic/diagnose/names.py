@@ -92,7 +92,7 @@ class Names:
     def of_save(self, save: Save, scope: Scope) -> str | None:
         site = save.visit.site
         if self.is_result(save) and site.node:
-            written = expressions.write_target(site.node)
+            written = site.write_target
             node = expressions.assigned_name(site.statement, site.node) or written or site.node
             return site.document.brief(site.node if isinstance(node, ast.Tuple) else node)
         if operands := self.saved_operands(save):
@@ -121,8 +121,8 @@ class Names:
             ):
                 return statement.targets[0]
             call = statement.value if isinstance(statement, ast.Expr) else statement
-            return expressions.write_target(call)
-        if target := expressions.write_target(site.node):
+            return expressions.write_target(call, site.torch_names)
+        if target := site.write_target:
             return target
         values = ((n, self.value(write.visit, n)) for n in expressions.operands(site.node))
         return next(

@@ -55,7 +55,7 @@ def refusal_finding(
     visit = earlier.visit if earlier else refusal.visit
     library = earlier.library if earlier else refusal.library
     site = visit.site
-    node = expressions.write_target(site.node)
+    node = site.write_target
     name = _target_name(refusal, node, names)
     finding = Finding(refusal.kind, "error", "", operation_places([(site, library)]))
     writer = line_words(site, home) if site.line else "installed code"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from inplace_magic.diagnose.places import mark
 from inplace_magic.events import Layout, Site, View
@@ -27,14 +27,15 @@ def view_chain(views: Sequence[View], identity: int, layout: Layout, time: float
     return chain
 
 
-def viewed_node(node: Located | None) -> ast.expr | None:
+def viewed_node(node: Located | None, modules: Container[str]) -> ast.expr | None:
     """`rows` in `rows[1].T`, `torch.transpose(rows, 0, 1)` and `for row in rows`."""
     if isinstance(node, ast.For):
         return node.iter
     inner = expressions.receiver(node)
-    if isinstance(node, ast.Call) and (inner is None or expressions.is_torch_module(inner)):
+    if isinstance(node, ast.Call) and (inner is None or expressions.is_in(inner, modules)):
         return node.args[0] if inner and node.args else None
-    return viewed_node(inner) or inner if isinstance(inner, ast.Subscript | ast.Call) else inner
+    is_chained = isinstance(inner, ast.Subscript | ast.Call)
+    return viewed_node(inner, modules) or inner if is_chained else inner
 
 
 def view_name(site: Site) -> ast.expr | None:
@@ -51,7 +52,7 @@ def view_marks(chain: Sequence[View]) -> list[Mark]:
     marks = []
     for view in chain:
         site = view.visit.site
-        name, source = view_name(site), viewed_node(site.node)
+        name, source = view_name(site), viewed_node(site.node, site.torch_names)
         if name is None or source is None or (view.library and view.library.module):
             continue
         ours, theirs = site.document.brief(name), site.document.brief(source)

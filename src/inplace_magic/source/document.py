@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Iterator
 from functools import cached_property
 
+from inplace_magic.source.expressions import names_bound
+
 Loop = ast.For | ast.AsyncFor | ast.While
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Located = ast.expr | ast.stmt
@@ -47,6 +49,22 @@ class Document:
     @cached_property
     def functions(self) -> list[Function]:
         return [node for node in ast.walk(self.tree) if isinstance(node, Function)]
+
+    @cached_property
+    def torch_imports(self) -> frozenset[str]:
+        """The names that its imports from PyTorch bind. A star may bring the usual ones."""
+        names: set[str] = set()
+        for node in ast.walk(self.tree):
+            for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+                if alias.name == "*":
+                    names |= {"torch", "nn", "F"}
+                elif (getattr(node, "module", None) or alias.name).partition(".")[0] == "torch":
+                    names.add((alias.asname or alias.name).partition(".")[0])
+        return frozenset(names)
+
+    @cached_property
+    def assigned(self) -> set[str]:
+        return names_bound(self.tree)
 
     @cached_property
     def _parents(self) -> dict[ast.AST, ast.AST]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 
 def operands(node: ast.AST | None) -> list[ast.expr]:
@@ -71,8 +71,11 @@ def is_in_place_name(name: str | None) -> bool:
     return name is not None and name.endswith("_") and not name.endswith("__")
 
 
-def write_target(node: ast.AST | None) -> ast.expr | None:
-    """What the syntax at `node` says is written, if it says so."""
+def write_target(node: ast.AST | None, modules: Container[str] = ()) -> ast.expr | None:
+    """What the syntax at `node` says is written, if it says so.
+
+    A call on one of the `modules`, as in `th.relu_(x)`, writes to its argument.
+    """
     match node:
         case ast.AugAssign(target=target):
             return target
@@ -82,18 +85,18 @@ def write_target(node: ast.AST | None) -> ast.expr | None:
             if out := keyword(node, "out"):
                 return out.value
             in_place = is_in_place_name(called_name(node))
-            if in_place and isinstance(func, ast.Attribute) and not is_torch_module(func.value):
+            if in_place and isinstance(func, ast.Attribute) and not is_in(func.value, modules):
                 inner = func.value
-                return write_target(inner) or inner
+                return write_target(inner, modules) or inner
             if (in_place or is_true(keyword(node, "inplace"))) and args:
                 return args[0]
     return None
 
 
-def is_torch_module(node: ast.expr) -> bool:
+def is_in(node: ast.expr, modules: Container[str]) -> bool:
     while isinstance(node, ast.Attribute):
         node = node.value
-    return isinstance(node, ast.Name) and node.id in ("torch", "F", "nn", "init")
+    return isinstance(node, ast.Name) and node.id in modules
 
 
 def walk(*trees: ast.AST) -> Iterator[ast.AST]:
@@ -122,10 +125,6 @@ def start(node: ast.stmt | ast.expr) -> tuple[int, int]:
 
 def has_part(node: ast.AST, *kinds: type[ast.AST]) -> bool:
     return any(isinstance(part, kinds) for part in ast.walk(node))
-
-
-def mentions_gradient(*trees: ast.AST) -> bool:
-    return any("grad" in ast.unparse(tree).replace("no_grad", "") for tree in trees)
 
 
 def is_discarded(statement: ast.stmt | None, node: ast.AST | None) -> bool:

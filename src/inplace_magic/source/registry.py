@@ -63,6 +63,12 @@ class SourceRegistry:
             return found
         return self.cells.for_code(code, found)
 
+    def torch_names(self, document: Document) -> frozenset[str]:
+        """What `document` calls PyTorch and its modules. Cells share their imports."""
+        others = self.history() if document.is_cell else ()
+        imported = document.torch_imports.union(*(cell.torch_imports for cell in others))
+        return imported - document.assigned
+
     def history(self) -> Iterable[Document]:
         """The cells that have run, latest first."""
         return self.cells.history() if self.cells else ()

@@ -143,9 +143,7 @@ class Survey:
     """Every tensor and module that some variables lead to, shortest path first."""
 
     def __init__(self, variables: Mapping[str, Any]) -> None:
-        self.complete = True
         self.found: list[tuple[str, str, Any]] = []  # path, the variable it starts from, value
-        self.tuples: set[str] = set()
         seen: set[tuple[int, bool]] = set()
         queue = deque((name, name, value, 0) for name, value in user_variables(variables).items())
         budget = MAX_OBJECTS
@@ -158,15 +156,12 @@ class Survey:
                 if is_a(value, _SCALARS):
                     continue
                 seen.add(key)
-                if type(value) is tuple:
-                    self.tuples.add(path)
                 is_module = is_a(value, nn.Module)
                 if is_module:
                     self.found.append((path, root, value))
                 for step, member in _members(value):
                     budget -= 1
                     if budget < 0 or (depth >= MAX_DEPTH and not is_module):
-                        self.complete = False
                         break
                     queue.append((path + step, root, member, depth + (not is_module)))
         self.size = MAX_OBJECTS - budget  # the objects looked at, besides the variables

@@ -222,7 +222,7 @@ class BackwardPass:
         self._keep(failure, faulty)
 
     def _failure(self, raised: Any) -> BackwardFailure:
-        scope = self._recorder.scopes.around(self.steps, self._event.visit)
+        scope = self._recorder.scopes.everything(self.steps)
         failure = BackwardFailure(self._event, raised, scope)
         failure.written = frozenset(memory.serial for memory in self._recorder.writes.stepped)
         return failure

@@ -54,7 +54,8 @@ def _written_at(error: BaseException, frame: FrameType) -> str | None:
     if entry is None or document is None:
         return None
     position = next(itertools.islice(frame.f_code.co_positions(), entry.tb_lasti // 2, None))
-    parts = expressions.chain(expressions.write_target(document.node_at(*position)))
+    target = expressions.write_target(document.node_at(*position), SOURCES.torch_names(document))
+    parts = expressions.chain(target)
     return next((document.brief(p) for p in parts if not isinstance(p, ast.Subscript)), None)
 
 

@@ -96,7 +96,6 @@ def add_shape(
     latest = max(used.values(), key=lambda backward: backward.time, default=None)
     # A carried state may be older than the last backward without having been part of it.
     leading_there = graph.above(used)
-    joins = []
     seen = set()
     waiting = list(graph.roots)
     while waiting:
@@ -106,12 +105,10 @@ def add_shape(
         seen.add(node)
         record = graph.records.get(node)
         if record and latest and record.time < latest.time and node in leading_there:
-            joins.append(node)
             failure.joins.append(GraphJoin(record.visit, record.memories, record.used_by or latest))
         else:
             waiting += graph.edges[node]
     failure.leaves_below_fault = serials(graph.leaves_below(faulty), ledger)
-    failure.leaves_above_joins = serials(graph.leaves_below(graph.roots, joins), ledger)
 
 
 def serials(tensors: Iterable[Tensor], ledger: Ledger) -> frozenset[int]:

@@ -64,9 +64,9 @@ class Graph:
         """`starts` and every node that leads to one of them."""
         return _reachable(starts, self.parents)
 
-    def leaves_below(self, starts: Iterable[Node], stop_at: Iterable[Node] = ()) -> list[Tensor]:
-        edges = {**self.edges, **{node: [] for node in stop_at}}
-        return [node.variable for node in _reachable(starts, edges) if type(node) is _Accumulator]
+    def leaves_below(self, starts: Iterable[Node]) -> list[Tensor]:
+        reached = _reachable(starts, self.edges)
+        return [node.variable for node in reached if type(node) is _Accumulator]
 
 
 _Accumulator = C._functions.AccumulateGrad

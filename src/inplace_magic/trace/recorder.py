@@ -23,7 +23,6 @@ from inplace_magic.trace.saves import MAX_DETAIL, Call, SaveReader
 from inplace_magic.trace.scopes import Scopes, frames_below
 from inplace_magic.trace.stack import Stack, Step
 from inplace_magic.trace.torch_api import (
-    C,
     base_of,
     is_foreign,
     next_node_number,
@@ -219,12 +218,6 @@ class Recorder:
                 target, operator.name, operator.route, call, steps, operands, records
             ):
                 prepared.append(found)
-                memory, write = found
-                # An older tensor may have holders that no variable leads to.
-                is_new = memory.born is not None and memory.born.time > self.began
-                write.is_replaceable = (
-                    bool(write.scope) and is_new and _keeps_type(target, operands)
-                )
         if records and (rule := operator.rule_broken_in_backward(args)):
             self.writes.suspects[rule] = Breach(rule, call.visit, call.library)
         return call, operands, prepared, records
@@ -329,14 +322,6 @@ class Recorder:
 
 def _position(frame: FrameType | None) -> tuple[int, ...]:
     return (id(frame), id(frame.f_code), frame.f_lasti) if frame else ()
-
-
-def _keeps_type(target: Tensor, operands: list[Tensor]) -> bool:
-    if target.requires_grad and not torch.is_grad_enabled():
-        return False
-    return all(t.dtype in (target.dtype, torch.bool, torch.int64) for t in operands) and not (
-        C._is_any_autocast_enabled()
-    )
 
 
 def _returns_last_result(call: Call) -> bool:

@@ -13,13 +13,11 @@ from inplace_magic.source import expressions
 from inplace_magic.source.registry import PACKAGE_FOLDER, is_top_level
 from inplace_magic.source.variables import is_a, local_variables, look_up
 from inplace_magic.torch_errors import BASE_MODIFIED, refused_kind
-from inplace_magic.trace.failures import serials
-from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.stack import Step
 from inplace_magic.trace.surroundings import copy_surroundings
-from inplace_magic.trace.torch_api import base_of, is_out_of_date, leaf_behind, message_of
+from inplace_magic.trace.torch_api import is_out_of_date, leaf_behind, message_of
 
 
 def read_refusal(recorder: Recorder, error: BaseException) -> Refusal | None:
@@ -28,7 +26,7 @@ def read_refusal(recorder: Recorder, error: BaseException) -> Refusal | None:
         return read_refusal(recorder, error.__cause__) if error.__cause__ else None
     steps, below = split_traceback(recorder, error)
     visit = recorder.stack.revisit(steps, recorder.ledger.time)
-    scope = recorder.scopes.around(steps, visit)
+    scope = recorder.scopes.everything(steps)
     refusal = Refusal(kind, str(error), visit, scope, recorder.scopes.library(below))
     if not steps:
         return refusal
@@ -41,7 +39,7 @@ def read_refusal(recorder: Recorder, error: BaseException) -> Refusal | None:
     if is_late:
         target = next(filter(is_out_of_date, [*operands, *in_library]), None)
     else:
-        is_typed = expressions.write_target(visit.site.node) is not None
+        is_typed = visit.site.write_target is not None
         candidates = [*_written(visit.site, frame), *in_library, *([] if is_typed else operands)]
         target = next((t for t in candidates if _fits(kind, t, refusal.message)), None)
         target = target if target is not None else next(iter(_written(visit.site, frame)), None)
@@ -52,29 +50,17 @@ def read_refusal(recorder: Recorder, error: BaseException) -> Refusal | None:
     leaf = leaf_behind(target)
     refusal.target = recorder.ledger.info(target)
     refusal.has_gradient = memory.is_leaf or (leaf is not None and leaf.grad is not None)
-    if leaf is not None:
-        refusal.gradient_has_graph = leaf.grad is not None and leaf.grad.requires_grad
-        # After an ordinary backward pass, a value computed from the leaf alone is its next value.
-        if refusal.has_gradient and not any(b.creates_graph for b in recorder.trace.backwards):
-            own = (tensor for tensor in operands if _has_only_leaf(tensor, leaf))
-            refusal.own_results = serials(own, recorder.ledger)
-    refusal.is_saved, refusal.is_leaf = bool(memory.slots), leaf is not None
+    refusal.is_leaf = leaf is not None
     refusal.saves = [slot.event() for slot in memory.live_slots()]
     refusal.views = list(memory.views or ())
     refusal.born, refusal.made_leaf = memory.born, memory.made_leaf
     refusal.earlier_write = memory.last_write if is_late else None
-    scope.complete &= not recorder.scopes.is_held_by_library(steps, memory)
     return refusal
-
-
-def _has_only_leaf(tensor: Tensor, leaf: Tensor) -> bool:
-    leaves = Graph([base_of(tensor)], (), accumulates=True).leaves
-    return len(leaves) == 1 and leaves[0] is leaf
 
 
 def _with_unnamed_target(refusal: Refusal, recorder: Recorder) -> Refusal:
     """In `crop(image).add_(1)` the target is gone, but it was the last view to be made."""
-    target = expressions.write_target(refusal.visit.site.node)
+    target = refusal.visit.site.write_target
     views = [
         view for memory in list(recorder.ledger.memories.values()) for view in memory.views or ()
     ]
@@ -124,7 +110,7 @@ def _tensors(nodes: list[ast.AST], frame: FrameType) -> list[Tensor]:
 
 
 def _written(site: Site, frame: FrameType) -> list[Tensor]:
-    return _tensors(list(expressions.chain(expressions.write_target(site.node))), frame)[:1]
+    return _tensors(list(expressions.chain(site.write_target)), frame)[:1]
 
 
 def _operands(statement: ast.stmt | None, frame: FrameType) -> list[Tensor]:

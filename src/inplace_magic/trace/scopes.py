@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import itertools
 import os
 import weakref
 from collections.abc import Iterator
@@ -14,19 +13,17 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from inplace_magic.events import Detail, Library, ModuleInfo, Name, Scope, Site, TensorInfo, Visit
+from inplace_magic.events import Detail, Library, ModuleInfo, Name, Scope, Site, TensorInfo
 from inplace_magic.source.registry import PACKAGE_FOLDER
 from inplace_magic.source.variables import (
     Survey,
     is_a,
-    is_user_class,
     local_variables,
     look_up,
     own_attributes,
     user_variables,
 )
 from inplace_magic.trace.ledger import Ledger, Memory
-from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.stack import Step
 
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
@@ -51,7 +48,7 @@ class Scopes:
     def detail(self, site: Site, frame: FrameType) -> Detail:
         local = local_variables(frame)
         owner = local.get("self")
-        detail = Detail({}, {}, self._module(owner) if is_a(owner, nn.Module) else None)
+        detail = Detail({}, self._module(owner) if is_a(owner, nn.Module) else None)
         subject = site.node
         if isinstance(subject, ast.For):
             subject = subject.iter
@@ -62,8 +59,6 @@ class Scopes:
                 value = look_up(node, local, frame.f_globals)
                 if is_a(value, Tensor) and (info := self._ledger.info(value)):
                     detail.values[node] = info
-                elif type(value) in (list, tuple, dict):
-                    detail.containers[node] = len(value)
         return detail
 
     def library(self, frames: list[FrameType]) -> Library | None:
@@ -100,23 +95,6 @@ class Scopes:
         for name, value in self._survey(steps, scope):
             if is_a(value, Tensor):
                 scope.tensors += [(name, info) for info in self._ledger.infos([value])]
-            elif is_a(value, nn.Module) and name.path.count(".") <= 1:
-                scope.modules.append((name, self._parameters(value)))
-        return scope
-
-    def around(self, steps: list[Step], visit: Visit) -> Scope:
-        """Everything, and what the statements next to each running one refer to."""
-        scope = self.everything(steps)
-        for (frame, _), running in zip(reversed(steps), visit.chain(), strict=False):
-            site, local = running.site, local_variables(frame)
-            block = site.document.block_of(site.statement) if site.statement else []
-            for node in (node for statement in block for node in ast.walk(statement)):
-                if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
-                    value = look_up(node, local, frame.f_globals)
-                    if is_a(value, Tensor) and (info := self._ledger.info(value)):
-                        scope.nearby_tensors[node] = info
-                    elif is_a(value, (nn.Module, Optimizer)):
-                        scope.nearby_parameters[node] = self._parameters(value)
         return scope
 
     def aliases(self, steps: list[Step], memory: Memory, *, is_for_table: bool) -> Scope:
@@ -130,12 +108,11 @@ class Scopes:
         for name, value in self._survey(steps, scope):
             if is_a(value, Tensor) and self._ledger.known_memory(value) is memory:
                 scope.tensors += [(name, info) for info in self._ledger.infos([value])]
-        scope.complete &= not self.is_held_by_library(steps, memory)
         return scope
 
     def _plain_aliases(self, steps: list[Step], memory: Memory) -> Scope:
         """Among the variables of the writing frame."""
-        scope = Scope(complete=False)
+        scope = Scope()
         for frame, _ in steps[-1:]:
             local = local_variables(frame)
             held = {
@@ -149,19 +126,6 @@ class Scopes:
                 )
                 scope.tensors += [(name, info) for info in self._ledger.infos([value])]
         return scope
-
-    def is_held_by_library(self, steps: list[Step], memory: Memory) -> bool:
-        """Whether installed code that called the user's holds `memory`, and may read it again."""
-        for (outer, _), (inner, _) in itertools.pairwise(steps):
-            for frame in frames_below(inner.f_back, outer):
-                # PyTorch's own containers hand a tensor to `forward` and never look at it again.
-                is_torch = frame.f_code.co_filename.startswith(TORCH_FOLDER)
-                if is_torch and inner.f_code.co_name == "forward":
-                    continue
-                held = tensors_in(list(local_variables(frame).values()))
-                if any(self._ledger.known_memory(tensor) is memory for tensor in held):
-                    return True
-        return False
 
     def _name(self, frames: list[FrameType], *, is_torch: bool) -> Library | None:
         for frame in frames:
@@ -185,8 +149,6 @@ class Scopes:
             namespace = id(frame.f_globals)
             if namespace not in namespaces:
                 namespaces.add(namespace)
-                if frame.f_globals.get("torch") is torch:
-                    scope.with_torch.add(namespace)
                 sources.append((frame.f_globals, True))
             local: Any = local_variables(frame)
             if local is not frame.f_globals:
@@ -194,8 +156,6 @@ class Scopes:
             for variables, is_global in sources:
                 survey = Survey(variables)
                 self._surveyed += survey.size
-                scope.complete &= survey.complete
-                scope.tuples |= survey.tuples
                 for path, root, value in survey.found:
                     name = Name(path, root, level, is_global, namespace)
                     if is_a(value, nn.Module):
@@ -204,14 +164,6 @@ class Scopes:
                         scope.module_names.append((name, module))
                     yield name, value
 
-    def _parameters(self, owner: Any) -> frozenset[int]:
-        if is_a(owner, nn.Module):
-            parameters = list(nn.Module.parameters(owner))
-        else:
-            groups = own_attributes(owner).get("param_groups", ())
-            parameters = [parameter for group in groups for parameter in group["params"]]
-        return frozenset(m.serial for m in map(self._ledger.memory, parameters) if m)
-
     def _module(self, module: Any) -> ModuleInfo:
         known = self._modules.get(id(module))
         if known is None or known[0]() is not module:
@@ -219,7 +171,6 @@ class Scopes:
             info = ModuleInfo(
                 f"nn.{kind.__name__}" if kind.__module__.startswith("torch.nn") else kind.__name__,
                 own_attributes(module).get("inplace") is True,
-                not is_user_class(kind),
             )
             known = self._modules[id(module)] = (weakref.ref(module), info)
         return known[1]

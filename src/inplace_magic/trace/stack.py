@@ -45,6 +45,7 @@ class Stack:
         # Keyed by id, because code objects hash slowly and equal code may lie in two cells.
         self._documents: dict[int, Document | None] = {}
         self._read = functools.cache(SOURCES.document)  # once for a file, however many functions
+        self._torch_names = functools.cache(SOURCES.torch_names)
         self._codes: list[CodeType] = []
         self._positions: dict[int, list[tuple[int | None, ...]]] = {}
         self._sites: dict[tuple[int, int, int], Site] = {}
@@ -213,6 +214,7 @@ class Stack:
             caller,
             caller.level + 1 if caller else 0,
             namespace,
+            self._torch_names(document),
         )
         is_simple = statement is not None and not hasattr(statement, "body")
         if statement and is_simple and isinstance(document.parent(statement), ast.FunctionDef):

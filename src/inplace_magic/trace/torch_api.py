@@ -192,12 +192,6 @@ def leaf_behind(tensor: torch.Tensor) -> torch.Tensor | None:
     return next((t for t in (base_of(tensor), tensor) if t.requires_grad and is_leaf(t)), None)
 
 
-def hook_tables(tensor: torch.Tensor) -> dict[str, Any]:
-    return {
-        name: getattr(tensor, name) for name in ("_backward_hooks", "_post_accumulate_grad_hooks")
-    }
-
-
 @functools.cache  # the answer must not come from our own wrapper
 def function_entry() -> tuple[type, int]:
     """The class whose `apply` runs custom Functions, and how many frames lie above that `apply`.

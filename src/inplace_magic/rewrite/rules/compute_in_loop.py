@@ -42,7 +42,8 @@ def compute_in_loop(case: Case) -> Iterator[Candidate]:
     ]
     indent = edits.indentation(document, loop.body[0])
     made = {statement_in(before, node.made) for node in nodes_below(old.entries) if node.made}
-    moved = _with_links([statement for statement in before if statement in made], before, loop)
+    making = [statement for statement in before if statement in made]
+    moved = _with_links(making, before, loop, case.backward.visit.site.torch_names)
     text = "".join(
         edits.reindent(where, [each], indent)
         for where, each in _in_earlier_cells(case, old, before)
@@ -77,12 +78,14 @@ def compute_in_loop(case: Case) -> Iterator[Candidate]:
     )
 
 
-def _with_links(made: list[ast.stmt], before: list[ast.stmt], loop: ast.stmt) -> list[ast.stmt]:
+def _with_links(
+    made: list[ast.stmt], before: list[ast.stmt], loop: ast.stmt, modules: frozenset[str]
+) -> list[ast.stmt]:
     """Adds what makes no graph node but belongs to it: views, and the tensor or list it fills."""
     found = list(made)
     for statement in reversed(before):
         later = [each for each in found if start(each) > start(statement)]
-        changed = map(_filled, expressions.walk(*later))
+        changed = (_filled(node, modules) for node in expressions.walk(*later))
         filled = expressions.names_read(*filter(None, changed)) | expressions.names_bound(
             *(n.target for n in expressions.walk(*later) if isinstance(n, ast.AugAssign))
         )
@@ -116,9 +119,9 @@ def _with_links(made: list[ast.stmt], before: list[ast.stmt], loop: ast.stmt) ->
     return sorted(found, key=start)
 
 
-def _filled(node: ast.AST) -> ast.expr | None:
+def _filled(node: ast.AST, modules: frozenset[str]) -> ast.expr | None:
     is_adding = expressions.called_name(node) == "append"
-    return expressions.receiver(node) if is_adding else expressions.write_target(node)
+    return expressions.receiver(node) if is_adding else expressions.write_target(node, modules)
 
 
 def _inputs(statements: list[ast.stmt]) -> set[str]:

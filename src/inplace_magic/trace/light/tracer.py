@@ -177,7 +177,7 @@ class LightTracer:
         )
         if entry.variable:
             name = Name(entry.variable, entry.variable, visit.site.level, False, 0)
-            write.scope = Scope([(name, tensor)], complete=False)
+            write.scope = Scope([(name, tensor)])
         return write
 
     def _visit(self, path: Sequence[tuple[Any, int]], time: int) -> Visit:
