@@ -255,7 +255,7 @@ class Backward:
     creates_graph: bool
     number: int = 0
     leaves: frozenset[int] = frozenset()
-    scope: Scope | None = None  # just after it, for the first few
+    scope: Scope | None = None  # the tensors with a history just after it, for the first few
 
 
 @dataclass(slots=True, eq=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from functools import cached_property
 
 from inplace_magic.diagnose.names import Names, operation_name
 from inplace_magic.diagnose.places import LONGEST_NAME, line_words, listed_code
@@ -18,15 +19,19 @@ class LineFacts:
     def __init__(self, names: Names) -> None:
         self._names = names
         self._views: dict[int, list[View]] = {}
-        self._held: set[tuple[str, int]] = {
-            (n.code, t.memory) for n, t in names.trace.scope.tensors
-        }
         for detail in names.trace.details():
             for view in detail.views:
                 self._views.setdefault(view.source.memory, []).append(view)
-            self._held |= {(ast.unparse(node), t.memory) for node, t in detail.values.items()}
         for views in self._views.values():
             views.sort(key=lambda view: view.time)
+
+    @cached_property
+    def _held(self) -> set[tuple[str, int]]:
+        """Each name that was seen to lead to a viewed memory."""
+        trace, viewed = self._names.trace, self._views
+        held = {(n.code, t.memory) for n, t in trace.scope.tensors if t.memory in viewed}
+        values = (pair for detail in trace.details() for pair in detail.values.items())
+        return held | {(ast.unparse(node), t.memory) for node, t in values if t.memory in viewed}
 
     def views(self, visits: list[Visit]) -> list[Viewed]:
         viewing = {visit.site.node for visit, detail in _details(visits) if _ends_in_view(detail)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import re
 
 from inplace_magic.events import Library, Save, Scope, Site, TensorInfo, Trace, Visit, Write
@@ -29,6 +30,7 @@ class Names:
         self._sites: dict[tuple[Site | None, ast.AST | None], list[Site]] = {}
         for site in trace.sites:
             self._sites.setdefault((site.caller, site.node), []).append(site)
+        self._operands: dict[Visit, dict[ast.expr, TensorInfo | None]] = {}
         self._by_memory: dict[Scope, dict[int, str]] = {}
 
     def example(self, save: Save) -> Save | None:
@@ -67,7 +69,10 @@ class Names:
         if example is None or detail is None or example.memory in detail.born:
             return []
         visit = example.visit
-        values = {node: self.value(visit, node) for node in expressions.operands(visit.site.node)}
+        if visit not in self._operands:
+            operands = expressions.operands(visit.site.node)
+            self._operands[visit] = {node: self.value(visit, node) for node in operands}
+        values = self._operands[visit]
         same = {n: v for n, v in values.items() if v and v.memory == example.memory}
         exact = [node for node, value in same.items() if value.identity == example.identity]
         alike = [node for node, value in same.items() if value.layout == example.layout]
@@ -142,6 +147,7 @@ class Names:
         return visit.detail is not None and node in visit.detail.values
 
 
+@functools.cache
 def operation_name(node: str) -> str:
     """`NativeBatchNormBackward0` is `batch_norm`."""
     if not node[:1].isupper():

@@ -26,6 +26,7 @@ MISSING: Any = object()
 MAX_OBJECTS = 20_000
 MAX_DEPTH = 4
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+_MODULE_FIELDS = frozenset(vars(nn.Module()))
 _SEQUENCE_MODULES = (nn.Sequential, nn.ModuleList)
 _SHELL_NAMES = re.compile(r"_+|_i+|_i?\d+|_[iod]h|In|Out|exit|quit|get_ipython|__\w+__|@.*|\..*")
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
@@ -149,22 +150,41 @@ class Survey:
         budget = MAX_OBJECTS
         while queue:
             path, root, value, depth = queue.popleft()
-            if is_a(value, Tensor):
+            kind = type(value)
+            if issubclass(kind, Tensor):
                 self.found.append((path, root, value))
+                continue
             # A layer in a loop variable or a list is entered again from the model that owns it.
-            elif (key := (id(value), path != root and "[" not in path)) not in seen:
-                if is_a(value, _SCALARS):
-                    continue
-                seen.add(key)
-                is_module = is_a(value, nn.Module)
-                if is_module:
-                    self.found.append((path, root, value))
-                for step, member in _members(value):
-                    budget -= 1
-                    if budget < 0 or (depth >= MAX_DEPTH and not is_module):
-                        break
-                    queue.append((path + step, root, member, depth + (not is_module)))
+            key = (id(value), path != root and "[" not in path)
+            if key in seen or issubclass(kind, _SCALARS):
+                continue
+            seen.add(key)
+            if issubclass(kind, nn.Module):
+                self.found.append((path, root, value))
+                members = _module_members(value)[:budget]
+            elif depth < MAX_DEPTH:
+                members, depth = list(islice(_members(value), budget)), depth + 1
+            else:
+                continue
+            budget -= len(members)
+            queue += [(path + step, root, member, depth) for step, member in members]
         self.size = MAX_OBJECTS - budget  # the objects looked at, besides the variables
+
+
+def _module_members(module: nn.Module) -> list[tuple[str, Any]]:
+    attributes = own_attributes(module)
+    members = [
+        (f".{name}", item)
+        for table in _MODULE_TABLES
+        for name, item in attributes.get(table, {}).items()
+    ]
+    for name, item in attributes.items():
+        if name in _MODULE_FIELDS or type(item) in _SCALAR_TYPES:
+            continue
+        is_size = type(item) is tuple and item and type(item[0]) is int
+        if not is_size and (name[0] != "_" or is_a(item, Tensor)):
+            members.append((f".{name}", item))
+    return members
 
 
 def _members(value: Any) -> Iterator[tuple[str, Any]]:
@@ -179,13 +199,5 @@ def _members(value: Any) -> Iterator[tuple[str, Any]]:
         for key, item in list(islice(dict.items(value), 2 * MAX_OBJECTS)):
             if not is_a(item, _SCALARS):
                 yield (f"[{key!r}]" if type(key) in (int, str) else "[…]"), item
-    elif is_a(value, nn.Module):
-        attributes = own_attributes(value)
-        for table in _MODULE_TABLES:
-            for name, item in attributes.get(table, {}).items():
-                yield f".{name}", item
-        for name, item in attributes.items():
-            if not is_a(item, _SCALARS) and (name[0] != "_" or is_a(item, Tensor)):
-                yield f".{name}", item
     elif is_a(value, _HOLDERS) or is_user_class(type(value)):
         yield from ((f".{name}", item) for name, item in list(own_attributes(value).items()))

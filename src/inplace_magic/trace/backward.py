@@ -32,6 +32,7 @@ from inplace_magic.trace.stale_casts import stale_casts
 from inplace_magic.trace.surroundings import copy_surroundings
 from inplace_magic.trace.torch_api import (
     C,
+    has_history,
     is_leaf,
     message_of,
     plain_dispatch,
@@ -133,7 +134,7 @@ class BackwardPass:
         is_early = sum(b.visit.site is event.visit.site for b in trace.backwards) <= 1
         is_early &= trace.backward_passes <= LISTED
         if is_early and not self._is_nested:
-            event.scope = recorder.scopes.everything(self.steps)
+            event.scope = recorder.scopes.everything(self.steps, has_history)
         recorder.saves.labels_nodes = is_early
         recorder.resume(self.steps)
 

@@ -10,7 +10,7 @@ import itertools
 import weakref
 from bisect import bisect
 from collections import deque
-from functools import lru_cache
+from functools import cache, lru_cache
 from types import MethodType
 from typing import Any
 
@@ -49,6 +49,7 @@ CHECKED: tuple[Keeper, ...] = ("node", "checkpoint-input")
 _COPY_ALLOWANCE = 1 << 22  # elements copied for the fingerprints of one memory
 _NOTHING = torch.empty(0, device="cpu")
 _SERIALS = itertools.count(1)
+_dtype_name = cache(str)
 
 
 class Memory:
@@ -132,10 +133,10 @@ def _newest_first(slots: dict[weakref.ref[Slot], None]) -> Any:
         done, size = done + size, size * 4
 
 
-@lru_cache(maxsize=1024)
-def _shared_place(*place: Any) -> tuple[Any, ...]:
-    """One tuple for equal places, since each object that a slot keeps slows the collector."""
-    return place
+@lru_cache(maxsize=4096)
+def _layout(offset: int, shape: torch.Size, stride: tuple[int, ...], width: int) -> Layout:
+    """One tuple for equal layouts, since each object that a slot keeps slows the collector."""
+    return Layout(offset, tuple(shape), stride, width)
 
 
 class Slot:
@@ -171,7 +172,7 @@ class Slot:
         self.identity: int = tensor._cdata
         self.dtype = tensor.dtype
         self.version: int = tensor._version
-        self.place: tuple[Any, ...]
+        self.layout: Layout
         self.counter: Tensor
         twin = memory.newest_slot() if memory.slots else None
         # A node keeps the tensor that it saved, so an equal address means the same tensor.
@@ -181,9 +182,9 @@ class Slot:
             and twin.version == self.version
         )
         if twin and is_twin and twin.keeper == "node" and not twin.threatened:
-            self.place, self.counter = twin.place, twin.counter
+            self.layout, self.counter = twin.layout, twin.counter
         else:
-            self.place = _shared_place(tensor.storage_offset(), tensor.shape, tensor.stride())
+            self.layout = layout_of(tensor)
             self.counter = counter_of(tensor)
         # A callback written in C: one in Python could swallow a KeyboardInterrupt.
         memory.slots[weakref.ref(self, memory.forget)] = None
@@ -191,11 +192,6 @@ class Slot:
     @property
     def is_stale(self) -> bool:
         return self.keeper in CHECKED and self.counter._version != self.version
-
-    @property
-    def layout(self) -> Layout:
-        offset, shape, stride = self.place
-        return Layout(offset, tuple(shape), stride, self.dtype.itemsize)
 
     def values(self) -> Tensor | None:
         """The values that backward would read now."""
@@ -308,22 +304,23 @@ class Ledger:
         return None
 
     def info(self, tensor: Tensor) -> TensorInfo | None:
-        if tensor.is_nested or nn.parameter.is_lazy(tensor):
+        if tensor.is_nested or (type(tensor) not in ORDINARY and nn.parameter.is_lazy(tensor)):
             return None
-        values = values_of(tensor)
-        memory = self.memory(values)
+        values = tensor
+        memory = self.memory(tensor) or self.memory(values := values_of(tensor))
         if memory is None:
             return None
-        base = tensor._base
+        base, requires_grad = tensor._base, tensor.requires_grad
+        owner = tensor if base is None else base
         return TensorInfo(
             memory.serial,
             layout_of(values),
             tensor._cdata,
-            tensor.requires_grad,
-            isinstance(tensor if base is None else base, nn.Parameter),
-            str(tensor.dtype),
-            tensor.requires_grad and is_leaf(tensor),
-            (tensor if base is None else base)._cdata,
+            requires_grad,
+            type(owner) is not Tensor and isinstance(owner, nn.Parameter),
+            _dtype_name(tensor.dtype),
+            requires_grad and is_leaf(tensor),
+            owner._cdata,
             version_of(tensor),
         )
 
@@ -351,8 +348,8 @@ def is_counter_of(counter: Tensor, tensor: Tensor) -> bool:
 
 
 def layout_of(tensor: Tensor) -> Layout:
-    offset = int(tensor.storage_offset())
-    return Layout(offset, tuple(tensor.shape), tensor.stride(), tensor.element_size())
+    make = _layout if type(tensor) in ORDINARY else _layout.__wrapped__  # sizes may be symbols
+    return make(int(tensor.storage_offset()), tensor.shape, tensor.stride(), tensor.itemsize)
 
 
 SHARED_LEDGER = Ledger()

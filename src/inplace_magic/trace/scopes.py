@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
+import functools
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -25,9 +26,11 @@ from inplace_magic.source.variables import (
 )
 from inplace_magic.trace.ledger import Ledger, Memory
 from inplace_magic.trace.stack import Step
+from inplace_magic.trace.torch_api import storage_of
 
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
-SURVEYED_FOR_THE_TABLE = 2_000
+SURVEYED_FOR_THE_TABLE = 1_000
+Filter = Callable[[Tensor], bool]
 _PLUMBING = ("wrapper", "inner", "decorate_context", "fn", "_fn", "wrapped")
 
 
@@ -37,6 +40,19 @@ def frames_below(frame: FrameType | None, user_frame: FrameType | None) -> Itera
         if not frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
             yield frame
         frame = frame.f_back
+
+
+@functools.lru_cache(maxsize=4096)
+def _paths(node: ast.AST | None, statement: ast.stmt | None) -> list[ast.expr]:
+    """The parts of the expression at `node` that may lead to a tensor without a call."""
+    if isinstance(node, ast.For):
+        node = node.iter
+    elif isinstance(getattr(node, "ctx", None), ast.Store):
+        node = statement
+    parts = list(ast.walk(node)) if node and not hasattr(node, "orelse") else []
+    called = {part.func for part in parts if isinstance(part, ast.Call)}
+    kinds = (ast.Name, ast.Attribute, ast.Subscript)
+    return [part for part in parts if isinstance(part, kinds) and part not in called]
 
 
 class Scopes:
@@ -49,16 +65,10 @@ class Scopes:
         local = local_variables(frame)
         owner = local.get("self")
         detail = Detail({}, self._module(owner) if is_a(owner, nn.Module) else None)
-        subject = site.node
-        if isinstance(subject, ast.For):
-            subject = subject.iter
-        elif isinstance(getattr(subject, "ctx", None), ast.Store):
-            subject = site.statement
-        for node in ast.walk(subject) if subject and not hasattr(subject, "orelse") else ():
-            if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
-                value = look_up(node, local, frame.f_globals)
-                if is_a(value, Tensor) and (info := self._ledger.info(value)):
-                    detail.values[node] = info
+        for node in _paths(site.node, site.statement):
+            value = look_up(node, local, frame.f_globals)
+            if is_a(value, Tensor) and (info := self._ledger.info(value)):
+                detail.values[node] = info
         return detail
 
     def library(self, frames: list[FrameType]) -> Library | None:
@@ -88,13 +98,13 @@ class Scopes:
         ]
 
     def tensors(self, steps: list[Step]) -> list[Tensor]:
-        return [value for _, value in self._survey(steps, Scope()) if is_a(value, Tensor)]
+        return [tensor for _, tensor in self._survey(steps, Scope(), None)]
 
-    def everything(self, steps: list[Step]) -> Scope:
+    def everything(self, steps: list[Step], wanted: Filter | None = None) -> Scope:
         scope = Scope()
-        for name, value in self._survey(steps, scope):
-            if is_a(value, Tensor):
-                scope.tensors += [(name, info) for info in self._ledger.infos([value])]
+        for name, tensor in self._survey(steps, scope, wanted):
+            if info := self._ledger.info(tensor):
+                scope.tensors.append((name, info))
         return scope
 
     def aliases(self, steps: list[Step], memory: Memory, *, is_for_table: bool) -> Scope:
@@ -104,11 +114,8 @@ class Scopes:
         """
         if is_for_table and self._surveyed > SURVEYED_FOR_THE_TABLE:
             return self._plain_aliases(steps, memory)
-        scope = Scope()
-        for name, value in self._survey(steps, scope):
-            if is_a(value, Tensor) and self._ledger.known_memory(value) is memory:
-                scope.tensors += [(name, info) for info in self._ledger.infos([value])]
-        return scope
+        storage = memory.storage()
+        return self.everything(steps, lambda tensor: storage_of(tensor) is storage)
 
     def _plain_aliases(self, steps: list[Step], memory: Memory) -> Scope:
         """Among the variables of the writing frame."""
@@ -142,7 +149,10 @@ class Scopes:
             return None
         return Library(named[-1].co_qualname.rpartition("<locals>.")[2], is_torch=is_torch)
 
-    def _survey(self, steps: list[Step], scope: Scope) -> Iterator[tuple[Name, Any]]:
+    def _survey(
+        self, steps: list[Step], scope: Scope, wanted: Filter | None
+    ) -> Iterator[tuple[Name, Tensor]]:
+        """On its way it names the modules."""
         namespaces: set[int] = set()
         for level, (frame, _) in enumerate(steps):
             sources = []
@@ -157,12 +167,17 @@ class Scopes:
                 survey = Survey(variables)
                 self._surveyed += survey.size
                 for path, root, value in survey.found:
-                    name = Name(path, root, level, is_global, namespace)
-                    if is_a(value, nn.Module):
-                        module = self._module(value)
-                        module.name = min(module.name or name, name, key=lambda each: each.rank)
+                    if not is_a(value, Tensor):
+                        name, module = (
+                            Name(path, root, level, is_global, namespace),
+                            self._module(value),
+                        )
+                        known = module.name
+                        if known is None or (known.path != path and name.rank < known.rank):
+                            module.name = name
                         scope.module_names.append((name, module))
-                    yield name, value
+                    elif wanted is None or wanted(value):
+                        yield Name(path, root, level, is_global, namespace), value
 
     def _module(self, module: Any) -> ModuleInfo:
         known = self._modules.get(id(module))

@@ -187,6 +187,10 @@ def is_computed(tensor: torch.Tensor) -> bool:
     return base.requires_grad and not base.is_leaf
 
 
+def has_history(tensor: torch.Tensor) -> bool:
+    return tensor.requires_grad and (tensor._base is not None or not tensor.is_leaf)
+
+
 def leaf_behind(tensor: torch.Tensor) -> torch.Tensor | None:
     """The leaf that requires grad which `tensor` is, or is a view of."""
     return next((t for t in (base_of(tensor), tensor) if t.requires_grad and is_leaf(t)), None)

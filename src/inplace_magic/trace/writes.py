@@ -18,6 +18,7 @@ from inplace_magic.trace.saves import MAX_DETAIL, Call
 from inplace_magic.trace.scopes import Scopes
 from inplace_magic.trace.stack import Step
 from inplace_magic.trace.torch_api import (
+    ORDINARY,
     base_of,
     has_other_holders,
     is_computed,
@@ -73,7 +74,7 @@ class WriteLog:
         records: bool = False,
     ) -> tuple[Memory, Write] | None:
         """Describe a write that is about to happen, while the old values are still there."""
-        if target.is_nested or is_lazy(target):
+        if target.is_nested or (type(target) not in ORDINARY and is_lazy(target)):
             return None
         values = target
         memory = self._ledger.memory(target) or self._ledger.memory(values := values_of(target))
