@@ -53,6 +53,15 @@ SAME_WEIGHTS = loop(
     "second.backward()",
     "g.step()",
 )
+MEMOISED = "import functools\n@functools.lru_cache(maxsize=2)\ndef table():\n    return w.exp()\n"
+CACHED_PROPERTY = """from functools import cached_property
+class Tables:
+    @cached_property
+    def table(self):
+        return w.exp()
+it = Tables()
+"""
+LATE_STATE = "h, slow = cell(x, s[0] + (0 if s[1] is None else s[1])), cell(x) if i > 1 else None"
 BANK = training(
     "q = G(x)",
     "loss = (q @ torch.cat([q, *bank]).T).sum()",
@@ -109,6 +118,12 @@ FIXES = {
     "copy_saved": [
         ("y = w * b\nb += 1" + BACK, "w * b.clone()"),
         ("def f(k=1.0):\n    return w * k\ny = f(b)\nb += 1" + BACK, "f(b.clone())"),
+        ("def rows():\n    return x\ny = G(rows())\nx += 1" + BACK, "G(rows().clone())"),
+        (
+            "class Ring:\n    @property\n    def first(self):\n        return x[0]\n"
+            "ring = Ring()\ny = G(ring.first)\nx += 1" + BACK,
+            "G(ring.first.clone())",
+        ),
     ],
     "run_on_copy": [("y = w * 1\nz = y\ny.exp_()\ny[0] = 0" + BACK, "y.copy_(y.clone().exp_())")],
     "copy_before_writing": [
@@ -155,6 +170,18 @@ FIXES = {
     "detach_state": [
         (
             training(
+                LATE_STATE, "s = {0: h, 1: slow}", "loss = h.sum()", before="s = {0: x, 1: None}\n"
+            ).replace("range(3)", "range(5)"),
+            "s.update(",
+        ),
+        (
+            training(LATE_STATE, "s = h, slow", "loss = h.sum()", before="s = x, None\n").replace(
+                "range(3)", "range(5)"
+            ),
+            "s[1].detach() if",
+        ),
+        (
+            training(
                 "past.keys = cell(x, past.keys)",
                 "loss = past.keys.sum()",
                 before="import argparse\npast = argparse.Namespace(keys=None)\n",
@@ -196,7 +223,12 @@ FIXES = {
         (ONCE.replace("w.exp()\n", "(w * b).exp()\nb = None\n"), "scale = (w * b_before).exp()"),
     ],
     "drop_cache": [
-        (training("loss = table().sum()", before=CACHE, optimizer="o"), "):\n        self.memo = w")
+        (
+            training("loss = table().sum()", before=CACHE, optimizer="o"),
+            "):\n        self.memo = w",
+        ),
+        (training("loss = table().sum()", before=MEMOISED, optimizer="o"), "tools\ndef table"),
+        (training("loss = it.table.sum()", before=CACHED_PROPERTY, optimizer="o"), "@property"),
     ],
     "no_grad": [
         ("v = b.clone().requires_grad_()\nv += 1; v.clamp_(0, 1)", "():\n    v += 1; v.clamp_"),
@@ -218,7 +250,18 @@ FIXES = {
     ],
     "copy_expansion": [("y = b[:1].expand(6)\ny += w" + BACK, "expand(6).clone()")],
     "copy_source": [("y = w * 1\ny[1:] += y[:-1]" + BACK, "y[:-1].clone()")],
-    "assign_result": [("y = torch.zeros(6)\nz = y\ntorch.mul(w, 2, out=y)" + BACK, "y[...] = ")],
+    "assign_result": [
+        ("y = torch.zeros(6)\nz = y\ntorch.mul(w, 2, out=y)" + BACK, "y[...] = "),
+        (
+            "y = torch.zeros(6)\ntorch.mul(w, 2, out=y)\ntorch.exp(y, out=y)" + BACK,
+            "y = torch.exp(y)",
+        ),
+        (
+            "y = torch.zeros(2, 6)\ntorch.exp(w, out=y[0])\nif b[0]:\n    th.sin(w, out=y[1])"
+            + BACK,
+            "y[1] = th.sin(w)",
+        ),
+    ],
     "leave_inference_mode": [
         ("with th.inference_mode():\n    y = [w * 2]\ny[0] += 1", "with torch.no_grad():")
     ],

@@ -65,3 +65,10 @@ def test_a_rewrite_that_stops_gradients_names_them_and_is_no_fix(notebook):
     assert data["fix"] is None
     (detaching,) = [each for each in data["alternatives"] if "detach" in each["summary"]]
     assert detaching["stops_gradients"] == ["G.0.weight", "G.0.bias", "G.2.weight", "G.2.bias"]
+
+
+def test_a_parameter_with_another_way_into_the_loss_is_not_said_to_stop(notebook):
+    notebook.setup(SETUP)
+    shift = "def shifted(h):\n    w[:2].copy_(h.mean(0))\n    return h - w[:2]\n"
+    data = notebook.check(shift + "shifted(G(x)).sum().backward()\ng.step()").to_dict()
+    assert [each["stops_gradients"] for each in data["alternatives"]] == [[]]

@@ -78,12 +78,29 @@ class Names:
         alike = [node for node, value in same.items() if value.layout == example.layout]
         if same:
             return exact or alike or list(same)
-        unknown: list[ast.expr] = [
-            node
-            for node, value in values.items()
-            if value is None and isinstance(node, ast.Call | ast.IfExp | ast.NamedExpr)
-        ]
-        return unknown if detail.direct and len(unknown) == 1 else []
+        unknown = [n for n, v in values.items() if v is None and self._runs_code(visit.site, n)]
+        is_given = len(unknown) == 1 and (detail.direct or self._is_input_of_layer(example))
+        return unknown if is_given else []
+
+    def _runs_code(self, site: Site, node: ast.expr) -> bool:
+        is_property = isinstance(node, ast.Attribute) and (site.caller, node) in self._sites
+        return is_property or isinstance(node, ast.Call | ast.IfExp | ast.NamedExpr)
+
+    def _is_input_of_layer(self, save: Save) -> bool:
+        """One of PyTorch's layers has nothing older than its call but its input and its state."""
+        layer = save.library.module if save.library and save.library.is_torch else None
+        if layer is None or layer.path is None:
+            return False
+        owners = self._paths.get(save.memory, ())
+        return not any(path.startswith(f"{layer.path}.") for path in owners)
+
+    @functools.cached_property
+    def _paths(self) -> dict[int, list[str]]:
+        scopes = (self.trace.scope, *(failure.scope for failure in self.trace.failures))
+        found: dict[int, list[str]] = {}
+        for name, tensor in (pair for scope in scopes for pair in scope.tensors):
+            found.setdefault(tensor.memory, []).append(name.path)
+        return found
 
     def is_result(self, save: Save) -> bool:
         """Whether `save` kept the tensor that the user's expression produced."""

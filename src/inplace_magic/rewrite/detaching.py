@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from torch import nn
 
-from inplace_magic.objects import OPAQUE, Instance, TensorObject
+from inplace_magic.objects import OPAQUE, Constant, Instance, TensorObject
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.analysis import values
 from inplace_magic.rewrite.analysis.bindings import is_local
@@ -51,8 +51,7 @@ def detaching(case: Case, holders: list[Holder]) -> list[str]:
     for text, holder in wholes.items():
         value = holder.frame.current(holder.whole)
         if isinstance(value, Instance) and value.is_a(dict):
-            keys = (key for key, member in value.items.items() if _has_graph(member))
-            lines += [_assignment(f"{text}[{key!r}]", value.items[key]) for key in keys]
+            lines += _in_dictionary(text, value)
         elif isinstance(value, Instance) and value.is_a(list):
             lines.append(f"{text}[:] = {detached(text, value)}")
         elif isinstance(holder.whole, ast.Name) and not is_local(text, holder.frame.body):
@@ -60,6 +59,16 @@ def detaching(case: Case, holders: list[Holder]) -> list[str]:
         else:
             lines.append(_assignment(text, value))
     return lines
+
+
+def _in_dictionary(text: str, value: Instance) -> list[str]:
+    members = value.items.values()
+    is_flat = all(isinstance(m, Constant | TensorObject) and not _is_leaf(m) for m in members)
+    if is_flat and len(members) > 1:  # in another iteration, other entries may hold a tensor
+        pairs = f'key: part.detach() for key, part in {text}.items() if hasattr(part, "detach")'
+        return [f"{text}.update({{{pairs}}})"]
+    keys = (key for key, member in value.items.items() if _has_graph(member))
+    return [_assignment(f"{text}[{key!r}]", value.items[key]) for key in keys]
 
 
 def _assignment(text: str, value: Value | None) -> str:
@@ -82,21 +91,25 @@ def detached(text: str, value: Value | None, part: str = "part") -> str:
             return f"{text}._make({each})"
         return f"[{each}]" if value.is_a(list) else f"tuple({each})"
     members = {
-        key: detached(f"{text}[{key!r}]", member, part)
-        if _has_graph(member)
-        else f"{text}[{key!r}]"
-        for key, member in value.items.items()
+        key: _member(f"{text}[{key!r}]", member, part) for key, member in value.items.items()
     }
     if value.is_a(dict):
         return "{" + ", ".join(f"{key!r}: {member}" for key, member in members.items()) + "}"
     listing = ", ".join(members.values())
-    return (
-        f"{text}._make([{listing}])"
-        if value.fields
-        else f"[{listing}]"
-        if value.is_a(list)
-        else f"({listing},)"
-    )
+    if value.fields:
+        return f"{text}._make([{listing}])"
+    return f"[{listing}]" if value.is_a(list) else f"({listing},)"
+
+
+def _member(text: str, value: Value, part: str) -> str:
+    if value == Constant(None):  # for now
+        return f'{text}.detach() if hasattr({text}, "detach") else {text}'
+    is_state = _has_graph(value) or (isinstance(value, TensorObject) and not _is_leaf(value))
+    return detached(text, value, part) if is_state else text
+
+
+def _is_leaf(value: Value) -> bool:
+    return isinstance(value, TensorObject) and value.info.is_plain_leaf
 
 
 def _is_or_has_tensor(value: Value) -> bool:

@@ -136,8 +136,20 @@ class LeafWrite:
     def cut_off(self) -> frozenset[int]:
         """The learning leaves whose only way into a loss is through the writes to this one."""
         reached = frozenset().union(*(backward.leaves for backward in self.case.trace.backwards))
-        is_copying = not self.can_rebind and not self.is_in_forward
-        return self.learning_sources - reached - (self._used_elsewhere if is_copying else set())
+        if self.can_rebind:
+            return self.learning_sources - reached
+        spared = self._used_later if self.is_in_forward else self._used_elsewhere
+        return self.learning_sources - reached - spared
+
+    @property
+    def _used_later(self) -> frozenset[int]:
+        """The leaves behind what the rest of its function computes with."""
+        writes = self.companions(same_leaf=False)
+        statements = (
+            n for n in own_nodes(*self.frame.statements) if isinstance(n, ast.Assign | ast.Return)
+        )
+        later = (s for s in statements if s not in writes and start(s) > start(self.statement))
+        return frozenset().union(*map(self._leaves_in, later))
 
     @cached_property
     def learning_sources(self) -> frozenset[int]:

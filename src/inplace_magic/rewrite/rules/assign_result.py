@@ -14,96 +14,146 @@ from inplace_magic.objects import (
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.analysis import values
 from inplace_magic.rewrite.analysis.bindings import is_local, own_nodes
+from inplace_magic.rewrite.analysis.callees import Operation
 from inplace_magic.rewrite.analysis.frames import Frame
+from inplace_magic.rewrite.analysis.kinds import without_grad
 from inplace_magic.rewrite.analysis.liveness import is_live
 from inplace_magic.rewrite.blocks import around, statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.copying import protecting
-from inplace_magic.rewrite.edits import Declined
+from inplace_magic.rewrite.edits import Declined, Edit
 from inplace_magic.rewrite.rebinding import was_held_only_by
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
 
+_SUMMARY = "assign the result instead of using `out=`"
+
 
 def assign_result(case: Case) -> Iterator[Candidate]:
     refusal = case.refusal
-    site = refusal.visit.site
-    call, document, statement, frame = (
-        site.node,
-        site.document,
-        statement_of(site),
-        case.frame(site),
-    )
-    out = expressions.keyword(call, "out")
-    if out is None or not isinstance(call, ast.Call) or isinstance(out.value, ast.Tuple | ast.List):
-        raise Declined
     if refusal.target is None or refusal.target.is_parameter or refusal.is_leaf:
         raise Declined
-    target, found = out.value, [edits.remove_argument(document, call, out)]
-    text, is_statement = edits.as_atom(document, target), expressions.is_discarded(statement, call)
-    summary = "assign the result instead of using `out=`"
-    sharing = case.sharing(frame)
-    if (
-        isinstance(target, ast.Name)
-        and sharing.is_sole_holder(target.id, statement, inclusive=False)
-        and was_held_only_by(case.writings[0], site, sharing.holders(target.id, statement) or ())
-    ):
-        binding = (
-            [edits.prefix(document, call, f"{text} = ")]
-            if is_statement
-            else edits.surround(document, call, f"({text} := ", ")")
-        )
-        is_bound = is_statement or is_live(target.id, frame.body, statement)
-        yield Candidate([*found, *(binding if is_bound else ())], summary, Standing.SAME_VALUES)
+    site = refusal.visit.site
+    call = OutCall(site.node, case.frame(site))
+    later = [edit for each in _refused_next(case, call) for edit in each.keeping_values(case)]
+    holders = case.sharing(call.frame).holders(call.text, call.statement) or ()
+    if call.has_sole_holder(case) and was_held_only_by(case.writings[0], site, holders):
+        yield Candidate([*call.rebinding(), *later], _SUMMARY, Standing.SAME_VALUES)
         return
-    if _outlives_backward(case, target, frame):
+    found = [*call.copying_in(), *later]
+    if _outlives_backward(case, call.target, call.frame):
         # A buffer that got a graph in one iteration would hand it to the next.
-        is_read_elsewhere = _is_read_elsewhere(case, target)
-        can_assign = isinstance(target, ast.Attribute) or is_local(
-            getattr(target, "id", "."), frame.body
-        )
-        if is_statement and not (can_assign and not isinstance(target, ast.Subscript)):
+        if call.is_statement and not call.can_assign:
+            detaching = f"{_whole(site.document, call.target)}.detach_()"
             found.append(
-                edits.insert_before(
-                    document,
-                    _before_inner_loops(case, site),
-                    f"{_whole(document, target)}.detach_()",
-                )
+                edits.insert_before(site.document, _before_inner_loops(case, site), detaching)
             )
-        elif is_statement or not is_read_elsewhere:
-            found += [edits.prefix(document, call, f"{text} = ")] if is_statement else []
-            is_own_input = text in map(ast.unparse, call.args)
+        elif call.is_statement or not _is_read_elsewhere(case, call.target):
             yield Candidate(
-                found,
-                summary,
-                Standing.CHOICE if is_own_input else Standing.READING,
-                f"The result is a new tensor, and the old memory of `{text}` is not written.",
+                [*call.rebinding(is_needed=False), *later],
+                _SUMMARY,
+                Standing.CHOICE if call.own_operands else Standing.READING,
+                f"The result is a new tensor, and the old memory of `{call.text}` is not written.",
                 "if gradients should flow through the result",
             )
             return
-    for operand in call.args:  # the call may save the very tensor that is about to be written
-        value = case.names.value(refusal.visit, operand)
-        found += (
-            edits.append(document, operand, ".clone()")
-            if value and value.memory == refusal.target.memory
-            else []
+    found += protecting(case, refusal.saves, copies_back=True)
+    yield Candidate(found, _SUMMARY, Standing.SAME_VALUES)
+
+
+class OutCall:
+    """A call with one tensor for `out=`, and the ways to do without that."""
+
+    def __init__(self, node: ast.AST | None, frame: Frame) -> None:
+        out = expressions.keyword(node, "out")
+        if (
+            out is None
+            or not isinstance(node, ast.Call)
+            or isinstance(out.value, ast.Tuple | ast.List)
+        ):
+            raise Declined
+        self.node, self.frame, self.target = node, frame, out.value
+        self.statement = frame.document.statement_of(node)
+        self.is_statement = expressions.is_discarded(self.statement, node)
+        self.text = edits.as_atom(frame.document, self.target)
+        self._removal = edits.remove_argument(frame.document, node, out)
+
+    @property
+    def can_assign(self) -> bool:
+        is_variable = isinstance(self.target, ast.Name) and is_local(self.text, self.frame.body)
+        return is_variable or isinstance(self.target, ast.Attribute)
+
+    @property
+    def own_operands(self) -> list[ast.expr]:
+        """Those that lie in the memory which the call writes."""
+        written = _memories(self.target, self.frame)
+        return [
+            operand
+            for operand in self.node.args
+            if ast.unparse(operand) == ast.unparse(self.target)
+            or written & _memories(operand, self.frame)
+        ]
+
+    def has_sole_holder(self, case: Case) -> bool:
+        sharing = case.sharing(self.frame)
+        return isinstance(self.target, ast.Name) and sharing.is_sole_holder(
+            self.text, self.statement, inclusive=False
         )
-    if is_statement:
-        found.append(
-            edits.prefix(
-                document,
-                call,
-                f"{text} = "
-                if isinstance(target, ast.Subscript) and not _is_item(target, frame)
-                else f"{text}[...] = ",
-            )
-        )
-    else:
-        found += edits.surround(document, call, f"{text}.copy_(", ")")
-    yield Candidate(
-        [*found, *protecting(case, refusal.saves, copies_back=True)], summary, Standing.SAME_VALUES
-    )
+
+    def keeping_values(self, case: Case) -> list[Edit]:
+        return self.rebinding() if self.has_sole_holder(case) else self.copying_in()
+
+    def rebinding(self, *, is_needed: bool = True) -> list[Edit]:
+        """Inside an expression, the name is bound only if it `is_needed` and is read again."""
+        document = self.frame.document
+        if self.is_statement:
+            return [self._removal, edits.prefix(document, self.node, f"{self.text} = ")]
+        if is_needed and is_live(self.text, self.frame.body, self.statement):
+            return [self._removal, *edits.surround(document, self.node, f"({self.text} := ", ")")]
+        return [self._removal]
+
+    def copying_in(self) -> list[Edit]:
+        document, found = self.frame.document, [self._removal]
+        for operand in self.own_operands:  # the call may save what is about to be written
+            found += edits.append(document, operand, ".clone()")
+        if not self.is_statement:
+            return [*found, *edits.surround(document, self.node, f"{self.text}.copy_(", ")")]
+        is_part = isinstance(self.target, ast.Subscript) and not _is_item(self.target, self.frame)
+        whole = self.text if is_part else f"{self.text}[...]"
+        return [*found, edits.prefix(document, self.node, f"{whole} = ")]
+
+
+def _refused_next(case: Case, call: OutCall) -> Iterator[OutCall]:
+    """The calls of its function that have yet to run, and that will meet a tensor with a graph."""
+    frame, ran = call.frame, {site.node for site in case.trace.sites}
+    written = _memories(call.target, frame)
+    for node in own_nodes(*frame.statements):
+        if not (isinstance(node, ast.Call) and expressions.keyword(node, "out")) or node in ran:
+            continue
+        if without_grad(node, frame) or not all(
+            isinstance(c, Operation) for c in frame.callees(node)
+        ):
+            continue
+        other = OutCall(node, frame)
+        targets = _tensors(other.target, frame)
+        given = [t for each in (*node.args, other.target) for t in _tensors(each, frame)]
+        has_graph = any(t.info.requires_grad or t.info.memory in written for t in given)
+        # An empty target would have been resized, and a leaf needs another remedy.
+        if (
+            has_graph
+            and targets
+            and not any(0 in t.info.layout.shape or t.info.is_plain_leaf for t in targets)
+        ):
+            yield other
+
+
+def _tensors(node: ast.expr, frame: Frame) -> list[TensorObject]:
+    return [value for value in frame.resolve(node) if isinstance(value, TensorObject)]
+
+
+def _memories(node: ast.expr, frame: Frame) -> set[int]:
+    return {tensor.info.memory for tensor in _tensors(node, frame)}
 
 
 def _is_item(target: ast.Subscript, frame: Frame) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Iterator
 
 from inplace_magic.diagnose.places import listed_code
@@ -32,7 +33,8 @@ def drop_cache(case: Case) -> Iterator[Candidate]:
     for entry in old.entries:
         if entry.made is None or not old.is_inside(entry.made):
             raise Declined
-        found += _without_guard(case, entry.made) or _emptied(case, old, entry)
+        direct = _without_guard(entry.made) or _without_decorator(case, entry.made)
+        found += direct or _emptied(case, old, entry)
     names = listed_code(old.names) or "it"
     yield Candidate(
         (*found, *without_retain_graph(case)),
@@ -43,7 +45,7 @@ def drop_cache(case: Case) -> Iterator[Candidate]:
     )
 
 
-def _without_guard(case: Case, made: Visit) -> list[Edit]:
+def _without_guard(made: Visit) -> list[Edit]:
     """`if self.memo is None: self.memo = ...` loses its `if`."""
     for site in (level.site for level in made.chain()):
         match site.document.parent(statement_of(site)):
@@ -61,6 +63,22 @@ def _without_guard(case: Case, made: Visit) -> list[Edit]:
                         site.document, body, edits.indentation(site.document, guard)
                     )
                     return [Edit(site.document, *edits.line_range(site.document, guard), text)]
+    return []
+
+
+def _without_decorator(case: Case, made: Visit) -> list[Edit]:
+    """A function that `functools` memoises computes its result at each call."""
+    for site in (level.site for level in made.chain()):
+        document, frame = site.document, case.frame(site)
+        for decorator in getattr(frame.body, "decorator_list", ()):
+            if frame.refers_to(decorator, functools.cached_property):
+                return [edits.replace(document, decorator, "property")]
+            called = getattr(decorator, "func", decorator)
+            if frame.refers_to(called, functools.lru_cache, functools.cache):
+                first, last = map(document.typed_line, (decorator.lineno, decorator.end_lineno))
+                return [
+                    Edit(document, document.line_start(first), document.line_start(last + 1), "")
+                ]
     return []
 
 

@@ -17,28 +17,22 @@ from inplace_magic.source.expressions import start
 
 def no_grad(case: Case) -> Iterator[Candidate]:
     write = LeafWrite(case)
-    is_out = case.refusal.kind == "out-argument"
-    is_own_operand = is_out and _is_operand(write)
-    if is_out and not (write.target.is_parameter or case.refusal.is_leaf or is_own_operand):
-        raise Declined
-    if (
-        is_out
-        and not write.target.is_parameter
-        and not case.refusal.is_leaf
-        and (write.target.requires_grad or case.refusal.born)
-    ):
+    is_leaf = write.target.is_parameter or case.refusal.is_leaf
+    is_plain_target = case.refusal.kind == "out-argument" and not is_leaf
+    # Such as a running average. Any other result is wanted with its graph.
+    is_running_value = _is_operand(write) and not (write.target.requires_grad or case.refusal.born)
+    if is_plain_target and not is_running_value:
         raise Declined
     if case.refusal.library and case.refusal.library.module:
         raise Declined  # a layer's output would lose its graph too
-    stopped = case.named(write.cut_off)
-    is_plain_tensor = is_out and not (write.target.is_parameter or case.refusal.is_leaf)
+    is_meant = _is_update_or_start(write) and not is_plain_target
     yield Candidate(
         _under_no_grad(case, write),
         "make the change under `torch.no_grad()`",
-        Standing.READING if _is_update_or_start(write) and not is_plain_tensor else Standing.CHOICE,
+        Standing.READING if is_meant else Standing.CHOICE,
         "Values are as written; the change itself is not part of any gradient.",
         "if the tensor itself should change, and keep the change",
-        stopped,
+        case.named(write.cut_off),
     )
 
 
