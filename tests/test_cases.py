@@ -38,6 +38,8 @@ PARTLY_OBSERVED = {
     "compiled_model_output_scaled_outside",
     "targets_made_from_tensors_that_require_grad",
 }
+# Compiled code may have written unseen.
+NO_TRIAL = {"compiled_model_output_scaled_outside"}
 # The right fix changes the computation.
 NO_REFERENCE = {
     "option_critic_features_computed_before_step",
@@ -129,4 +131,6 @@ def test_case(path, flags, tmp_path, monkeypatch):
     has_reference = (
         case.kind in ("saved-modified", "silent-write") and path.stem not in NO_REFERENCE
     )
-    assert fix["verified"] is (True if flags and has_reference else None)
+    is_tried = flags and path.stem not in NO_TRIAL
+    assert fix["verified"] is (True if is_tried and has_reference else None)
+    assert not flags or is_tried or "could not be undone" in fix["verification"]

@@ -17,6 +17,7 @@ from inplace_magic.render.html import as_html
 from inplace_magic.render.text import as_text
 from inplace_magic.report import Grouping, Report
 from inplace_magic.rewrite.candidate import Plan
+from inplace_magic.rewrite.half_accumulated import may_count_twice
 from inplace_magic.rewrite.plan import make_plan
 from inplace_magic.source.registry import SOURCES
 from inplace_magic.trace.light.tracer import LightTracer
@@ -27,6 +28,7 @@ from inplace_magic.verify.search import untried
 from inplace_magic.verify.verification import NotRun
 
 GROUPINGS: tuple[Grouping, ...] = typing.get_args(Grouping)
+_COUNTS_TWICE = " Zero the gradients before you run it again, or they count twice."
 _last: Report | None = None
 
 
@@ -83,6 +85,8 @@ class Check:
                 if not trace.is_light:  # it lacks the evidence that a rewrite needs
                     self.plan = make_plan(self.diagnosis)
                     recommend(report, self.plan, untried(self.plan, NotRun()))
+                if report.aftermath and may_count_twice(self.diagnosis):
+                    report.aftermath[0] += _COUNTS_TWICE
         except Exception as own:  # the user's result and error matter more than our report
             internal_error = internal_error or f"{type(own).__name__}: {own}"
         if internal_error:

@@ -41,6 +41,15 @@ WRONG = {
     + "a, b = w * 2, v * 2\nb.register_hook(double)\n((a + b) @ weights).backward()",
     "autocast": AUTOCAST.format("", "opt.step()"),
     "autocast and .data": AUTOCAST.format("", "layer.weight.data -= 0.1"),
+    "autocast, .data and autograd.grad": AUTOCAST.format("", "layer.weight.data -= 0.1").replace(
+        "layer(x).sum().backward()", "torch.autograd.grad(layer(x).sum(), layer.weight)"
+    ),
+    "a number read in a checkpoint": """
+from torch.utils.checkpoint import checkpoint
+y = checkpoint(lambda t: (t * x[0].item()).sin(), w, use_reentrant=False)
+x += 1  # <-
+y.sum().backward()
+""",
     "an array on ctx": """
 def keep(ctx, x):
     ctx.array = x.detach().numpy()[:]
@@ -139,3 +148,13 @@ def test_weights_that_are_put_back_to_within_rounding_are_unchanged(notebook, si
     cell = "y = layer(x).sum()\nlayer.weight.data += adapter\nlayer.weight.data -= {}\ny.backward()"
     assert notebook.check(cell.format("adapter")).ok
     assert not notebook.check(cell.format("adapter * 0.9")).ok
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_in_doubt"), [("y = w * 2\nx.zero_()", True), ("x.zero_()\ny = w * 2", False)]
+)
+def test_a_leafs_hook_is_in_doubt_only_for_a_write_since_the_forward(notebook, steps, is_in_doubt):
+    notebook.setup(SETUP)
+    report = notebook.check(f"w.register_hook(lambda g: g * x)\n{steps}\ny.sum().backward()")
+    assert any("refers to `x`" in words for words in report.blind_spots) is is_in_doubt
+    assert ("harmless" not in str(report)) is is_in_doubt

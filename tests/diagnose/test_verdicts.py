@@ -11,7 +11,7 @@ SETUP = """
 """
 WRITES = {
     "h = w + 1\nh += 1  # <-\nh.sum().backward()": "harmless: nothing had saved it",
-    "h = w.exp()\nh += 1  # <-\nw.sum().backward()": "harmless: no later backward needed",
+    "h = w.exp()\nh += 1  # <-\nw.sum().backward()": "harmless: no later backward depended",
     "h = w.exp()\nh.sum().backward()\nh.data.mul_(2)  # <-": "harmless: backward had already run",
     "net(w).backward()\nopt.step()  # <-": "harmless: backward had already run",
     "h = (w + 1).detach()\nh *= 2  # <-\n(h * w).sum().backward()": "harmless: nothing had",
@@ -58,6 +58,9 @@ def test_each_gets_its_reason(notebook, cell, words):
     "cell",
     [
         "y = x.clone()  # <-\nraise ValueError",
+        "import io\ntorch.save(x[:1].clone(), io.BytesIO())  # <-",
+        "y = torch.zeros(5, dtype=torch.uint8)[1:].clone()  # <-\ny.view(torch.float32) + 1",
+        "y = x[1:].clone()  # <-\ny.as_strided((1,), (1,), 0) + 1",
         "net(x).backward(); opt.step()\nm = opt.state[net.bias]['step'].clone()  # <-\nopt.step()",
         "y = (w + 1).unbind()[0].clone()  # <-\ny += 1",
         "with torch.inference_mode():\n  t = x + 1\nt.clone() * w  # <-",

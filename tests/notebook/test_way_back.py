@@ -280,3 +280,114 @@ def test_a_file_outside_the_folder_gets_a_diff_or_is_changed_live(notebook, modu
     subprocess.run(["git", "apply", "--check"], input=fix()[1].encode(), cwd="..", check=True)
     assert "`net`" in fix("--apply")[1] and module.read_text() == MODULE
     assert notebook.check("net(w).sum().backward()").ok
+
+
+GROUPS = """decay, plain = [], []
+for name, p in model.named_parameters():
+    (plain if name.endswith("bias") else decay).append(p)
+opt = torch.optim.SGD([{"params": decay}, {"params": plain}], lr=0.1)"""
+LOADED = """model = Net()
+weights = Net().state_dict()
+model.load_state_dict(weights)
+del weights"""
+BUILDS = {
+    "parameter groups": ["model = Net()", GROUPS],
+    "a list that is extended": [
+        "model = Net()",
+        "ps = []\nps.extend(model.parameters())\nopt = torch.optim.SGD(ps, lr=0.1)",
+    ],
+    "a timed line": ["model = Net()", f"%time {OPTIMIZER}"],
+    "a deleted name": [LOADED, OPTIMIZER],
+    "a name used again": ["model = Net()", "k = 0.1", OPTIMIZER.replace("0.1", "k"), "k = 50"],
+    "a corrected typo": ["model = Net()", OPTIMIZER.replace("meters", "mters"), OPTIMIZER],
+    "a failed call": ["model = Net()", OPTIMIZER, "out = 0", "kept = model(x.T)\nout = model"],
+    "the class run again": ["model = Net()", OPTIMIZER, NET],
+}
+
+
+@pytest.mark.parametrize("cells", BUILDS.values(), ids=BUILDS)
+def test_the_inserted_cell_trains_however_the_notebook_got_there(notebook, fix, cells):
+    for cell in (NET, DATA, *cells):
+        notebook.run(cell, may_fail=True)
+    numbers = {name: v for name, v in notebook.shell.user_ns.items() if type(v) is int}
+    notebook.check(TRAIN)
+    cell, _ = fix()
+    assert cell.count("class Net") == cell.count("opt =") == 1
+    notebook.run(cell)
+    assert_trains(notebook)
+    assert numbers.items() <= notebook.shell.user_ns.items()
+
+
+def test_a_save_that_would_run_again_is_named(notebook, fix, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    saving = "for epoch in range(1):\n    torch.save(model.state_dict(), 'best.pt')"
+    run_all(notebook, NET, DATA, "model = Net()", OPTIMIZER, saving)
+    notebook.check(TRAIN)
+    assert "This runs `torch.save(model.state_dict(), 'best.pt')` again" in fix()[1]
+
+
+@pytest.mark.parametrize(
+    ("registering", "table"),
+    [
+        ("act.register_forward_hook(tap.method)", "act._forward_hooks"),
+        ("act.register_forward_hook(tap)", "act._forward_hooks"),
+        ("act.register_forward_hook(functools.partial(Tap.method, tap))", "act._forward_hooks"),
+        ("w.register_hook(lambda gradient: gradient / 2)", "w._backward_hooks"),
+    ],
+)
+def test_a_hook_of_any_sort_is_named_and_removed(notebook, fix, registering, table):
+    tap = "class Tap:\n    def method(*args): pass\n    __call__ = method\ntap = Tap()"
+    run_all(notebook, W, "import functools\nact = nn.Identity()", tap)
+    report = notebook.check(f"handle = {registering}\n{FAULT}\nhandle.remove()")
+    assert "is still registered" in " ".join(report.aftermath)
+    notebook.run(fix()[0])
+    assert not notebook[table]
+
+
+@pytest.mark.parametrize(("first", "warns"), [("w.grad = None", False), ("pass", True)])
+def test_it_asks_for_zeroed_gradients_only_where_the_cell_would_not(notebook, first, warns):
+    notebook.run(W)
+    report = notebook.check(f"{first}\nw.sum().backward()\n{FAULT}")
+    assert ("count twice" in report.aftermath[0]) is warns
+
+
+def test_what_a_failed_cell_did_before_its_error_is_done_again(notebook, fix):
+    run_all(notebook, NET, DATA)
+    freezing = "model = Net()\nmodel.last.bias.requires_grad_(False)"
+    notebook.run(f"{freezing}\n{OPTIMIZER}\nmodel(x).sum().backward()", may_fail=True)
+    notebook.check(TRAIN)
+    notebook.run(fix()[0])
+    assert_trains(notebook)
+    assert not notebook["model.last.bias.requires_grad"]
+
+
+def test_gradients_that_a_rollback_brings_back_are_cleared(notebook, fix):
+    cell = "w.sum().backward()\n" + FAULT
+    notebook.run(W)
+    notebook.run(cell, may_fail=True)
+    notebook.check(cell, "--rollback")
+    notebook.run(fix()[0])
+    assert notebook["w.grad[0]"] == 1
+
+
+FLAGGED = NET.replace("(self):", "(self, in_place=True):\n        self.flag = in_place", 1)
+
+
+@pytest.mark.parametrize(
+    ("cells", "again"),
+    [
+        (
+            [NET, "class Big(Net): pass", "model = Big()", NET.replace("+=", "= h +")],
+            "In[4], In[5]",
+        ),
+        ([FLAGGED, "model = Net()", FLAGGED.replace("=True", "=False")], "In[4] and"),
+    ],
+    ids=["a base class", "a default"],
+)
+def test_any_change_to_the_class_is_noticed(notebook, cells, again):
+    run_all(notebook, DATA, *cells, OPTIMIZER)
+    report = notebook.check(TRAIN)
+    assert (
+        report.fix is None
+        and f"old `Net`, from before you changed the class. Run {again}" in report.advice[0]
+    )

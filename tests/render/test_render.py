@@ -137,3 +137,10 @@ def test_a_narrow_terminal_splits_no_name(name, monkeypatch):
         text = shown(columns)
         assert max(map(len, text.splitlines())) <= columns
         assert set(re.findall(r"[\w.]*\w", text)) | headings | {"version"} == whole
+
+
+def test_a_moved_line_is_shown_with_the_line_that_it_passes(notebook):
+    notebook.run("layer, x = nn.Linear(2, 2), torch.ones(2, requires_grad=True)")
+    report = notebook.check("y = layer(x).sum()\nlayer.weight.data.mul_(2)\ny.backward()")
+    diff = str(report).partition("fix: make the write after backward")[2].partition("Not run")[0]
+    assert "layer.weight.data.mul_(2)" in diff and "y.backward()" in diff

@@ -134,7 +134,13 @@ FIXES = {
         ("y = w.exp()\nz = y.detach()\nz -= 1" + BACK, "y.detach().clone()"),
         ("y = w.exp()\nz = y.detach().numpy()\nz -= 1" + BACK, "y.detach().numpy().copy()"),
     ],
-    "copy_all_saved": [("y = G(x)\nG[2].weight.data.mul_(2)" + BACK, "lambda t: t):\n    y = G")],
+    "copy_all_saved": [
+        ("y = G(x)\nG[2].weight.data.mul_(2)" + BACK, "lambda t: t):\n    y = G"),
+        (
+            "m = nn.Sequential(G, nn.Tanh(), nn.ReLU(True))\nk = 1; m(x).sum().backward()",
+            "t):\n    k = 1; m(x)",
+        ),
+    ],
     "switch_off_inplace": [(IN_PLACE, "nn.ELU())")],
     "write_after_backward": [("y = w * b\nb += 1\nk = b.sum()" + BACK, "()\nb += 1\nk = b.sum()")],
     "split_backward": [(STATISTICS + "(a + z).backward()", "(a.detach() + z).backward()")],

@@ -133,3 +133,11 @@ def test_torch_function_receives_what_it_would_without_a_check(name):
     plain = calls()
     with autograd_check(show=False):
         assert calls() == plain
+
+
+def test_a_stand_in_that_a_mock_puts_back_late_still_works():
+    with pytest.MonkeyPatch.context() as patch, autograd_check(show=False):
+        patch.setattr(torch.Tensor, "numpy", None)
+    with autograd_check(show=False):
+        assert torch.ones(1).numpy() == 1
+    assert vars(torch.Tensor).get("numpy") is None

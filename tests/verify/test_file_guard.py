@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
+from tokenizers import Tokenizer, models
 
 from inplace_magic.verify.file_guard import WouldHarmFile, guarding_files, recording_files
 
@@ -36,6 +38,12 @@ def saved_as_an_array():
         np.save(file, np.ones(2))
 
 
+def saved_as_a_trace():
+    with torch.profiler.profile() as profile:
+        torch.ones(1)
+    profile.export_chrome_trace("run/model")
+
+
 CHANGES = {
     "write": lambda: Path("run/model").write_text("new"),
     "bytes path": saved_as_an_array,
@@ -49,6 +57,8 @@ CHANGES = {
     "thread": in_a_thread,
     "torch.save": lambda: torch.save(torch.ones(1), Path("run/model")),
     "safetensors": lambda: save_file({"w": torch.ones(1)}, "run/model"),
+    "tokenizers": lambda: Tokenizer(models.BPE()).save("run/model"),
+    "profiler": saved_as_a_trace,
 }
 
 
@@ -125,3 +135,20 @@ def test_a_thread_that_was_running_already_is_left_to_its_work(before):
         go.set()
         thread.join()
     assert Path("run/model").read_text() == "newer"
+
+
+@pytest.mark.parametrize("reach", [lambda path: os.link(path, "twin"), sqlite3.connect])
+def test_a_trial_gets_no_unwatched_way_into_an_old_file(before, reach):
+    with pytest.raises(WouldHarmFile, match="model"), guarding_files(set()):
+        reach("run/model")
+
+
+def test_a_trial_may_make_the_real_runs_folder_again_but_only_once(before):
+    with recording_files() as touched:
+        os.makedirs("new/logs")
+    with guarding_files(touched):
+        os.makedirs("new/logs")
+        for existing in ("new/logs", "run"):
+            with pytest.raises(FileExistsError):
+                Path(existing).mkdir()
+    assert Path("new/logs").is_dir()

@@ -274,3 +274,47 @@ def test_an_interrupt_ends_a_trial_at_once(notebook):
     cell = f"{FAULT}x += 1; signal.raise_signal(signal.SIGINT); time.sleep(999)"
     report = notebook.check(cell, "--verify")
     assert "interrupted" in report.fix.verification and notebook["x.item()"] == 0
+
+
+@pytest.mark.parametrize("mode", ["w", "a", "w+"])
+def test_a_trial_neither_writes_to_an_open_file_nor_closes_it(notebook, tmp_path, mode):
+    notebook.run(f"import csv\nlog = open('log', {mode!r}, newline='')\nrows = csv.writer(log)")
+    cell = f"log.write('start,')\n{FAULT}rows.writerow(['trial'])\nlog.close()"
+    assert notebook.check(cell, "--verify").fix.verified
+    notebook.run("log.write('end'); log.close()")
+    assert (tmp_path / "log").read_text() == "start,end"
+
+
+@pytest.mark.parametrize(
+    ("setup", "count", "is_verified"),
+    [
+        ("it = weakref.proxy(box)", "it.n", True),
+        ("it = weakref.WeakKeyDictionary({box: 0})", "it[box]", True),
+        ("it = multiprocessing.Value('i', 0)", "it.value", False),
+        ("it = torch.jit.trace(nn.Linear(1, 1), torch.ones(1)).eval()", "it.training", True),
+    ],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_state_behind_an_indirection_changes_once(notebook, setup, count, is_verified):
+    notebook.run(f"import multiprocessing, weakref\nclass Box: n = 0\nbox = Box()\n{setup}")
+    change = f"{count} = not {count}" if "training" in count else f"{count} += 1"
+    fix = notebook.check(f"{change}\n{FAULT}", "--verify").fix
+    assert notebook[count] == 1
+    assert fix.verified if is_verified else "`it` cannot be undone" in fix.verification
+
+
+def test_settings_that_only_a_trial_reached_are_put_back(notebook):
+    def settings():
+        return (
+            torch.are_deterministic_algorithms_enabled(),
+            torch.get_float32_matmul_precision(),
+            torch.backends.cudnn.benchmark,
+            torch.get_default_device(),
+            torch._C._len_torch_function_stack(),
+        )
+
+    before = settings()
+    changes = "torch.use_deterministic_algorithms(True)\ntorch.backends.cudnn.benchmark = True\n"
+    changes += "torch.set_float32_matmul_precision('medium')\ntorch.set_default_device('meta')"
+    assert notebook.check(FAULT + changes, "--verify").fix.verified
+    assert settings() == before

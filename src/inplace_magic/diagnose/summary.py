@@ -111,10 +111,7 @@ def _aftermath(names: Names) -> list[str]:
 
     lines = []
     if accumulated := names.trace.accumulated:
-        lines.append(
-            f"This run already added to the `.grad` of {some(accumulated, 'tensor')}. "
-            "Zero the gradients before you run it again, or they count twice."
-        )
+        lines.append(f"This run already added to the `.grad` of {some(accumulated, 'tensor')}.")
     if stepped := names.trace.stepped:
         lines.append(f"This run already updated {some(stepped, 'parameter')}.")
     return lines

@@ -7,6 +7,7 @@ deleting it would change no value, gradient or error of this run.
 from __future__ import annotations
 
 import ast
+from functools import cached_property
 
 from inplace_magic.diagnose.places import in_short, line_words
 from inplace_magic.events import Circumstance, CloneUse, Detail, Sighting, Site, Trace, Write
@@ -64,7 +65,24 @@ class Verdicts:
                 return Note("clone", f"{code} {self._filled(words, site.clone_uses[use])}")
         if site.clone_uses or not (self._can_tell and self._went_well):
             return None
+        copies = {detail.result.memory for detail in self._trace.details(site) if detail.result}
+        computed_with, placed = self._uses_of_memory
+        if copies.isdisjoint(computed_with) or copies & placed:
+            return None  # it is for something that we do not see, such as a file or a later cell
         return Note("needless-clone", f"{code} is needless here: this run is the same without it")
+
+    @cached_property
+    def _uses_of_memory(self) -> tuple[set[int], set[int]]:
+        """The memories whose values were computed with, and those whose very place mattered."""
+        computed_with, placed = set(), set()
+        for detail in self._trace.details():
+            if detail.born or detail.writes or detail.result is None:
+                computed_with |= detail.read
+            for view in detail.views:
+                is_cast = any(made.dtype != view.source.dtype for made in view.results)
+                if is_cast or view.operation == "as_strided":
+                    placed.add(view.source.memory)
+        return computed_with, placed
 
     def _doubt(self, seen: dict[Circumstance, Sighting], writes: list[Write]) -> Note | None:
         trace = self._trace
@@ -84,7 +102,7 @@ class Verdicts:
     def _verdict(self, seen: dict[Circumstance, Sighting]) -> Note:
         trace = self._trace
         if "saved" in seen:
-            words = self._filled("needed the values that {saver} saved", seen["saved"])
+            words = self._filled("depended on this change to what {saver} saved", seen["saved"])
             if self._can_tell and trace.backward_passes and not trace.failures:
                 return Note("harmless-write", f"harmless: no later backward {words}")
             return Note("write", self._filled("{saver} had saved this memory", seen["saved"]))

@@ -6,6 +6,7 @@ import itertools
 import linecache
 import os
 import re
+import traceback
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any
@@ -27,7 +28,7 @@ class ShellCells:
         self.shell = shell
         self.running: Document | None = None
         self.applied: dict[str, Document] = {}  # rewritten texts whose functions are live
-        self.failed: set[str] = set()  # the names of cells that raised
+        self.failed: dict[str, int] = {}  # by its name, the line at which a cell raised
         self.outdated: set[str] = set()  # files whose code was seen to differ from their text
         self._documents: dict[tuple[str, str], Document] = {}
 
@@ -89,8 +90,10 @@ class ShellCells:
         self.running = self._documents[name, text.rstrip("\n")] = self.as_cell(name, text)
         return self.running
 
-    def note_failure(self, text: str) -> None:
-        self.failed.add(self._name(text))
+    def note_failure(self, text: str, error: BaseException | None) -> None:
+        frames = traceback.walk_tb(error.__traceback__ if error else None)
+        lines = (line for frame, line in frames if is_top_level(frame.f_code))
+        self.failed[self._name(text)] = next(lines, 0)
 
     def _name(self, text: str) -> str:
         """History drops a cell's last newline, and may not hold the cell at all."""

@@ -140,7 +140,7 @@ class Execution:
         if result is None or result.success:
             return
         if result.info.store_history:
-            cells.attach(self._shell).note_failure(result.info.raw_cell)
+            cells.attach(self._shell).note_failure(result.info.raw_cell, result.error_in_exec)
         if not self._runs.was_checked and self._runs.finishing is None:
             with contextlib.suppress(Exception):  # the traceback matters more than a note on it
                 if note := note_on(result.error_in_exec):

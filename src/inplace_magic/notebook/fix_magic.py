@@ -56,6 +56,8 @@ def insert(offer: Offer, fix: Fix, cells: ShellCells) -> None:
             not _models(recipe.steps(is_applied=True), cells.shell)
         )
         print(f"# This builds {listed_code(models)} anew, so the weights start over.{keeping}")
+    if calls := recipe.saving_again(steps):
+        print(f"# This runs {listed_code(calls)} again. Take that out to keep the saved file.")
 
 
 def apply(offer: Offer, fix: Fix, cells: ShellCells) -> None:

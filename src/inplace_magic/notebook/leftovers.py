@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import sys
 import types
@@ -9,21 +10,20 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
 from inplace_magic.report import Finding
 from inplace_magic.source.registry import SOURCES
 from inplace_magic.source.variables import Survey, is_a, is_user_class, own_attributes
-from inplace_magic.trace.torch_api import leaf_behind
-
-_HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+from inplace_magic.trace.holders import hook_tables
+from inplace_magic.trace.torch_api import is_leaf, leaf_behind
 
 
 @dataclass(frozen=True)
 class LeftHook:
     name: str
-    module: str
+    owner: str
     removal: str  # a line of code
 
 
@@ -35,10 +35,9 @@ def hooks_since(
         v.id: name for name, v in variables.items() if is_a(v, RemovableHandle) and name[0] != "_"
     }
     found: dict[int, LeftHook] = {}
-    for path, root, module in Survey(variables).found:
-        for table in _HOOK_TABLES if root not in remade and is_a(module, nn.Module) else ():
-            hooks = own_attributes(module).get(table, {})
-            own = {key: hook.__code__ for key, hook in hooks.items() if _is_own_function(hook)}
+    for path, root, owner in Survey(variables).found:
+        for table, hooks in hook_tables(owner) if root not in remade else ():
+            own = {key: code for key, hook in hooks.items() if (code := _own_code(hook))}
             new = {(code.co_name, code.co_code) for key, code in own.items() if key >= first_id}
             for key, code in own.items():
                 if (code.co_name, code.co_code) in new:
@@ -47,19 +46,29 @@ def hooks_since(
                         if key in handles
                         else f"{_as_code(path)}.{table}.pop({key}, None)"
                     )
-                    found.setdefault(key, LeftHook(code.co_name, path, removal))
+                    name = code.co_qualname.rpartition("<locals>.")[2].strip("<>")
+                    found.setdefault(key, LeftHook(name, path, removal))
     return list(found.values())
 
 
-def _is_own_function(hook: object) -> bool:
-    return (
-        isinstance(hook, types.FunctionType)
-        and SOURCES.document(hook.__code__.co_filename) is not None
-    )
+def _own_code(hook: Any) -> types.CodeType | None:
+    """That of the user's function behind a hook, which may be a method, a partial or an object."""
+    if is_a(hook, functools.partial):
+        return _own_code(hook.func)
+    if is_a(hook, types.MethodType):
+        return _own_code(hook.__func__)
+    function = hook if is_a(hook, types.FunctionType) else type(hook).__call__
+    code = getattr(function, "__code__", None)
+    return code if code and SOURCES.document(code.co_filename) else None
 
 
 def _as_code(path: str) -> str:
     return re.sub(r"\.(\d+)", r"[\1]", path)
+
+
+def has_gradients(variables: Mapping[str, Any]) -> bool:
+    tensors = (value for _, _, value in Survey(variables).found if is_a(value, Tensor))
+    return any(is_leaf(tensor) and tensor.grad is not None for tensor in tensors)
 
 
 def graph_holders(names: Collection[str], variables: Mapping[str, Any]) -> dict[str, str]:
@@ -78,35 +87,36 @@ def old_instances(findings: list[Finding], variables: Mapping[str, Any]) -> dict
     objects = [(root, value) for _, root, value in Survey(variables).found]
     objects += [(name, value) for name, value in variables.items() if name[:1] != "_"]
     found: dict[str, str] = {}
-    for kind in dict.fromkeys(type(value) for _, value in objects):
+    for kind in dict.fromkeys(base for _, value in objects for base in type(value).__mro__):
         newer = own_attributes(sys.modules.get(kind.__module__)).get(kind.__name__)
         newer = variables.get(kind.__name__, newer)
         if not (isinstance(newer, type) and newer is not kind and is_user_class(kind)):
             continue
-        if _behaviour(newer) != _behaviour(kind) and not lines.isdisjoint(_lines_of(kind)):
-            found[next(name for name, value in objects if type(value) is kind)] = kind.__name__
+        if [*_behaviour(newer)] != [*_behaviour(kind)] and not lines.isdisjoint(_lines_of(kind)):
+            found[next(name for name, value in objects if is_a(value, kind))] = kind.__name__
     return found
 
 
-def _methods(kind: type) -> Iterator[types.CodeType]:
+def _methods(kind: type) -> Iterator[types.FunctionType]:
     for member in vars(kind).values():
-        member = (
-            getattr(member, "__func__", member)
-            if is_a(member, (staticmethod, classmethod))
-            else member
-        )
+        member = member.__func__ if is_a(member, (staticmethod, classmethod)) else member
         if isinstance(member, types.FunctionType):
-            yield vars(member).get("__wrapped__", member).__code__
+            yield vars(member).get("__wrapped__", member)
 
 
-def _behaviour(kind: type) -> list[object]:
-    def constants(code: types.CodeType) -> list[object]:
-        return [getattr(each, "co_code", each) for each in code.co_consts]
-
-    return [(code.co_code, code.co_names, constants(code)) for code in _methods(kind)]
+def _behaviour(kind: type) -> Iterator[object]:
+    for method in _methods(kind):
+        code = method.__code__
+        defaults = (*(method.__defaults__ or ()), *(method.__kwdefaults__ or {}).values())
+        yield (
+            code.co_code,
+            code.co_names,
+            [getattr(each, "co_code", each) for each in code.co_consts],
+        )
+        yield [each if is_a(each, (int, float, str)) else type(each).__name__ for each in defaults]
 
 
 def _lines_of(kind: type) -> Iterator[tuple[str, int]]:
-    for code in _methods(kind):
+    for code in (method.__code__ for method in _methods(kind)):
         if document := SOURCES.document_of(code):
             yield from ((document.name, document.typed_line(n)) for *_, n in code.co_lines() if n)

@@ -17,7 +17,7 @@ def withdraw_fix_of_old_code(check: Check, cells: ShellCells) -> None:
     report, words = check.report, []
     old = leftovers.old_instances(report.findings, cells.shell.user_ns)
     if old:
-        steps = Recipe(Offer(report), (), cells).steps(remade=list(old))
+        steps = Recipe(Offer(report), (), cells).steps(remade=[*old], outdated=old.values())
         again = listed(list(dict.fromkeys(step.cell.name for step in steps)), 8)
         words.append(
             f"{listed_code(old)} still uses the old {listed_code(dict.fromkeys(old.values()))}, "
@@ -39,9 +39,9 @@ def withdraw_fix_of_old_code(check: Check, cells: ShellCells) -> None:
 def add_next_step(offer: Offer, cells: ShellCells) -> None:
     report = offer.report
     for name in dict.fromkeys(hook.name for hook in offer.hooks):
-        modules = dict.fromkeys(hook.module for hook in offer.hooks if hook.name == name)
+        owners = dict.fromkeys(hook.owner for hook in offer.hooks if hook.name == name)
         report.aftermath.append(
-            f"The hook `{name}` is still registered on {listed_code(modules, 2)}, and would run "
+            f"The hook `{name}` is still registered on {listed_code(owners, 2)}, and would run "
             "beside the new one."
         )
     is_elsewhere = any(c.file != report.file for c in report.fix.sources) if report.fix else False

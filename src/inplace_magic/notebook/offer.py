@@ -6,7 +6,7 @@ import ast
 import itertools
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from torch import Tensor
@@ -15,7 +15,7 @@ from inplace_magic.diagnose.summary import Diagnosis
 from inplace_magic.notebook import cell_text, leftovers
 from inplace_magic.notebook.cells import ShellCells
 from inplace_magic.notebook.leftovers import LeftHook
-from inplace_magic.notebook.replay import History, Step, text_of, whole_cell
+from inplace_magic.notebook.replay import History, Step, statements, text_of, whole_cell
 from inplace_magic.report import Change, Report
 from inplace_magic.rewrite.analysis.liveness import is_read
 from inplace_magic.rewrite.half_accumulated import clearing_lines
@@ -48,6 +48,11 @@ class Recipe:
             self._originals[change.file] = cells.as_cell(change.file, change.before)
         edited = {c.file: cells.as_cell(c.file, c.after) for c in changes if c.is_cell}
         home = offer.report.file
+        # An object may come from an earlier run of the same text.
+        by_text = {c.before.rstrip(): c.after for c in changes if c.is_cell and c.file != home}
+        for name, cell in self._originals.items():
+            if name != home and (after := by_text.get(cell.text.rstrip())):
+                edited.setdefault(name, cells.as_cell(name, after))
         before = self._originals.get(home) or cells.as_cell(home, "")
         self.cell = edited.get(home, before)
         self.is_changed = home in edited
@@ -59,17 +64,25 @@ class Recipe:
             )
             if name in edited or cell_text.body_of(cell.text).strip() != body
         ]
-        self._history = History(earlier, cells.failed - edited.keys(), self._variables)
+        failed = {name: line for name, line in cells.failed.items() if name not in edited}
+        self._history = History(earlier, failed, self._variables)
         self.edited = [
             step for step in self._history.steps if step.cell.name in edited and self._is_new(step)
         ]
 
-    def steps(self, *, is_applied: bool = False, remade: Sequence[str] = ()) -> list[Step]:
-        """`is_applied`: the live functions have the edits already."""
+    def steps(
+        self,
+        *,
+        is_applied: bool = False,
+        remade: Sequence[str] = (),
+        outdated: Collection[str] = (),
+    ) -> list[Step]:
+        """`is_applied`: the live functions have the edits. `outdated` classes were defined anew."""
         live = [step for step in self.edited if self._only_changes_what_ran(step)]
         functions = [step for step in live if not isinstance(step.statement, ast.ClassDef)]
         starts = [step for step in self.edited if step not in (live if is_applied else functions)]
         starts += filter(None, map(self._history.maker_of, [*self._spoiled(), *remade]))
+        starts += self._history.subclasses(outdated)
         return self._history.replay(self.cell, starts, [] if is_applied else functions)
 
     def text(self, steps: list[Step]) -> str:
@@ -85,6 +98,9 @@ class Recipe:
             body = _labelled(self.cell, textwrap.dedent(body).lstrip(), is_fixed=self.is_changed)
         return (head + "\n\n".join([*parts, body])).rstrip("\r\n")
 
+    def saving_again(self, steps: list[Step]) -> list[str]:
+        return list(dict.fromkeys(map(ast.unparse, self._history.saving_calls(steps))))
+
     def needs_more_than_the_cell(self, steps: list[Step]) -> bool:
         return bool(steps) or next(self._preparation(steps), None) is not None
 
@@ -92,7 +108,10 @@ class Recipe:
         offer = self._offer
         remade = set().union(*(step.binds for step in steps))
         lines = [] if offer.is_rolled_back else [hook.removal for hook in offer.hooks]
-        if offer.diagnosis and not offer.is_rolled_back:
+        # A rollback brings back what a still earlier failure had accumulated.
+        if offer.diagnosis and (
+            not offer.is_rolled_back or leftovers.has_gradients(self._variables)
+        ):
             lines[:0] = clearing_lines(offer.diagnosis, remade)
         for path, root in self._holders.items():
             if root not in remade and self._is_kept_inside(path, root):
@@ -132,13 +151,13 @@ class Recipe:
         return "." in path.removeprefix(root)
 
     def _is_new(self, step: Step) -> bool:
-        before = self._originals[step.cell.name].tree.body
+        before = statements(self._originals[step.cell.name])
         return ast.dump(step.statement) not in map(ast.dump, before)
 
     def _only_changes_what_ran(self, step: Step) -> bool:
         """Whether the edit lies in functions that the checked cell will call again."""
         ran = self._offer.functions_run(step.cell.name)
-        before = self._originals[step.cell.name].tree.body
+        before = statements(self._originals[step.cell.name])
         return outline(step.statement, ran) in (outline(each, ran) for each in before)
 
 

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import ast
+import pickle
 import textwrap
 import types
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from inplace_magic.rewrite.analysis import torch_facts
 from inplace_magic.rewrite.analysis.bindings import bindings_of, own_nodes
 from inplace_magic.rewrite.analysis.liveness import free_names
 from inplace_magic.source import expressions
-from inplace_magic.source.document import Document
+from inplace_magic.source.document import Document, Loop
 from inplace_magic.source.variables import MISSING, is_a, look_up
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _MAKING_NAMES = (*_DEFINITIONS, ast.Assign, ast.AnnAssign, ast.Import, ast.ImportFrom)
+_ADDING = ("register_", "add", "append", "extend", "insert", "update", "setdefault")
 _DATA = (Tensor, int, float, str, bool, type(None))
 
 
@@ -50,17 +53,33 @@ def whole_cell(cell: Document) -> Step:
     return Step(cell, ast.If(ast.Constant(True), cell.tree.body, []))
 
 
+def statements(cell: Document) -> Iterator[ast.stmt]:
+    """Those of its top level, with the code that `%time` runs in place of that magic."""
+    for statement in cell.tree.body:
+        match statement:
+            case ast.Expr(
+                ast.Call(
+                    ast.Attribute(attr="run_line_magic"),
+                    [ast.Constant("time"), ast.Constant(str(code))],
+                )
+            ):
+                timed = Document("", code).tree
+                yield from ast.increment_lineno(timed, statement.lineno - 1).body
+            case _:
+                yield statement
+
+
 class History:
     def __init__(
-        self, cells: Iterable[Document], failed: Collection[str], variables: Mapping[str, Any]
+        self, cells: Iterable[Document], failed: Mapping[str, int], variables: Mapping[str, Any]
     ) -> None:
-        """`cells` are listed oldest first. Of one that raised, only what makes names counts."""
+        """`cells` are listed oldest first. One that has `failed` counts up to that line."""
         self._variables = variables
         self.steps = [
             Step(cell, statement)
             for cell in cells
-            for statement in cell.tree.body
-            if cell.name not in failed or isinstance(statement, _MAKING_NAMES)
+            for statement in statements(cell)
+            if cell.name not in failed or (statement.end_lineno or 0) < failed[cell.name]
         ]
         self._bodies = {
             step.statement.name: free_names(step.statement)
@@ -71,6 +90,17 @@ class History:
     def maker_of(self, name: str, before: Step | None = None) -> Step | None:
         earlier = self.steps[: self.steps.index(before)] if before else self.steps
         return next((step for step in reversed(earlier) if name in step.binds), None)
+
+    def subclasses(self, bases: Collection[str]) -> list[Step]:
+        """The class statements in force that came before the latest one of such a base."""
+        return [
+            step
+            for step in self.steps
+            if isinstance(step.statement, ast.ClassDef)
+            and self.maker_of(step.statement.name) is step
+            for base in self.uses(step.statement).intersection(bases)
+            if self.maker_of(base, step) is not self.maker_of(base)
+        ]
 
     def uses(self, node: ast.AST) -> set[str]:
         """The names that running `node` may read, in the functions and classes it calls too."""
@@ -102,8 +132,26 @@ class History:
                 if not isinstance(step.statement, _DEFINITIONS)
             }
             if not (more := {maker for maker in makers if maker} - {*required, *kept}):
-                return kept
+                return _without_repeats(self._with_old_inputs(cell, kept))
             required |= more
+
+    def _with_old_inputs(self, cell: Document, kept: list[Step]) -> list[Step]:
+        """Adds what made a value that a step used, if its name has since lost that value."""
+        found, waiting, rebound = set(kept), list(kept), whole_cell(cell).binds
+        while waiting:
+            step = waiting.pop()
+            for name in self.uses(step.statement):
+                then, now = self.maker_of(name, step), self.maker_of(name)
+                if then is None or now is None or then in found or isinstance(then.statement, Loop):
+                    continue
+                is_value = not isinstance(then.statement, _DEFINITIONS)  # newer code is wanted
+                is_replaced = is_value and (name in rebound or not _is_same(then, now))
+                if is_replaced or name not in self._variables:
+                    # The later value is put back, unless that would take a loop.
+                    makers = {then, *[now] * isinstance(now.statement, _MAKING_NAMES)} - found
+                    found |= makers
+                    waiting += makers
+        return [step for step in self.steps if step in found]
 
     def _dependents(self, required: set[Step], called_later: Collection[Step]) -> list[Step]:
         replaced: set[str] = set()
@@ -114,6 +162,7 @@ class History:
             if step in required or (holds and not self._only_shows(step.statement)):
                 found.append(step)
                 (functions if step in called_later else replaced).update(step.binds)
+                replaced |= self.changes(step)
             else:
                 replaced -= step.binds
                 functions -= step.binds
@@ -131,6 +180,7 @@ class History:
             )
             if step in required or touched & needed or (is_plain and is_object):
                 kept.append(step)
+                needed -= step.binds if is_plain else set()
                 needed |= self.uses(step.statement)
         return kept[::-1]
 
@@ -139,15 +189,25 @@ class History:
         owners = []
         for node in own_nodes(step.statement):
             match node:
-                case ast.Call(ast.Attribute(owner, name)) if name.startswith(
-                    ("register_", "add", "append")
-                ):
-                    owners.append(owner)
+                case ast.Call(ast.Attribute(owner, name)) if name.startswith(_ADDING):
+                    owners += (
+                        [owner.body, owner.orelse] if isinstance(owner, ast.IfExp) else [owner]
+                    )
                 case ast.Attribute(owner, _, ast.Store()) | ast.Subscript(owner, _, ast.Store()):
                     owners.append(owner)
         roots = {getattr(list(expressions.chain(owner))[-1], "id", "") for owner in owners}
         held = (name for name in roots - step.binds if name in self._variables)
         return {name for name in held if not is_a(self._variables[name], types.ModuleType)}
+
+    def saving_calls(self, steps: Iterable[Step]) -> list[ast.Call]:
+        """Those that write a file, as far as their function or their method's name shows it."""
+        calls = (n for step in steps for n in own_nodes(step.statement) if isinstance(n, ast.Call))
+        return [
+            call
+            for call in calls
+            if any(look_up(call.func, self._variables, {}) is f for f in (torch.save, pickle.dump))
+            or (expressions.called_name(call) or "").startswith("save")
+        ]
 
     def _only_shows(self, statement: ast.stmt) -> bool:
         """As `model`, `print(model)` and `torch.save(model.state_dict(), path)` do."""
@@ -163,6 +223,24 @@ class History:
             is_a(function, (types.FunctionType, types.BuiltinFunctionType))
             and torch_facts.only_reads(function)
         )
+
+
+def _is_same(first: Step, second: Step) -> bool:
+    return ast.dump(first.statement) == ast.dump(second.statement)
+
+
+def _without_repeats(steps: list[Step]) -> list[Step]:
+    """A cell that was run twice defines its classes and functions once."""
+    latest: dict[str, Step] = {}
+    found = []
+    for step in steps:
+        earlier = (
+            latest.get(step.statement.name) if isinstance(step.statement, _DEFINITIONS) else None
+        )
+        if earlier is None or not _is_same(earlier, step):
+            found.append(step)
+            latest |= dict.fromkeys(step.binds, step)
+    return found
 
 
 def _mentioned(statement: ast.stmt) -> set[str]:

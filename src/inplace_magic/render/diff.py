@@ -88,8 +88,11 @@ def _compare(change: Change) -> list[DiffLine]:
 
 
 def _is_shown(lines: list[DiffLine], index: int) -> bool:
-    """An unchanged line is shown where it says where an inserted one goes."""
-    return lines[index].sign != " " or [line.sign for line in lines[index + 1 : index + 2]] == ["+"]
+    """An unchanged line is shown where it says where an inserted one goes, or what one passes."""
+    if lines[index].sign != " " or [line.sign for line in lines[index + 1 : index + 2]] == ["+"]:
+        return True
+    added = {line.text for line in lines[max(index - NEAR, 0) : index] if line.sign == "+"}
+    return any(line.sign == "-" and line.text in added for line in lines[index : index + NEAR])
 
 
 def _replacement(lines: list[DiffLine]) -> Replacement:

@@ -43,6 +43,11 @@ _BY_KEEPER = {
     "checkpoint as an argument. A clone inside it does not help: it is made again during backward.",
     "ctx": "Keep a `.clone()` on `ctx`, or use `ctx.save_for_backward` so that PyTorch checks it.",
 }
+_IN_LIBRARY = (
+    "The save and the write are both inside installed code. Switch off its in-place option, if it "
+    "has one, or override the method that writes. Or run the forward pass under "
+    "`torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda t: t)`, which costs memory."
+)
 _QUESTIONS = {
     Situation.STEP_BEFORE_BACKWARD: "the second loss can use the weights from before the step or "
     "from after it.",
@@ -57,6 +62,13 @@ def advice(case: Case, situation: Situation) -> str:
     fault = case.fault
     if fault.saves and (words := _BY_KEEPER.get(fault.saves[0].keeper)):
         return words
+    if any(
+        write.visit is save.visit and write.library
+        for write in fault.writes
+        for save in fault.saves
+        if save.keeper == "node"
+    ):
+        return _IN_LIBRARY
     first = "Run backward before the write"
     if fault.writes:
         first += f" on {line_words(fault.writes[0].visit.site, case.diagnosis.home)}"

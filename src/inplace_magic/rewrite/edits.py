@@ -120,7 +120,7 @@ def indent_step(document: Document) -> str:
     return "    "
 
 
-def _on_its_line(document: Document, statement: ast.stmt) -> list[ast.stmt]:
+def on_its_line(document: Document, statement: ast.stmt) -> list[ast.stmt]:
     """`statement` and those that semicolons join it to."""
     groups: list[list[ast.stmt]] = []
     for each in document.block_of(statement):
@@ -133,7 +133,7 @@ def _on_its_line(document: Document, statement: ast.stmt) -> list[ast.stmt]:
 
 
 def lines_of(document: Document, first: ast.stmt, last: ast.stmt | None = None) -> str:
-    if last in (None, first) and len(_on_its_line(document, first)) > 1:
+    if last in (None, first) and len(on_its_line(document, first)) > 1:
         return indentation(document, first) + document.segment(first) + document.newline
     start, end = line_range(document, first, last)
     return document.text[start:end].rstrip("\r\n") + document.newline
@@ -142,7 +142,7 @@ def lines_of(document: Document, first: ast.stmt, last: ast.stmt | None = None) 
 def delete(document: Document, statements: Collection[ast.stmt]) -> list[Edit]:
     found = []
     for statement in statements:
-        group = _on_its_line(document, statement)
+        group = on_its_line(document, statement)
         index = group.index(statement)
         if all(each in statements for each in group):
             found.append(Edit(document, *line_range(document, group[0], group[-1]), ""))
@@ -162,7 +162,7 @@ def delete(document: Document, statements: Collection[ast.stmt]) -> list[Edit]:
 
 
 def insert_lines_after(document: Document, statement: ast.stmt, text: str) -> Edit:
-    group = _on_its_line(document, statement)
+    group = on_its_line(document, statement)
     if statement is not group[-1]:
         following = span(document, group[group.index(statement) + 1])[0]
         text = document.newline + text + indentation(document, statement)
@@ -175,7 +175,7 @@ def insert_lines_after(document: Document, statement: ast.stmt, text: str) -> Ed
 
 def insert_lines_before(document: Document, first: ast.stmt, text: str) -> Edit:
     """Above the line that `first` is on."""
-    group = _on_its_line(document, first)
+    group = on_its_line(document, first)
     return insert(document, line_range(document, group[0], group[-1])[0], text)
 
 

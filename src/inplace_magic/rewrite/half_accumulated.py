@@ -17,6 +17,15 @@ from inplace_magic.rewrite.analysis.paths import stable_paths
 from inplace_magic.rewrite.plan import cases
 
 
+def may_count_twice(diagnosis: Diagnosis) -> bool:
+    """False if the checked code is seen to clear the gradients of this run before it uses any."""
+    accumulated = frozenset(diagnosis.names.trace.accumulated)
+    case, _ = next(cases(diagnosis), (None, None)) if accumulated else (None, None)
+    if case is None or not case.program.entries:
+        return bool(accumulated)
+    return bool(not_cleared_first(case.program, accumulated))
+
+
 def clearing_lines(diagnosis: Diagnosis, remade: Collection[str]) -> list[str]:
     """`remade` are the variables that will have new objects by then."""
     case, _ = next(cases(diagnosis), (None, None))

@@ -69,6 +69,7 @@ class Memory:
     compact_at = 64
     last_use = 0  # by a backward pass
     is_leaf = False
+    is_cast = False  # as a leaf, so that `autocast` may have kept the result
     is_shared_with_numpy = False
 
     def __init__(self, storage: weakref.ref[Any]) -> None:

@@ -45,6 +45,10 @@ def wrapped_on_instances(owner: type, name: str, make: Callable[[Function], Func
     PyTorch reads `Tensor.name` to tell `__torch_function__` what was called, and so do the
     libraries that build tables for it.
     """
+    if isinstance(left := vars(owner).get(name), _Method):  # a mock has put it back after a check
+        delattr(owner, name)
+        if getattr(owner, name, None) is not left._real:
+            setattr(owner, name, left._real)
     real = _stored(owner, name)
     is_settable = hasattr(real, "__set__")
     wrapper = make(real.__set__ if is_settable else real)

@@ -234,6 +234,8 @@ class Recorder:
         elif operator.name == "clone" and called_name(call.visit.site.node) == "clone":
             is_in_backward = self.writes.in_backward is not None
             self.clones.note(call, operands[0], result, is_in_backward=is_in_backward)
+        elif operator.name == "_to_copy" and records:
+            self.writes.note_cast(operands[0])
         if call.recomputation:
             call.recomputation.spread(results)
         if records:

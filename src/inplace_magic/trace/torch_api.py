@@ -211,7 +211,8 @@ def function_entry() -> tuple[type, int]:
 def file_writers() -> list[tuple[type, str]]:
     """The methods that open a file in C++, for `torch.save`, `torch.jit.save` and their like."""
     methods = {"PyTorchFileWriter": "__init__", "ScriptModule": "save", "ScriptFunction": "save"}
-    return [(getattr(C, kind), name) for kind, name in methods.items() if hasattr(C, kind)]
+    found = [(getattr(C, kind), name) for kind, name in methods.items() if hasattr(C, kind)]
+    return [*found, (C._autograd._ProfilerResult, "save")]
 
 
 def next_node_number() -> int:

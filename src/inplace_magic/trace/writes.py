@@ -63,6 +63,10 @@ class WriteLog:
         if is_computed(tensor) and (memory := self._ledger.memory(tensor)):
             memory.graph_tensor = memory.graph_tensor or base_of(tensor)._cdata
 
+    def note_cast(self, source: Tensor) -> None:
+        if not is_computed(source) and (memory := self._ledger.memory(source)):
+            memory.is_cast = True
+
     def prepare(
         self,
         target: Tensor,
@@ -103,7 +107,7 @@ class WriteLog:
         elif memory.last_use > self._began:
             write.outcome = "after backward"
         is_leaf = memory.is_leaf or type(target) is Parameter
-        if is_leaf and self._is_autocasting(visit):
+        if (is_leaf or memory.is_cast) and self._is_autocasting(visit):
             self.under_autocast[memory.serial] = (next_node_number(), write)
         # Most writes are to parameters and plain buffers, which no graph has computed.
         if (

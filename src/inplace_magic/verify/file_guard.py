@@ -11,7 +11,9 @@ import tempfile
 from collections.abc import Iterator, Set
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
+from inplace_magic.trace.patching import Function, wrapped
 from inplace_magic.verify.ending import TrialEnded
 from inplace_magic.verify.file_watch import Action, watching_files
 
@@ -40,7 +42,7 @@ def guarding_files(touched: Set[str]) -> Iterator[None]:
     with tempfile.TemporaryDirectory(prefix="inplace_magic-") as folder:
         guard = _Guard(touched, folder)
         try:
-            with watching_files(guard.before):
+            with watching_files(guard.before), wrapped(os, "mkdir", guard.making_again):
                 yield
         finally:
             guard.put_back()
@@ -70,6 +72,18 @@ class _Guard:
                 self._keep(path)
         elif self._created.isdisjoint(map(str, Path(path).parents)):
             raise WouldHarmFile(f"{'deleted' if action == 'delete' else 'written to'} `{path}`")
+
+    def making_again(self, original: Function) -> Function:
+        """Code that insists on a new folder may make, once, each that the real run made."""
+        made: set[str] = set()
+
+        def mkdir(path: Any, *args: Any, **kwargs: Any) -> None:
+            folder = os.path.realpath(os.fsdecode(path))
+            if folder in made or folder not in self._touched or not os.path.isdir(folder):
+                original(path, *args, **kwargs)
+            made.add(folder)
+
+        return mkdir
 
     def put_back(self) -> None:
         for path in sorted(self._created, reverse=True):

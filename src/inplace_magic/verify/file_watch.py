@@ -38,13 +38,9 @@ def watching_files(listener: Listener) -> Iterator[None]:
     """`listener` gets absolute paths. What it raises is raised in place of the change."""
     _add_audit_hook()
     watch = _Watch(listener)
-    writers: list[tuple[Any, str]] = [*file_writers()]
-    for name in _SAFETENSORS:
-        with suppress(ImportError):  # now, or the watched code could import it unwrapped
-            writers.append((importlib.import_module(name), "serialize_file"))
     with ExitStack() as undo:
-        for owner, name in writers:
-            undo.enter_context(wrapped(owner, name, _announcing))
+        for owner, name, path_of in _native_writers():
+            undo.enter_context(wrapped(owner, name, functools.partial(_announcing, path_of)))
         _watches.append(watch)
         undo.callback(_watches.remove, watch)
         yield
@@ -61,10 +57,28 @@ def _add_audit_hook() -> None:
     sys.addaudithook(_audit)
 
 
-def _announcing(original: Function) -> Function:
+def _native_writers() -> Iterator[tuple[Any, str, Function]]:
+    """Functions that write a file without Python's `open`, each with the way to read its path."""
+    yield from ((owner, name, _second) for owner, name in file_writers())
+    for name in _SAFETENSORS:
+        with suppress(ImportError):  # now, or the watched code could import it unwrapped
+            yield importlib.import_module(name), "serialize_file", _second
+    yield getattr(sys.modules.get("tokenizers"), "Tokenizer", None), "save", _second
+    yield sys.modules.get("cv2"), "imwrite", functools.partial(_second, None)
+    yield (
+        sys.modules.get("h5py._hl.files"),
+        "make_fid",
+        lambda path, mode, *_, **__: mode != "r" and path,
+    )
+
+
+def _second(*args: Any, **kwargs: Any) -> Any:
+    return args[1] if len(args) > 1 else kwargs.get("filename", kwargs.get("path"))
+
+
+def _announcing(path_of: Function, original: Function) -> Function:
     def write(*args: Any, **kwargs: Any) -> Any:
-        path = args[1] if len(args) > 1 else kwargs.get("filename")
-        _audit("open", (path, "w", os.O_WRONLY | os.O_TRUNC))
+        _audit("open", (path_of(*args, **kwargs), "w", os.O_WRONLY | os.O_TRUNC))
         return original(*args, **kwargs)
 
     return write
@@ -113,6 +127,12 @@ def _made(path: Any, folder: int) -> Changes:
         yield "extend", entry
 
 
+def _linked(old: Any, new: Any, old_folder: int, new_folder: int) -> Changes:
+    """A write through the new name would reach the old file."""
+    yield "extend", _entry(old, old_folder)
+    yield from _made(new, new_folder)
+
+
 def _started(command: Any) -> Changes:
     words = command if isinstance(command, list | tuple) else [command]
     yield "run", " ".join(map(os.fsdecode, words))
@@ -140,7 +160,8 @@ _EVENTS: dict[str, Callable[..., Iterable[tuple[Action, str]]]] = {
     "os.rename": _renamed,
     "os.mkdir": lambda path, _, folder: _made(path, folder),
     "os.symlink": lambda _, path, folder: _made(path, folder),
-    "os.link": lambda _, path, __, folder: _made(path, folder),
+    "os.link": _linked,
+    "sqlite3.connect": lambda path: () if path == ":memory:" else _opened(path, "a", os.O_RDWR),
     "tempfile.mkstemp": lambda path: [("temporary", _entry(path))],
     "tempfile.mkdtemp": lambda path: [("temporary", _entry(path))],
     "os.system": _started,

@@ -12,6 +12,9 @@ import types
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterable, Set
+from contextlib import suppress
+from contextvars import ContextVar
+from multiprocessing.sharedctypes import SynchronizedBase
 from typing import Any
 
 import torch
@@ -36,6 +39,8 @@ _ATOMS = frozenset(
     {int, float, complex, str, bytes, bool, type(None), range, torch.dtype, torch.Size}
 )
 _INERT = (types.CodeType, types.FrameType, types.TracebackType, torch.autograd.graph.Node)
+_WATCHED = (io.IOBase, threading.Event, ContextVar, SynchronizedBase)
+_WEAK_CONTAINERS = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
 _NOT_ITERATORS = (io.IOBase, weakref.ProxyType, weakref.CallableProxyType)
 _OPEN = (
     *(dict, list, tuple, set, frozenset, deque, functools.partial),
@@ -113,7 +118,11 @@ class Reach:
             return ()
         if is_a(value, dict) and dict.__contains__(value, "__builtins__"):
             return ()  # a whole namespace, which only its code leads into
-        is_watched = is_a(value, (io.IOBase, threading.Event)) or is_used_up_by_reading(value)
+        if is_a(value, weakref.ProxyTypes):
+            with suppress(ReferenceError):
+                return [value.__reduce_ex__.__self__]
+            return ()
+        is_watched = is_a(value, _WATCHED) or is_used_up_by_reading(value)
         if not is_watched and _is_machinery(value):
             return ()
         self.found[id(value)] = (variable, value)
@@ -213,7 +222,7 @@ def _is_changeable_class(kind: type) -> bool:
 
 def _is_machinery(value: Any) -> bool:
     kind = type(value)
-    if is_a(value, (nn.Module, type)) or is_user_class(kind):
+    if is_a(value, (nn.Module, type, *_WEAK_CONTAINERS)) or is_user_class(kind):
         return False
     return f"{kind.__module__}.".startswith(_MACHINERY) or any(
         is_a(member, threading.Thread) for member in list(own_attributes(value).values())

@@ -20,14 +20,17 @@ import zlib
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
+from multiprocessing.sharedctypes import SynchronizedBase
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from inplace_magic.source.variables import MISSING, is_a
-from inplace_magic.trace import tensor_state
+from inplace_magic.trace import holders, tensor_state
 from inplace_magic.verify.reach import is_sequence_iterator
 
 MAX_BUFFER_BYTES = 1 << 27
@@ -220,7 +223,11 @@ _BY_CLASS: dict[type, Kind] = {
     **{kind: _sequence(kind) for kind in (list, deque, set)},
     torch.Generator: Kind(torch.Generator.get_state, torch.Generator.set_state, torch.equal),
     random.Random: Kind(random.Random.getstate, random.Random.setstate),
+    torch.jit.ScriptModule: Kind(holders.scripted_settings, holders.set_scripted_settings),
     threading.Event: Kind(threading.Event.is_set, None),
+    ContextVar: Kind(lambda variable: variable.get(MISSING), None, operator.is_),
+    # Another process may write to it too.
+    SynchronizedBase: Kind(lambda shared: bytes(shared.get_obj()), None),
 }
 
 
@@ -276,6 +283,20 @@ def of_the_process() -> Iterator[Record]:
     yield setting("grad mode", torch.is_grad_enabled, torch.set_grad_enabled)
     yield setting("anomaly mode", torch.is_anomaly_enabled, torch.set_anomaly_enabled)
     yield setting("default dtype", torch.get_default_dtype, torch.set_default_dtype)
+    yield setting("default device", holders.default_device, torch.set_default_device)
+    yield setting("threads", torch.get_num_threads, torch.set_num_threads)
+    yield setting(
+        "determinism", torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode
+    )
+    for flag in ("benchmark", "deterministic", "enabled"):
+        cudnn = (torch.backends.cudnn, flag)
+        yield setting("cudnn", partial(getattr, *cudnn), partial(setattr, *cudnn))
+    with suppress(RuntimeError):  # it cannot be read once it has been set backend by backend
+        yield setting(
+            "matmul precision",
+            torch.get_float32_matmul_precision,
+            torch.set_float32_matmul_precision,
+        )
     yield setting("os.getcwd()", os.getcwd, os.chdir)
     yield setting("os.environ", os.environ.copy, set_environment)
     if numpy := sys.modules.get("numpy"):

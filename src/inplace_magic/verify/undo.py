@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import io
 import operator
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +23,7 @@ from inplace_magic.trace.torch_api import storage_of, unobserved, version_of
 from inplace_magic.verify import mentions, reach, records
 from inplace_magic.verify.arrays import FORM, Arrays, is_array
 from inplace_magic.verify.journal import Journal
+from inplace_magic.verify.open_files import sparing
 from inplace_magic.verify.outcome import CannotRun
 from inplace_magic.verify.records import TENSOR, Record
 
@@ -114,7 +116,9 @@ class Undo:
     def trial(self) -> Iterator[set[str]]:
         """Undoes the block. Gives the variables whose arrays are read-only in it."""
         try:
-            with self.watching(), self._arrays.locked() as locked:
+            files = {r.subject: r.variable for r in self._records if is_a(r.subject, io.IOBase)}
+            spared = sparing((variable, file) for file, variable in files.items())
+            with self.watching(), spared, self._arrays.locked() as locked:
                 yield locked
         finally:
             self.failed |= self._written_unseen()

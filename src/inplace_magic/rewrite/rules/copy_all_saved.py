@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from inplace_magic.events import Site
 from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.analysis.calls import is_backward
 from inplace_magic.rewrite.blocks import statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
@@ -25,11 +26,12 @@ def copy_all_saved(case: Case) -> Iterator[Candidate]:
         statement = statement_of(site)
         if save.keeper != "node" or hasattr(statement, "body") or _runs_later(site):
             raise Declined
-        if backward and statement_in([statement], backward.visit):
+        line = edits.on_its_line(site.document, statement)
+        if backward and statement_in(line, backward.visit) and not _is_typed_on(line, case):
             raise Declined  # `trainer.fit()`: PyTorch's check would be off for all of training
         name, imports = case.torch(case.frame(site))
         header = f"with {name}.autograd.graph.saved_tensors_hooks({name}.clone, lambda t: t):"
-        found.append(edits.put_under(site.document, [statement], *imports, header))
+        found.append(edits.put_under(site.document, line, *imports, header))
     yield Candidate(
         found,
         "have autograd copy each tensor that it saves there",
@@ -37,6 +39,14 @@ def copy_all_saved(case: Case) -> Iterator[Candidate]:
         "The copies cost memory, those of weights too.",
         is_last_resort=True,
     )
+
+
+def _is_typed_on(line: list[ast.stmt], case: Case) -> bool:
+    """As in `model(x).sum().backward()`."""
+    site = case.backward.visit.site
+    if site.statement not in line or not isinstance(site.node, ast.Call):
+        return False
+    return all(map(is_backward, case.frame(site).callees(site.node)))
 
 
 def _runs_later(site: Site) -> bool:

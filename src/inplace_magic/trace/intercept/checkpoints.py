@@ -24,6 +24,7 @@ from inplace_magic.trace.torch_api import plain_dispatch, saved_tensor_hooks
 Reads = frozenset[Slot]
 # The gradients of these do not depend on the values that go in.
 _SUMMING = ("add", "add_", "sub", "sub_", "neg", "sum", "mean")
+_TO_PYTHON = ("_local_scalar_dense", "equal")
 _LINEAR = frozenset({*_SUMMING, "cat", "stack", "clone", "copy_", "_to_copy"})
 
 
@@ -121,7 +122,8 @@ class Region:
         self._outside: dict[tuple[Memory, Layout], Slot] = {}
         self.inputs = inputs
         self.is_reentrant = is_reentrant
-        self.needed: set[Slot] = set()  # a reentrant region has no nodes to hand its reads to
+        # What no node is handed: reads that left as a number, and those of a reentrant region.
+        self.needed: set[Slot] = set()
 
     def follow(
         self,
@@ -152,6 +154,8 @@ class Region:
         self, operator: Operator, reads: dict[str, Reads], results: Iterable[Tensor]
     ) -> None:
         everything = frozenset().union(*reads.values())
+        if operator.name in _TO_PYTHON:
+            self.needed |= everything
         for tensor in results:
             if (memory := self._ledger.readable_memory(tensor)) is None:
                 continue
@@ -174,4 +178,5 @@ class _Recomputed:
     def slots_for(self, names: Iterable[str]) -> list[Slot]:
         everything = frozenset().union(*self.reads.values())
         needed = frozenset().union(*(self.reads.get(name, everything) for name in names))
+        needed |= self.region.needed
         return [*self.region.inputs, *sorted(needed, key=lambda slot: slot.time)]
