@@ -53,7 +53,7 @@ class Notebook:
     def check_as_typed(self, cell):
         self.run(cell, may_fail=True)
         report = last_report()
-        assert report.complete, report.blind_spots
+        assert report.to_dict()["complete"], report.blind_spots
         return report
 
 
@@ -79,5 +79,5 @@ def check(program):
     """The report of a call that may raise a RuntimeError."""
     with contextlib.suppress(RuntimeError), autograd_check(show=False) as report:
         kept = program()  # noqa: F841  (its graph has to be alive when the check ends)
-    assert report.complete, report.blind_spots
+    assert report.to_dict()["complete"], report.blind_spots
     return report

@@ -1,4 +1,5 @@
 import json
+import pickle
 import subprocess
 import sys
 
@@ -54,3 +55,17 @@ def test_assert_report_ok_fails_with_the_diagnosis(tmp_path):
     )
     assert "line 5 overwrites `y`, which line 4 saved for backward: y += 1" in done.stdout
     assert "(saved by: y = torch.ones(1, requires_grad=True).exp()); fix: " in done.stdout
+
+
+def test_a_healthy_reports_table_is_the_same_whenever_it_is_first_read():
+    def checked():
+        with autograd_check(show=False) as report:
+            hidden = torch.ones(2, requires_grad=True) * 2
+            hidden += 1
+        return report, hidden
+
+    at_once = checked()[0].lines
+    late, hidden = checked()
+    with autograd_check(show=False):
+        hidden.mul_(2).sum().backward()
+    assert at_once and pickle.loads(pickle.dumps(late)).lines == late.lines == at_once

@@ -1,6 +1,7 @@
 """Every notebook in cases/, judged against its marks and its fixed twins."""
 
 import functools
+import gc
 import json
 import re
 from dataclasses import dataclass
@@ -89,6 +90,19 @@ def plain_outcome(path):
 def is_close(values, expected):
     pairs = zip(values, expected, strict=True)
     return all(a.shape == b.shape and torch.allclose(a, b, 1e-4, 1e-6, True) for a, b in pairs)
+
+
+@pytest.fixture(autouse=True)
+def small_heap():
+    """A trial searches every object that the collector knows, those of earlier tests too."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def thawed_afterwards():
+    yield
+    gc.unfreeze()
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -11,11 +11,12 @@ from typing import Any, TextIO
 
 import torch
 
+from inplace_magic.diagnose.lines import table_lines
 from inplace_magic.diagnose.summary import Diagnosis, diagnose, fill
 from inplace_magic.recommend import recommend
 from inplace_magic.render.html import as_html
 from inplace_magic.render.text import as_text
-from inplace_magic.report import Grouping, Report
+from inplace_magic.report import Grouping, Line, Report
 from inplace_magic.rewrite.candidate import Plan
 from inplace_magic.rewrite.half_accumulated import may_count_twice
 from inplace_magic.rewrite.plan import make_plan
@@ -83,6 +84,7 @@ class Check:
                 self.diagnosis = diagnose(trace, report.file, SOURCES.history)
                 fill(report, self.diagnosis, failed=error is not None)
                 if not trace.is_light:  # it lacks the evidence that a rewrite needs
+                    report._lines = _Table(report, self.diagnosis)
                     self.plan = make_plan(self.diagnosis)
                     recommend(report, self.plan, untried(self.plan, NotRun()))
                 if report.aftermath and may_count_twice(self.diagnosis):
@@ -94,15 +96,38 @@ class Check:
         return report
 
     def note_internal_error(self, reason: str) -> None:
-        self.report.complete = False
-        self.report.blind_spots.append(
-            f"The trace is incomplete, through an internal error in inplace_magic: {reason}. "
-            "Your code ran as usual."
-        )
+        _note_internal_error(self.report, reason)
 
     def publish(self) -> None:
         global _last
         _last = self.report
+
+
+class _Table:
+    """Made when it is first read, or at once if there is a finding."""
+
+    def __init__(self, report: Report, diagnosis: Diagnosis) -> None:
+        self._source: tuple[Report, Diagnosis] | None = report, diagnosis
+        self._lines: list[Line] = []
+        if report.findings:
+            self()
+
+    def __call__(self) -> list[Line]:
+        if self._source:
+            (report, diagnosis), self._source = self._source, None
+            try:
+                self._lines = table_lines(diagnosis.names, diagnosis.home, report.findings)
+            except Exception as own:
+                _note_internal_error(report, f"{type(own).__name__}: {own}")
+        return self._lines
+
+
+def _note_internal_error(report: Report, reason: str) -> None:
+    report.complete = False
+    report.blind_spots.append(
+        f"The trace is incomplete, through an internal error in inplace_magic: {reason}. "
+        "Your code ran as usual."
+    )
 
 
 def draw(report: Report) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
@@ -185,7 +186,6 @@ class Report:
     advice: list[str] = field(default_factory=list)
     aftermath: list[str] = field(default_factory=list)
     blind_spots: list[str] = field(default_factory=list)
-    lines: list[Line] = field(default_factory=list)
     by: Grouping | None = None  # None lets a long table fold
     by_syntax: str = "--by {}"  # how this front end's user asks for a grouping
     file: str = ""
@@ -197,6 +197,16 @@ class Report:
     rank: int | None = None
     # Set by whoever fills the report, so that this module need not know how to draw.
     _draw: Callable[[Report], dict[str, str]] | None = field(default=None, compare=False)
+    # Most checks that are left on are healthy, and nobody asks for their table.
+    _lines: Callable[[], list[Line]] = field(default=list, compare=False)
+
+    @property
+    def lines(self) -> list[Line]:
+        return self._lines()
+
+    def __getstate__(self) -> dict[str, Any]:
+        table = self.lines  # first, since making it may add a blind spot
+        return {**vars(self), "_lines": functools.partial(list, table)}
 
     @property
     def ok(self) -> bool:

@@ -6,7 +6,7 @@ import ast
 import functools
 import re
 
-from inplace_magic.events import Library, Save, Scope, Site, TensorInfo, Trace, Visit, Write
+from inplace_magic.events import Library, Name, Save, Scope, Site, TensorInfo, Trace, Visit, Write
 from inplace_magic.source import expressions
 
 # An operator's name as the user would know it.
@@ -69,10 +69,7 @@ class Names:
         if example is None or detail is None or example.memory in detail.born:
             return []
         visit = example.visit
-        if visit not in self._operands:
-            operands = expressions.operands(visit.site.node)
-            self._operands[visit] = {node: self.value(visit, node) for node in operands}
-        values = self._operands[visit]
+        values = self._operand_values(visit)
         same = {n: v for n, v in values.items() if v and v.memory == example.memory}
         exact = [node for node, value in same.items() if value.identity == example.identity]
         alike = [node for node, value in same.items() if value.layout == example.layout]
@@ -81,6 +78,12 @@ class Names:
         unknown = [n for n, v in values.items() if v is None and self._runs_code(visit.site, n)]
         is_given = len(unknown) == 1 and (detail.direct or self._is_input_of_layer(example))
         return unknown if is_given else []
+
+    def _operand_values(self, visit: Visit) -> dict[ast.expr, TensorInfo | None]:
+        if visit not in self._operands:
+            operands = expressions.operands(visit.site.node)
+            self._operands[visit] = {node: self.value(visit, node) for node in operands}
+        return self._operands[visit]
 
     def _runs_code(self, site: Site, node: ast.expr) -> bool:
         is_property = isinstance(node, ast.Attribute) and (site.caller, node) in self._sites
@@ -146,15 +149,19 @@ class Names:
             return expressions.write_target(call, site.torch_names)
         if target := site.write_target:
             return target
-        values = ((n, self.value(write.visit, n)) for n in expressions.operands(site.node))
+        values = self._operand_values(write.visit).items()
         return next(
             (node for node, value in values if value and value.memory == write.memory), None
         )
 
     def of_memory(self, memory: int, scope: Scope) -> str | None:
         if scope not in self._by_memory:
-            ranked = sorted(scope.tensors, key=lambda it: it[0].rank if it[1].is_parameter else ())
-            self._by_memory[scope] = {t.memory: name.path for name, t in reversed(ranked)}
+            best: dict[int, tuple[Name, TensorInfo]] = {}
+            for named in scope.tensors:
+                known = best.setdefault(named[1].memory, named)
+                if known is not named and _rank(*named) < _rank(*known):
+                    best[named[1].memory] = named
+            self._by_memory[scope] = {memory: name.path for memory, (name, _) in best.items()}
         name = self._by_memory[scope].get(memory)
         is_last = scope is self.trace.scope
         return name if name or is_last else self.of_memory(memory, self.trace.scope)
@@ -162,6 +169,10 @@ class Names:
     @staticmethod
     def _is_container_item(visit: Visit, node: ast.Subscript) -> bool:
         return visit.detail is not None and node in visit.detail.values
+
+
+def _rank(name: Name, tensor: TensorInfo) -> tuple[object, ...]:
+    return name.rank if tensor.is_parameter else ()
 
 
 @functools.cache

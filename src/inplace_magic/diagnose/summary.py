@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from inplace_magic.diagnose import light
 from inplace_magic.diagnose.breaches import breach_finding
 from inplace_magic.diagnose.faults import Fault, find_faults, first_of_each
-from inplace_magic.diagnose.lines import table_lines
 from inplace_magic.diagnose.names import Names
 from inplace_magic.diagnose.places import counted, line_words, listed_code, loop_between
 from inplace_magic.diagnose.refused import refusal_finding
@@ -91,7 +90,6 @@ def fill(report: Report, diagnosis: Diagnosis, *, failed: bool) -> None:
         report.blind_spots = [light.BLIND_SPOT]
         report.advice = [light.ADVICE] * bool(diagnosis.findings)
         return
-    report.lines = table_lines(diagnosis.names, diagnosis.home, report.findings)
     report.blind_spots = [words for reason, words in _UNSEEN.items() if reason in trace.unseen]
     for site, name in list(trace.changed_under_hooks.items())[:2]:
         report.blind_spots.append(

@@ -80,8 +80,8 @@ def _brief(report: Report, width: int) -> list[Paragraph]:
 
 
 def _brief_verdict(report: Report, width: int) -> Paragraph:
-    label, words = wording.verdict(report) or ("", "")
     doubts = sum(any(note.kind == "write" for note in line.notes) for line in report.lines)
+    label, words = wording.verdict(report) or ("", "")
     if report.lines and not report.blind_spots:
         noted = f", with notes on {doubts} write{'s' * (doubts > 1)}" if doubts else ""
         words += f" `{report.by_syntax.format('line')}` shows the table{noted}."

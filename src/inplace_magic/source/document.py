@@ -37,6 +37,7 @@ class Document:
         self.lines = split_lines(text)
         self.newline = next((end for end in ("\r\n", "\n", "\r") if end in text), "\n")
         self._compiled_lines = [line.rstrip("\r\n") for line in split_lines(self.compiled)]
+        self._briefs: dict[Located, str] = {}
 
     @cached_property
     def tree(self) -> ast.Module:
@@ -146,8 +147,10 @@ class Document:
 
     def brief(self, node: Located) -> str:
         """`node` on one line, for use in a sentence."""
-        text = self.segment(node)
-        return ast.unparse(node).partition("\n")[0] if "\n" in text else text
+        if node not in self._briefs:
+            text = self.segment(node)
+            self._briefs[node] = ast.unparse(node).partition("\n")[0] if "\n" in text else text
+        return self._briefs[node]
 
     def node_at(
         self, line: int | None, end_line: int | None, column: int | None, end_column: int | None
@@ -181,7 +184,9 @@ class Document:
             node = parent
 
     def statement_of(self, node: ast.AST) -> ast.stmt:
-        return next(n for n in (node, *self.ancestors(node)) if isinstance(n, ast.stmt))
+        while not isinstance(node, ast.stmt):
+            node = self._parents[node]
+        return node
 
     def scope_of(self, node: ast.AST) -> ast.AST:
         return next((n for n in self.ancestors(node) if isinstance(n, Function)), self.tree)

@@ -29,7 +29,7 @@ from inplace_magic.trace.stack import Step
 from inplace_magic.trace.torch_api import storage_of
 
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
-SURVEYED_FOR_THE_TABLE = 1_000
+SURVEYED_FOR_THE_TABLE = 500
 Filter = Callable[[Tensor], bool]
 _PLUMBING = ("wrapper", "inner", "decorate_context", "fn", "_fn", "wrapped")
 

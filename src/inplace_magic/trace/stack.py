@@ -20,6 +20,7 @@ from inplace_magic.trace.operators import Operator
 
 DETAILED_VISITS = 6
 DETAILED_OPERATIONS = 32
+MANY_SITES = 128
 _COMPILER_ENTRY = os.path.join("torch", "_dynamo", "eval_frame.py")
 
 Step = tuple[FrameType, int]  # a frame, and the instruction it is at
@@ -184,7 +185,7 @@ class Stack:
         if site.loops:
             passes, values = _count_passes(site, frame, instruction, previous)
         visit = Visit(site, caller, time, passes)
-        if site.count <= DETAILED_VISITS and _deserves_detail(site):
+        if site.count <= DETAILED_VISITS and _deserves_detail(site, len(self._sites)):
             visit.detail = self._describe(site, frame)
             site.visits.append(visit)
         return _Level(id(frame), frame.f_code, instruction, visit, values, _called_from(frame))
@@ -236,9 +237,16 @@ def _is_whole_expression(operation: Operator | None, site: Site) -> bool:
     return is_arithmetic or (bool(operation.written) and called_name(site.node) == operation.name)
 
 
-def _deserves_detail(site: Site) -> bool:
-    """A line such as `model(x)` is looked at once, or until it has been seen to save something."""
+def _deserves_detail(site: Site, sites: int) -> bool:
+    """A line such as `model(x)` is looked at once, or until it has been seen to save something.
+
+    So is each expression in the modules of a large model, once it has added to a graph.
+    """
+    if not site.visits:
+        return True
     details = [visit.detail for visit in site.visits if visit.detail]
+    if sites > MANY_SITES and any(detail.records and detail.owner for detail in details):
+        return False
     is_light = sum(detail.operations for detail in details) < DETAILED_OPERATIONS
     return is_light or (len(details) < 3 and not any(detail.saves for detail in details))
 
