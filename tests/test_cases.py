@@ -17,22 +17,29 @@ FOLDER = Path(__file__).parent / "cases"
 CASES = sorted(path for path in FOLDER.rglob("*.py") if ".fixed" not in path.name)
 # What is right depends on what was meant: no fix, but one of the choices is right.
 CHOICES = {
+    "a2c_rollout_lists_never_cleared",
+    "actnorm_initialised_in_first_forward",
     "adjacency_before_loop_diagonal_zeroed",
     "anchor_penalty_before_loop",
-    "direction_renormalised_by_rebinding",
     "architecture_weights_lazily_cached",
+    "carlini_wagner_image_built_once",
     "curve_fit_rate_transformed_in_earlier_line",
+    "direction_renormalised_by_rebinding",
     "embedding_before_loop_name_reused",
+    "gradient_reversal_view_then_inplace_relu",
+    "initial_state_learned_and_reset_per_document",
     "kernel_matrix_cached_before_loop",
     "leaf_input_shifted_by_float64",
     "learned_initial_state_set_once",
     "link_prediction_embeds_graph_once_per_epoch",
+    "lru_cache_holds_learned_filter",
     "pose_quaternion_slice_normalised",
     "positional_table_plus_input_in_encode",
     "ppo_advantage_attached_over_epochs",
     "reinforce_agent_keeps_old_log_probs",
     "rotary_angles_cached_from_learned_frequencies",
     "scale_cached_with_accumulation",
+    "variable_called_target_must_learn",
 }
 # Part of these runs is out of sight, and the report says so.
 PARTLY_OBSERVED = {
@@ -43,6 +50,7 @@ PARTLY_OBSERVED = {
 NO_TRIAL = {"compiled_model_output_scaled_outside"}
 # The right fix changes the computation.
 NO_REFERENCE = {
+    "clipping_between_backward_and_step",
     "option_critic_features_computed_before_step",
     "step_before_backward_zero_grad_between",
     "foreach_step_between_two_task_losses",

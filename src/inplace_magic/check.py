@@ -155,7 +155,7 @@ class autograd_check:
 
     The report is filled when the block ends, and the block's own exception propagates.
     `show=False` prints nothing. `by` unfolds the table: "line", "module" or "op".
-    `light=True` only logs writes, which is nearly free, and names the line when PyTorch raises.
+    `light=True` only logs writes, which costs little, and names the line when PyTorch raises.
     """
 
     def __init__(

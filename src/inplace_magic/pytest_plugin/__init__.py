@@ -17,7 +17,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--autograd-light",
         action="store_true",
-        help="like --autograd-check, but nearly free: only name the line when PyTorch raises",
+        help="like --autograd-check, but cheaper: only name the line when PyTorch raises",
     )
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from types import FunctionType, MethodType, SimpleNamespace
+from types import CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -61,7 +62,7 @@ def _members(path: str, value: Any) -> list[tuple[str, Any]]:
 
 def _referred_to(function: FunctionType) -> list[tuple[str, Any]]:
     code, outer = function.__code__, function.__globals__
-    found = [(name, outer[name]) for name in code.co_names if name in outer]
+    found = [(name, outer[name]) for name in _globals_read(code) if name in outer]
     defaults = reversed(function.__defaults__ or ())
     found += zip(reversed(code.co_varnames[: code.co_argcount]), defaults, strict=False)
     found += (function.__kwdefaults__ or {}).items()
@@ -69,6 +70,14 @@ def _referred_to(function: FunctionType) -> list[tuple[str, Any]]:
         with suppress(ValueError):  # not yet assigned
             found.append((name, cell.cell_contents))
     return found
+
+
+@functools.lru_cache(maxsize=256)
+def _globals_read(code: CodeType) -> list[str]:
+    """`co_names` also has those of attributes, as in `ctx.mask`."""
+    found = [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
+    nested = (constant for constant in code.co_consts if type(constant) is CodeType)
+    return found + [name for each in nested for name in _globals_read(each)]
 
 
 def tensor_over(array: Any) -> Tensor | None:
