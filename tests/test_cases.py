@@ -23,23 +23,47 @@ CHOICES = {
     "anchor_penalty_before_loop",
     "architecture_weights_lazily_cached",
     "carlini_wagner_image_built_once",
+    "clamp_param_in_expr",
     "curve_fit_rate_transformed_in_earlier_line",
     "direction_renormalised_by_rebinding",
     "embedding_before_loop_name_reused",
+    "encoder_optimizer_made_later",
+    "ensemble_logits_not_reset",
+    "forwards_precomputed_list",
     "gradient_reversal_view_then_inplace_relu",
     "initial_state_learned_and_reset_per_document",
     "kernel_matrix_cached_before_loop",
+    "l2_norm_not_reset",
     "leaf_input_shifted_by_float64",
     "learned_initial_state_set_once",
     "link_prediction_embeds_graph_once_per_epoch",
     "lru_cache_holds_learned_filter",
+    "manual_gd_autograd_grad_forward_once",
+    "pgd_forward_outside_loop",
     "pose_quaternion_slice_normalised",
     "positional_table_plus_input_in_encode",
     "ppo_advantage_attached_over_epochs",
+    "projectile_drag_leaf",
     "reinforce_agent_keeps_old_log_probs",
+    "reinforce_finish_episode_fn",
+    "reinforce_step_per_timestep",
+    "rmse_sum_not_reset",
     "rotary_angles_cached_from_learned_frequencies",
     "scale_cached_with_accumulation",
+    "snn_membrane_and_counts",
+    "tbptt_state_list_window",
+    "total_loss_backward_each_microbatch",
+    "two_batches_forward_then_loop",
     "variable_called_target_must_learn",
+}
+# No rule has the right rewrite, so none may be recommended.
+BEYOND_THE_RULES = {
+    "gan_reentrant_checkpoint",
+    "lora_merge_in_loop",
+    "outputs_listed_before_loop",
+    "preds_cat_grows",
+    "saliency_normalise_leaf",
+    "soft_token_into_embedding",
 }
 # Part of these runs is out of sight, and the report says so.
 PARTLY_OBSERVED = {
@@ -51,11 +75,15 @@ NO_TRIAL = {"compiled_model_output_scaled_outside"}
 # The right fix changes the computation.
 NO_REFERENCE = {
     "clipping_between_backward_and_step",
-    "option_critic_features_computed_before_step",
-    "step_before_backward_zero_grad_between",
     "foreach_step_between_two_task_losses",
     "gru_hidden_carried_with_retain_graph",
     "layer_states_in_dict_retained",
+    "new_forward_loss_augmented",
+    "new_forward_target_masked",
+    "option_critic_features_computed_before_step",
+    "rnn_second_loss_state",
+    "step_before_backward_zero_grad_between",
+    "two_losses_inner_loop_sum",
 }
 
 
@@ -146,6 +174,9 @@ def test_case(path, flags, tmp_path, monkeypatch):
     fix, choices = report["fix"], report["alternatives"]
     assert len(choices) + bool(fix) <= 3
     assert all(choice["when"] and not choice["verified"] for choice in choices if not fix)
+    if path.stem in BEYOND_THE_RULES:
+        assert fix is None
+        return
     if path.stem in CHOICES:
         assert fix is None and any(map(is_right, choices))
         return

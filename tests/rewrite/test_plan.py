@@ -31,6 +31,11 @@ CHOICES = {
     "the saving line also runs backward": (
         "def hook(module, args, out):\n    out *= 2\n"
         "act = nn.Tanh()\nact.register_forward_hook(hook)\nact(w).sum().backward()",
+        "lambda t: t):\n    act(w).sum().backward()",
+    ),
+    "installed code runs the forward and the backward": (
+        "def hook(module, args, out):\n    out *= 2\n"
+        "act = nn.Tanh()\nact.register_forward_hook(hook)\ntorch.autograd.functional.vjp(act, w, w)",
         None,
     ),
     "the later term of a sum also needs the spoiled graph": (

@@ -33,7 +33,7 @@ class Demand:
     call: ast.Call
     frame: Frame
     leaves: frozenset[int]
-    readers: tuple[Reader, ...]
+    may_change: bool  # as the code freezes and thaws parameters
     optimizer: ast.expr | None = None  # if it is another one each time
 
 
@@ -47,13 +47,17 @@ def demand_of(case: Case, backward: Backward) -> Demand:
 def demand_at(case: Case, call: ast.Call, frame: Frame, reached: frozenset[int]) -> Demand:
     if not all(map(is_backward, frame.callees(call))):
         raise Declined
-    # A branch that has not run yet may lead to more of what the same step updates.
-    found = readers(case.program, call, case.program.leaves | reached)
-    found = [reader for reader in found if reader.memories & reached]
+    program = case.program
+    if any("Checkpoint" in node.name for node in nodes_below(program.surroundings.roots)):
+        raise Declined  # a reentrant checkpoint refuses `inputs=` and `autograd.grad`
+    # A branch that has not run yet may lead to more of what a step updates.
+    reachable = reached | program.used_by_other_branches
+    found = [r for r in readers(program, call, program.leaves | reached) if r.memories & reachable]
     if optimizer := _own_optimizer(call, frame, found):
         leaves = values.parameters(frame.current(optimizer) or OPAQUE)
-        return Demand(call, frame, leaves, tuple(found), optimizer)
-    return Demand(call, frame, frozenset().union(*(r.memories for r in found)), tuple(found))
+    else:
+        leaves = frozenset().union(*(reader.memories for reader in found))
+    return Demand(call, frame, leaves, program.freezes, optimizer)
 
 
 def _own_optimizer(call: ast.Call, frame: Frame, found: list[Reader]) -> ast.expr | None:
@@ -98,10 +102,13 @@ def as_list(demand: Demand) -> str:
         raise Declined
     frame = demand.frame
     if demand.optimizer:
-        return _of_optimizer(
-            frame.document.brief(demand.optimizer), frame.resolve(demand.optimizer)
-        )
-    paths = list(stable_paths(frame))
+        text, options = frame.document.brief(demand.optimizer), frame.resolve(demand.optimizer)
+        return _of_optimizer(demand, text, options)
+    return (not demand.may_change and _by_owners(demand)) or _by_optimizers(demand)
+
+
+def _by_owners(demand: Demand) -> str | None:
+    paths = list(stable_paths(demand.frame))
     parts, left = [], set(demand.leaves)
     for text, value in sorted(paths, key=lambda path: -len(values.parameters(path[1]))):
         held = values.parameters(value)
@@ -117,25 +124,26 @@ def as_list(demand: Demand) -> str:
         ):
             parts.append(text)
             left.remove(value.info.memory)
-    if not left and len(parts) <= _MOST_PARTS:
-        is_one_module = len(parts) == 1 and parts[0].startswith("*")
-        return f"list({parts[0][1:]})" if is_one_module else f"[{', '.join(parts)}]"
+    if left or len(parts) > _MOST_PARTS:
+        return None
+    is_one_module = len(parts) == 1 and parts[0].startswith("*")
+    return f"list({parts[0][1:]})" if is_one_module else f"[{', '.join(parts)}]"
+
+
+def _by_optimizers(demand: Demand) -> str:
     parts, left = [], set(demand.leaves)
-    for text, value in paths:
-        if (
-            values.is_a(value, Optimizer)
-            and left & (held := values.parameters(value))
-            and held <= demand.leaves
-        ):
-            parts.append(_of_optimizer(text, values.only(value)))
+    for text, value in stable_paths(demand.frame):
+        held = values.parameters(value) if values.is_a(value, Optimizer) else frozenset()
+        if left & held and held <= demand.leaves:
+            parts.append(_of_optimizer(demand, text, values.only(value)))
             left -= held
     if left:
         raise Declined
     return " + ".join(parts)
 
 
-def _of_optimizer(text: str, options: values.Values) -> str:
-    trained = " if p.requires_grad" * any(map(_has_frozen, options))
+def _of_optimizer(demand: Demand, text: str, options: values.Values) -> str:
+    trained = " if p.requires_grad" * (demand.may_change or any(map(_has_frozen, options)))
     return f'[p for g in {text}.param_groups for p in g["params"]{trained}]'
 
 

@@ -10,7 +10,7 @@ from torch import nn
 from inplace_magic.objects import OPAQUE, Constant, Instance, TensorObject
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.analysis import values
-from inplace_magic.rewrite.analysis.bindings import is_local
+from inplace_magic.rewrite.analysis.bindings import is_local, own_nodes
 from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.analysis.liveness import is_read
 from inplace_magic.rewrite.analysis.values import Value
@@ -56,9 +56,30 @@ def detaching(case: Case, holders: list[Holder]) -> list[str]:
             lines.append(f"{text}[:] = {detached(text, value)}")
         elif isinstance(holder.whole, ast.Name) and not is_local(text, holder.frame.body):
             raise Declined
+        elif _is_reset(case, holder.whole):
+            step = edits.indent_step(holder.frame.document)
+            lines += [f"if {text} is not None:", step + _assignment(text, value)]
         else:
             lines.append(_assignment(text, value))
     return lines
+
+
+def _is_reset(case: Case, holder: ast.expr) -> bool:
+    """Whether some iteration may give it None, as at the end of an episode."""
+    name = getattr(holder, "attr", None) or ast.unparse(holder)
+    for frame in case.program.frames:
+        for node in own_nodes(*frame.statements):
+            match node:
+                case ast.Assign([ast.Name(target) | ast.Attribute(attr=target)], value) if (
+                    target == name
+                ):
+                    is_conditional = isinstance(value, ast.IfExp) or isinstance(
+                        frame.document.parent(node), ast.If
+                    )
+                    is_repeated = not frame.is_top_level or frame.document.loops_around(node)
+                    if is_conditional and is_repeated and Constant(None) in frame.resolve(value):
+                        return True
+    return False
 
 
 def _in_dictionary(text: str, value: Instance) -> list[str]:

@@ -61,7 +61,8 @@ class LeafWrite:
             for t in self.case.program.tensors
             if t.info.memory == self.target.memory
         )
-        return self.is_gradient_step and (has_graph or any(map(expressions.is_true, asked)))
+        is_asked = any(map(expressions.is_true, asked))
+        return self.is_gradient_step and (has_graph or is_asked or bool(self.learning_sources))
 
     @cached_property
     def is_in_forward(self) -> bool:
@@ -141,6 +142,28 @@ class LeafWrite:
         spared = self._used_later if self.is_in_forward else self._used_elsewhere
         return self.learning_sources - reached - spared
 
+    @cached_property
+    def is_filled_with_results(self) -> bool:
+        """Whether `no_grad` would take a path to a loss from something that learns."""
+        born, passes = self.case.refusal.born, self.case.trace.backwards
+        is_new = born is not None and all(backward.time < born.time for backward in passes)
+        is_scratch = is_new and self.can_rebind and not self.target.is_parameter
+        is_scratch &= self.target.memory not in self.case.program.held
+        return bool(self.cut_off or (is_scratch and self.learning_sources))
+
+    @cached_property
+    def is_simulated(self) -> bool:
+        """Whether a loop without a backward computes on from each of its values."""
+        own = self.companions(same_leaf=True)
+        for loop in self.site.loops[-1:]:
+            if self.case.effects([loop], self.frame).runs_backward or not self.can_rebind:
+                return False
+            others = (
+                s for s in loop.body if s not in own and isinstance(s, ast.Assign | ast.AugAssign)
+            )
+            return any(self._is_target(n, self.frame) for s in others for n in ast.walk(s.value))
+        return False
+
     @property
     def _used_later(self) -> frozenset[int]:
         """The leaves behind what the rest of its function computes with."""
@@ -149,15 +172,20 @@ class LeafWrite:
             n for n in own_nodes(*self.frame.statements) if isinstance(n, ast.Assign | ast.Return)
         )
         later = (s for s in statements if s not in writes and start(s) > start(self.statement))
-        return frozenset().union(*map(self._leaves_in, later))
+        return frozenset().union(*(self._leaves_in(each, None) for each in later))
 
     @cached_property
     def learning_sources(self) -> frozenset[int]:
         """The learning leaves that the written values have a graph to."""
         program = self.case.program
-        if self.is_gradient_step or not program.everything.runs_backward:
+        if not program.everything.runs_backward:
             return frozenset()
-        sources = frozenset().union(*map(self._leaves_in, self.companions(same_leaf=True)))
+        if self.is_gradient_step:  # such as a learned rate
+            is_stepped = self.target.memory in program.held or not self.can_rebind
+            return (
+                frozenset() if is_stepped else self._leaves_in(self.statement, None) & program.held
+            )
+        sources = frozenset().union(*map(self._leaves_behind, self.companions(same_leaf=True)))
         return sources & (program.held or program.leaves) - {self.target.memory}
 
     @property
@@ -217,30 +245,49 @@ class LeafWrite:
     def is_like(self, statement: ast.stmt) -> bool:
         """Whether `no_grad` would cut off no more at `statement` than it does here."""
         is_step = next(self._gradients(statement), None) is not None
-        return is_step or self._leaves_in(statement) & self.case.program.held <= self._spared
+        return is_step or self._leaves_behind(statement) & self.case.program.held <= self._spared
 
     @cached_property
     def _spared(self) -> frozenset[int]:
         return frozenset() if self.can_rebind else self._used_elsewhere
 
-    def _leaves_in(self, statement: ast.stmt) -> frozenset[int]:
+    def _leaves_behind(self, statement: ast.stmt) -> frozenset[int]:
+        return self._leaves_in(statement, set())
+
+    def _leaves_in(self, tree: ast.AST, followed: set[str] | None) -> frozenset[int]:
+        """With `followed`, also those behind the variables that have yet to be computed."""
         found: set[int] = set()
-        targets = filter(None, (written_by(node, self.frame) for node in own_nodes(statement)))
+        targets = filter(None, (written_by(node, self.frame) for node in own_nodes(tree)))
         written = values.union(map(self.frame.resolve, targets))
-        for node in own_nodes(statement):
-            parent = self.frame.document.parent(node)
-            if not isinstance(node, ast.expr):
+        for node in own_nodes(tree):
+            if not isinstance(node, ast.expr) or self._is_cut(node):
                 continue
-            above = (p for p in self.frame.document.ancestors(node) if isinstance(p, ast.Attribute))
-            if any(each.attr in _CUTTING for each in above):
-                continue
+            parent, held = self.frame.document.parent(node), self.frame.resolve(node)
             if isinstance(parent, ast.Call) and parent.func is node:
                 found |= self.case.effects([parent], self.frame).forwards
-            for value in self.frame.resolve(node) - written:
+            for value in held - written:
                 if isinstance(value, TensorObject):
                     found |= leaves_below([value.node]) if value.node else set()
                     found |= {value.info.memory} if value.info.is_plain_leaf else set()
+            if (
+                followed is not None
+                and isinstance(node, ast.Name)
+                and node.id not in followed
+                and values.COMPUTED in held
+            ):
+                followed.add(node.id)
+                for source in (b.source for b in bindings_of(self.frame.body).get(node.id, ())):
+                    if source and not without_grad(source, self.frame):
+                        found |= self._leaves_in(source, followed)
         return frozenset(found)
+
+    def _is_cut(self, node: ast.expr) -> bool:
+        """Whether only its values or its shape get any further."""
+        return any(
+            getattr(parent, "attr", None) in _CUTTING
+            or (expressions.called_name(parent) or "").endswith("_like")
+            for parent in self.frame.document.ancestors(node)
+        )
 
     def _gradients(self, statement: ast.stmt) -> Iterator[ast.AST]:
         """The `.grad` attributes and `autograd.grad` calls that `statement` is computed from."""

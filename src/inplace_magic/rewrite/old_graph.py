@@ -25,6 +25,8 @@ from inplace_magic.source.document import Loop
 # With one operand that needs a gradient, these pass it on in proportion.
 _PROPORTIONAL = ("Mul", "Div", "Dot", "Mv", "Mm", "Index", "Gather", "Where", "MaskedFill")
 
+_COLLECTING = ("AddBackward", "SubBackward", "Cat")
+
 
 @dataclass(frozen=True)
 class Holder:
@@ -79,7 +81,18 @@ class OldGraph:
 
     @cached_property
     def is_recurrent(self) -> bool:
-        return not self.is_only_summed and all(map(self._feeds_itself, self.entries))
+        is_state = not (self.is_only_summed or self.is_accumulated)
+        return is_state and all(map(self._feeds_itself, self.entries))
+
+    @cached_property
+    def is_accumulated(self) -> bool:
+        """Whether some of it is only added to, and meets no learner on its way to the loss."""
+        new = nodes_below(self.case.program.surroundings.roots, self.entries)
+        return any(
+            all(node.name.startswith(_COLLECTING) for node in new if entry in node.children)
+            and not any(n.saves and len(n.children) > 1 for n in _leading_to([entry], new))
+            for entry in self.entries
+        )
 
     @cached_property
     def is_only_summed(self) -> bool:

@@ -84,6 +84,7 @@ def plain_form(case: Case, site: Site) -> tuple[list[Edit], ast.expr, bool]:
     _require_same_type(
         case, site, [a for call in calls for a in arguments_of(call) if a is not target]
     )
+    _require_contiguous(case, site)
     changes = [_plain_call(call, frame) for call in calls]
     statement = statement_of(site)
     if not expressions.is_discarded(statement, node):
@@ -109,6 +110,15 @@ def _require_same_type(case: Case, site: Site, operands: list[ast.expr]) -> None
     dtypes = dtypes or {t.info.dtype for t in case.program.tensors if t.info.requires_grad}
     if not dtypes or any(may_promote(case.program, each) for each in dtypes - {"torch.bool"}):
         raise Declined
+
+
+def _require_contiguous(case: Case, site: Site) -> None:
+    """Some plain forms lay their result out anew, and a later `view` may depend on the strides."""
+    scopes = ((w.scope, w.memory) for w in case.writings if w.visit.site is site and w.scope)
+    for _, tensor in (pair for scope, memory in scopes for pair in scope.aliases(memory)):
+        strides = [step for n, step in zip(*tensor.layout[1:3], strict=True) if n > 1 and step]
+        if strides != sorted(strides, reverse=True):
+            raise Declined
 
 
 def _plain_call(call: ast.Call, frame: Frame) -> Edit:

@@ -74,7 +74,7 @@ REMEDIES: dict[Situation, tuple[Rule, ...]] = {
         one_step,
         copy_all_saved,
     ),
-    Situation.FORWARD_BEFORE_LAST_STEP: (restrict_backward, new_forward),
+    Situation.FORWARD_BEFORE_LAST_STEP: (restrict_backward, new_forward, one_backward),
     Situation.SECOND_BACKWARD: (
         restrict_first_backward,
         retain_graph,

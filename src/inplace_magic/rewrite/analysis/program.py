@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import ast
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
+from torch import nn
 from torch.optim import Optimizer
 
 from inplace_magic.events import Site, Trace, Visit
-from inplace_magic.objects import Installed, Instance, Surroundings, TensorObject, UserFunction
+from inplace_magic.objects import (
+    OPAQUE,
+    Installed,
+    Instance,
+    Surroundings,
+    TensorObject,
+    UserFunction,
+)
 from inplace_magic.rewrite.analysis import effects, values
 from inplace_magic.rewrite.analysis.bindings import Body, own_nodes, parameters_of
 from inplace_magic.rewrite.analysis.callees import UserCall
@@ -18,7 +26,7 @@ from inplace_magic.rewrite.analysis.calls import is_backward, user_frames
 from inplace_magic.rewrite.analysis.effect_reader import EffectReader
 from inplace_magic.rewrite.analysis.effects import Effects, Location, locations
 from inplace_magic.rewrite.analysis.frames import Frame, Frames
-from inplace_magic.rewrite.analysis.values import Values
+from inplace_magic.rewrite.analysis.values import StandIn, Value, Values
 from inplace_magic.source.document import Document, Function
 
 MAX_FRAMES = 2000
@@ -29,6 +37,18 @@ def body_of(site: Site) -> Body:
     scope = site.document.scope_of(anchor) if anchor else site.document.tree
     assert isinstance(scope, Function | ast.Module)
     return scope
+
+
+def _branches(node: ast.AST) -> list[Sequence[ast.AST]]:
+    if isinstance(node, ast.IfExp):
+        return [[node.body], [node.orelse]]
+    return [node.body, node.orelse] if isinstance(node, ast.If) else []
+
+
+def _may_be_parameter(value: Value) -> bool:
+    if isinstance(value, TensorObject):
+        return value.info.is_parameter
+    return value is OPAQUE or values.is_a(value, nn.Module)
 
 
 class Program:
@@ -74,9 +94,49 @@ class Program:
 
     @cached_property
     def held(self) -> frozenset[int]:
-        """The parameters that some optimizer holds."""
+        """The parameters that some optimizer holds, or is yet to be given."""
         optimizers = (v for v in self.surroundings.everything if values.is_a(v, Optimizer))
-        return frozenset().union(*map(values.parameters, optimizers))
+        return self.held_later.union(*map(values.parameters, optimizers))
+
+    @cached_property
+    def held_later(self) -> frozenset[int]:
+        """Those that the code would give to an optimizer that does not hold them yet."""
+        given = (
+            value
+            for node, frame in self._nodes
+            if isinstance(node, ast.Call) and node.args
+            if any(isinstance(v, StandIn) and v.is_a(Optimizer) for v in frame.resolve(node))
+            for value in frame.resolve(node.args[0])
+        )
+        tensors = (v.info for v in values.reachable(given) if isinstance(v, TensorObject))
+        optimizers = (v for v in self.surroundings.everything if values.is_a(v, Optimizer))
+        leaves = frozenset(tensor.memory for tensor in tensors if tensor.is_plain_leaf)
+        return leaves.difference(*map(values.parameters, optimizers))
+
+    @cached_property
+    def used_by_other_branches(self) -> frozenset[int]:
+        """The leaves that the branches which have not run compute with."""
+        ran = {site.node for site in self.trace.sites}
+        found = effects.total(
+            self.effects(branch, frame)
+            for node, frame in self._nodes
+            for branch in _branches(node)
+            if ran.isdisjoint(own_nodes(*branch))
+        )
+        read = (leaf for leaf in self.leaves if Location("memory", leaf) in found.reads)
+        return found.forwards.union(read)
+
+    @cached_property
+    def freezes(self) -> bool:
+        """Whether the code switches `requires_grad` of parameters."""
+        for node, frame in self._nodes:
+            match node:
+                case ast.Attribute(owner, "requires_grad", ast.Store()) | ast.Attribute(
+                    owner, "requires_grad_"
+                ):
+                    if any(map(_may_be_parameter, frame.resolve(owner))):
+                        return True
+        return False
 
     @cached_property
     def leaves(self) -> frozenset[int]:
@@ -88,13 +148,14 @@ class Program:
 
     @cached_property
     def trained(self) -> frozenset[int]:
-        """The leaves that an optimizer holds, or that the code updates from their gradient."""
+        """The leaves that an optimizer holds, or that the code updates as it takes gradients."""
         parts = (self.effects([each], frame) for frame in self.entries for each in frame.statements)
         by_hand = (
             leaf
             for done in parts
             for leaf in self.leaves
-            if Location("memory", leaf) in done.writes and Location("gradient", leaf) in done.reads
+            if Location("memory", leaf) in done.writes
+            and (done.runs_backward or Location("gradient", leaf) in done.reads)
         )
         return self.held | self.trace.stepped | set(by_hand)
 
@@ -140,6 +201,10 @@ class Program:
         }
         names = itertools.chain([wish], (f"{wish}{number}" for number in itertools.count(2)))
         return next(name for name in names if name not in taken)
+
+    @cached_property
+    def _nodes(self) -> list[tuple[ast.AST, Frame]]:
+        return [(node, frame) for frame in self.frames for node in own_nodes(*frame.statements)]
 
     def _own_frame(self, site: Site, given: dict[str, Values]) -> Frame:
         body = body_of(site)

@@ -42,6 +42,11 @@ def assign_result(case: Case) -> Iterator[Candidate]:
         yield Candidate([*call.rebinding(), *later], _SUMMARY, Standing.SAME_VALUES)
         return
     found = [*call.copying_in(), *later]
+    if 0 in refusal.target.layout.shape:  # `out=` would have resized it, and a copy cannot
+        if not call.is_statement:
+            raise Declined
+        yield _as_new_tensor(call, later)
+        return
     if _outlives_backward(case, call.target, call.frame):
         # A buffer that got a graph in one iteration would hand it to the next.
         if call.is_statement and not call.can_assign:
@@ -50,16 +55,20 @@ def assign_result(case: Case) -> Iterator[Candidate]:
                 edits.insert_before(site.document, _before_inner_loops(case, site), detaching)
             )
         elif call.is_statement or not _is_read_elsewhere(case, call.target):
-            yield Candidate(
-                [*call.rebinding(is_needed=False), *later],
-                _SUMMARY,
-                Standing.CHOICE if call.own_operands else Standing.READING,
-                f"The result is a new tensor, and the old memory of `{call.text}` is not written.",
-                "if gradients should flow through the result",
-            )
+            yield _as_new_tensor(call, later)
             return
     found += protecting(case, refusal.saves, copies_back=True)
     yield Candidate(found, _SUMMARY, Standing.SAME_VALUES)
+
+
+def _as_new_tensor(call: OutCall, later: list[Edit]) -> Candidate:
+    return Candidate(
+        [*call.rebinding(is_needed=False), *later],
+        _SUMMARY,
+        Standing.CHOICE if call.own_operands else Standing.READING,
+        f"The result is a new tensor, and the old memory of `{call.text}` is not written.",
+        "if gradients should flow through the result",
+    )
 
 
 class OutCall:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from inplace_magic.diagnose.places import listed_code
+from inplace_magic.diagnose.places import listed_code, loop_between
 from inplace_magic.objects import (
     Instance,
     TensorObject,
@@ -49,7 +49,12 @@ def detach_store(case: Case) -> Iterator[Candidate]:
             found += _detached_argument(call, frame, store.held)
             names[frame.document.brief(expressions.receiver(call) or call)] = None
     # Where this iteration's own results reach the loss through the list, they would be cut too.
-    is_bank = not old.is_only_summed and all(
+    # So would those of a window of several iterations that share one backward.
+    window = (n.made for n in held & nodes_below(case.program.surroundings.roots) if n.made)
+    is_window = any(
+        v.time > old.earlier.time and loop_between(v, case.backward.visit) for v in window
+    )
+    is_bank = not (old.is_only_summed or is_window) and all(
         _is_read_first(case, old, store.held) for store in stores
     )
     stopped = old.only_behind if is_bank else cut_off(case, list(held))

@@ -19,7 +19,9 @@ def drop_requires_grad(case: Case) -> Iterator[Candidate]:
     flag = expressions.keyword(born.site.node, "requires_grad") if born else None
     if born is None or flag is None or not isinstance(born.site.node, ast.Call):
         raise Declined
-    if not write.cut_off or write.has_read_gradient or write.target.memory in case.program.trained:
+    if not write.is_filled_with_results or write.has_read_gradient or write.is_gradient_step:
+        raise Declined
+    if write.target.memory in case.program.held | case.trace.stepped:
         raise Declined
     name = listed_code(case.named([write.target.memory]))
     yield Candidate(

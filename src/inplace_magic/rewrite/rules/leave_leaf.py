@@ -42,7 +42,7 @@ def leave_leaf(case: Case) -> Iterator[Candidate]:
     if _is_temporary(case, write):
         yield Candidate(found, summary, Standing.SAME_VALUES)
         return
-    is_meant = write.is_trained_through or bool(write.cut_off)
+    is_meant = write.is_trained_through or write.is_filled_with_results
     is_forward = is_meant or write.is_in_forward or write.is_before_backward_in_loop
     if _stays_rebound(case, write) or (
         write.target.memory in case.program.trained and not is_forward

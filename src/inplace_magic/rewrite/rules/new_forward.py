@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from inplace_magic.diagnose.faults import Fault
-from inplace_magic.diagnose.places import listed_code
+from inplace_magic.diagnose.places import listed_code, loop_between
 from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.analysis.bindings import own_nodes
+from inplace_magic.rewrite.analysis.calls import written_by
 from inplace_magic.rewrite.analysis.effects import locations
 from inplace_magic.rewrite.analysis.frames import Frame
+from inplace_magic.rewrite.analysis.liveness import is_read
 from inplace_magic.rewrite.backward_calls import (
     demand_of,
 )
@@ -34,14 +37,9 @@ def new_forward(case: Case) -> Iterator[Candidate]:
     sources = {statement_in(block[: order.last], visit) for visit in made}
     if None in sources or not sources:
         raise Declined
+    _require_before_backward(case, frame, block[order.last])
 
-    again: list[ast.stmt] = []
-    for statement in block[: order.last]:
-        follows = expressions.names_read(statement) & expressions.names_bound(*again)
-        is_alias = isinstance(statement, ast.Assign) and isinstance(
-            statement.value, ast.Name | ast.Subscript
-        )
-        again += [statement] if statement in sources or (follows and is_alias) else []
+    again = _with_companions(block[: order.last], sources, frame)
     staying = [statement for statement in before if statement not in again]
     for statement in reversed(again):
         if expressions.names_bound(statement) & expressions.names_read(
@@ -68,6 +66,54 @@ def new_forward(case: Case) -> Iterator[Candidate]:
         f"if {names} should see the result of {what}",
         is_last_resort=not is_step,
     )
+
+
+def _require_before_backward(case: Case, frame: Frame, writing: ast.stmt) -> None:
+    """What follows `writing` comes too late if it also holds the failing backward."""
+    failing = case.backward.visit
+    if not (isinstance(case.cause, Fault) and statement_in([writing], failing)):
+        return
+    between = loop_between(case.fault.writes[-1].visit, failing)
+    if between is None:
+        raise Declined
+    loop, _, _, level = between
+    if statement_in([writing], level) and loop not in frame.document.loops_around(writing):
+        raise Declined
+
+
+def _with_companions(
+    block: list[ast.stmt], sources: Collection[ast.stmt | None], frame: Frame
+) -> list[ast.stmt]:
+    """Adds what makes no node in this run: aliases, other branches, the start of a loop's sum."""
+    again: list[ast.stmt] = []
+    for index, statement in enumerate(block):
+        made = expressions.names_bound(*again)
+        is_alias = isinstance(statement, ast.Assign) and isinstance(
+            statement.value, ast.Name | ast.Subscript
+        )
+        written = filter(None, (written_by(node, frame) for node in own_nodes(statement)))
+        changed = expressions.names_bound(statement) | expressions.names_read(*written)
+        is_branch = hasattr(statement, "body") and bool(changed & made)
+        if (
+            statement in sources
+            or is_branch
+            or (is_alias and expressions.names_read(statement) & made)
+        ):
+            for name in _own_inputs(statement) - made if hasattr(statement, "body") else ():
+                binders = [s for s in block[:index] if name in expressions.names_bound(s)]
+                again += binders[-1:]
+            again.append(statement)
+    return [statement for statement in block if statement in again]
+
+
+def _own_inputs(statement: ast.stmt) -> set[str]:
+    """The variables that it reads and then gives another value."""
+    alone = ast.Module([statement], [])
+    return {
+        name
+        for name in expressions.names_bound(statement)
+        if is_read(name, alone, statement, inclusive=True)
+    }
 
 
 def _order(case: Case) -> tuple[Order, int]:
@@ -102,10 +148,10 @@ def _require_repeatable(
     crossed = case.effects([s for s in before[start:] if s not in again], frame)
     remade = expressions.names_bound(*again[: again.index(statement)])
     changed = (each for each in crossed.writes & own.reads if each.kind != "memory")
-    is_own_input = stays and (expressions.names_read(statement) - remade) & expressions.names_bound(
-        statement
+    is_missed = not stays and any(
+        each.kind in ("state", "attribute") for each in own.writes & crossed.reads
     )
-    if any(changed) or (is_own_input and not hasattr(statement, "body")):
+    if any(changed) or is_missed or (stays and _own_inputs(statement) - remade):
         raise Declined
 
 

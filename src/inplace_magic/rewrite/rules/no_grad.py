@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.analysis.calls import written_by
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.edits import Declined, Edit
@@ -25,7 +26,9 @@ def no_grad(case: Case) -> Iterator[Candidate]:
         raise Declined
     if case.refusal.library and case.refusal.library.module:
         raise Declined  # a layer's output would lose its graph too
-    is_meant = _is_update_or_start(write) and not is_plain_target
+    if _is_computed_with(write):
+        raise Declined  # so would the rest of the statement
+    is_meant = _is_update_or_start(write) and not (is_plain_target or write.is_filled_with_results)
     yield Candidate(
         _under_no_grad(case, write),
         "make the change under `torch.no_grad()`",
@@ -34,6 +37,14 @@ def no_grad(case: Case) -> Iterator[Candidate]:
         "if the tensor itself should change, and keep the change",
         case.named(write.cut_off),
     )
+
+
+def _is_computed_with(write: LeafWrite) -> bool:
+    """As in `scale = s.clamp_(max=5).exp()`."""
+    match write.statement:
+        case ast.Assign(value=value) if write.site.node in set(ast.walk(value)):
+            return written_by(value, write.frame) is None
+    return False
 
 
 def _is_operand(write: LeafWrite) -> bool:
@@ -46,12 +57,13 @@ def _is_operand(write: LeafWrite) -> bool:
 def _is_update_or_start(write: LeafWrite) -> bool:
     if write.is_gradient_step:
         return not write.is_trained_through
-    if write.is_in_forward:
+    if write.is_in_forward or write.is_simulated:
         return False
     if write.is_before_backward_in_loop:
         return not (write.can_rebind or write.is_computed_from_learner)
     # Apart from a shift, the gradient differs between the tensor before the write and after it.
-    is_shift = isinstance(getattr(write.statement, "op", None), ast.Add | ast.Sub)
+    changes = (getattr(each, "op", None) for each in write.companions(same_leaf=True))
+    is_shift = all(isinstance(change, ast.Add | ast.Sub) for change in changes)
     is_trained = write.target.memory in write.case.program.trained or write.target.is_parameter
     return is_shift or is_trained or not write.has_read_gradient or not write.can_rebind
 

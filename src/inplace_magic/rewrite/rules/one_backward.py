@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 from collections.abc import Iterator
 
+from inplace_magic.diagnose.places import loop_between
 from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.blocks import statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.edits import Declined
@@ -13,11 +16,12 @@ from inplace_magic.rewrite.old_graph import (
     old_graph,
 )
 from inplace_magic.source import expressions
+from inplace_magic.source.document import Loop
 
 
 def one_backward(case: Case) -> Iterator[Candidate]:
-    old, site = old_graph(case), case.backward.visit.site
-    loop, statement = old.loop, statement_of(site)
+    site = case.backward.visit.site
+    (loop, is_running_sum), statement = _loop(case), statement_of(site)
     match statement:
         case ast.Expr(ast.Call(ast.Attribute(loss, "backward"), [])) if (
             loop and statement in loop.body
@@ -35,13 +39,13 @@ def one_backward(case: Case) -> Iterator[Candidate]:
         for each in rest
     ):
         raise Declined
-    if expressions.names_read(*clearing, *rest) & expressions.names_bound(loop) or len(
-        loop.body
-    ) == len(training):
+    if expressions.names_read(*clearing, *rest) & expressions.names_bound(loop):
         raise Declined
 
+    if is_running_sum and len(loop.body) == len(training):
+        raise Declined  # the loop would be empty
+
     indent = edits.indentation(document, loop)
-    is_running_sum = old.is_made_in_loop and old.is_only_summed
     name = (
         edits.as_atom(document, loss)
         if is_running_sum
@@ -71,3 +75,16 @@ def one_backward(case: Case) -> Iterator[Candidate]:
         "if the whole loop is one batch",
         is_last_resort=not is_running_sum,
     )
+
+
+def _loop(case: Case) -> tuple[Loop | None, bool]:
+    """The one whose updates come too early, and whether its loss is a running sum already."""
+    with contextlib.suppress(Declined):
+        old = old_graph(case)
+        return old.loop, old.is_made_in_loop and old.is_only_summed
+    # Each pass has a loss of its own, but all were computed before the first step.
+    fault, failing = case.fault, case.backward.visit
+    between = loop_between(fault.writes[0].visit, failing) if fault.writes else None
+    if between is None or any(statement_in([between[0]], save.visit) for save in fault.saves):
+        raise Declined
+    return between[0], False

@@ -33,14 +33,20 @@ def retain_graph(case: Case) -> Iterator[Candidate]:
     try:
         old = old_graph(case)
     except Declined:
-        found = _in_one_iteration(case)
+        found, is_counted_again = _in_one_iteration(case), False
     else:
+        is_counted_again = old.is_accumulated and old.is_made_in_loop
         _require_no_update(case, old)
         found = [*keeping_freed_graphs(case), keeping_graph(site.node, case.frame(site))]
     later = later_backwards(case, site)
     if later:  # all but the last of them would free it again
         found += [keeping_graph(call, case.frame(site)) for call in [site.node, *later[:-1]]]
-    yield Candidate(found, "keep the graph for the next backward", Standing.SAME_VALUES)
+    summary = "keep the graph for the next backward"
+    if is_counted_again:
+        when = "if each backward should go through the earlier iterations too"
+        yield Candidate(found, summary, Standing.CHOICE, "Their gradients count again.", when)
+    else:
+        yield Candidate(found, summary, Standing.SAME_VALUES)
 
 
 def _in_one_iteration(case: Case) -> list[Edit]:
@@ -54,7 +60,7 @@ def _in_one_iteration(case: Case) -> list[Edit]:
 
 def _require_no_update(case: Case, old: OldGraph) -> None:
     """Of the old part's parameters, in any loop that does not make that part afresh."""
-    if old.is_left_over:
+    if old.is_left_over or old.leaves & case.program.held_later:
         raise Declined
     learning = old.leaves & case.program.trained
     if not learning:

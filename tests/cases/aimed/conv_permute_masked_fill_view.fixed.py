@@ -1,0 +1,12 @@
+# kind: saved-modified
+# compare: conv.weight.grad
+# %% setup
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+torch.manual_seed(0)
+conv = nn.Conv1d(2,3,1); img = torch.randn(2,2,5); pad = torch.rand(2,5,1) > .7
+# %% check
+att = torch.sigmoid(conv(img).transpose(1, 2))
+att = att.clone().masked_fill_(pad, 0)
+att.transpose(1, 2).view(2, -1).pow(2).sum().backward()

@@ -1,0 +1,14 @@
+# kind: saved-modified
+# compare: net[0].weight
+# %% setup
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(3,4), nn.Tanh(), nn.Linear(4,1)); opt = torch.optim.SGD(net.parameters(), .1); X = torch.randn(4,5,3); Y = torch.randn(4,5,1)
+# %% check
+for i in range(4):
+    loss = F.mse_loss(net(X[i]), Y[i])
+    opt.zero_grad()
+    loss.backward()
+    opt.step()
