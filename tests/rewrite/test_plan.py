@@ -35,7 +35,8 @@ CHOICES = {
     ),
     "installed code runs the forward and the backward": (
         "def hook(module, args, out):\n    out *= 2\n"
-        "act = nn.Tanh()\nact.register_forward_hook(hook)\ntorch.autograd.functional.vjp(act, w, w)",
+        "act = nn.Tanh()\nact.register_forward_hook(hook)\n"
+        "torch.autograd.functional.vjp(act, w, w)",
         None,
     ),
     "the later term of a sum also needs the spoiled graph": (
