@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from inplace_magic.trace.versions import READS_SLOTS
+
 SETUP = """
     w, x = torch.ones(3, requires_grad=True), torch.ones(3)
     net = nn.Linear(3, 1)
@@ -74,7 +76,8 @@ def test_without_evidence_a_clone_is_not_called_needless(notebook, cell):
 def test_a_write_to_what_an_unchecked_cell_saved_is_not_harmless(notebook):
     notebook.setup(SETUP + "    y = (x * w).sum()")
     (note,) = notebook.check("x += 1").lines[0].notes
-    assert note.text == "a graph from an earlier cell saved it, and may still need it"
+    seen = "a graph from an earlier cell saved it, and may still need it"
+    assert note.text == (seen if READS_SLOTS else "nothing observed had saved it")
 
 
 def test_a_failed_run_explains_nothing_in_the_next(notebook):

@@ -263,6 +263,7 @@ def test_a_file_edited_since_its_import_is_not_quoted(notebook, module):
 
 
 def test_autoreload_keeps_the_files_line_numbers(notebook, module):
+    pytest.importorskip("IPython.extensions.autoreload")  # IPython 7's needs Python 3.11
     run_all(notebook, W, "%load_ext autoreload\n%autoreload 2", f"from {module.stem} import net")
     notebook.run("pass")
     module.write_text("\n\n" + MODULE.replace("tanh", "sigmoid"))

@@ -39,8 +39,9 @@ class ShellCells:
             return self.running
         entry = linecache.cache.get(filename, ())
         is_cell_file = _CELL_FILE.search(filename) is not None
-        # Other hosts have other names, but only IPython's entries have no modification time.
-        if len(entry) < 4 or not (is_cell_file or entry[1] is None):
+        # Other hosts have other names. IPython 7 lists its entries; later ones have no time.
+        is_listed = filename in getattr(linecache, "_ipython_cache", ())
+        if len(entry) < 4 or not (is_cell_file or is_listed or entry[1] is None):
             return None
         compiled = cell_text.without_start("".join(linecache.getlines(filename))).rstrip()
         for cell in itertools.chain(filter(None, [self.running]), self.history()):

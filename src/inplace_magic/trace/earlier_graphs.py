@@ -8,6 +8,7 @@ from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.stack import Step
 from inplace_magic.trace.torch_api import base_of, is_computed, values_of
+from inplace_magic.trace.versions import READS_SLOTS
 from inplace_magic.trace.writes import note
 
 
@@ -17,6 +18,7 @@ def note_unchecked_saves(recorder: Recorder, steps: list[Step]) -> None:
         return
     roots = [base_of(tensor) for tensor in recorder.scopes.tensors(steps) if is_computed(tensor)]
     for node in Graph(roots, (), accumulates=True).unknown:
+        recorder.trace.has_unread_saves |= not READS_SLOTS
         for tensor in tensors_in(value for _, value, _ in nodes.saved_values(node)):
             memory = recorder.ledger.known_memory(values_of(tensor))
             for writer in memory.writers_since(recorder.began) if memory else ():

@@ -34,6 +34,12 @@ def default_device() -> torch.device | None:
     return context.device if context else None
 
 
+def set_default_device(device: torch.device | None) -> None:
+    torch.set_default_device(device)
+    if device is None:  # torch 2.6 cannot read its default back while this is None
+        del torch._GLOBAL_DEVICE_CONTEXT.device_context
+
+
 def scripted_settings(scripted: Any) -> dict[str, object]:
     """The plain attributes, such as `training`, that a scripted module keeps in C++."""
     kind = getattr(scripted, "_concrete_type", None)

@@ -283,7 +283,7 @@ def of_the_process() -> Iterator[Record]:
     yield setting("grad mode", torch.is_grad_enabled, torch.set_grad_enabled)
     yield setting("anomaly mode", torch.is_anomaly_enabled, torch.set_anomaly_enabled)
     yield setting("default dtype", torch.get_default_dtype, torch.set_default_dtype)
-    yield setting("default device", holders.default_device, torch.set_default_device)
+    yield setting("default device", holders.default_device, holders.set_default_device)
     yield setting("threads", torch.get_num_threads, torch.set_num_threads)
     yield setting(
         "determinism", torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode
