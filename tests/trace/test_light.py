@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import operator
 import subprocess
 import sys
 import threading
@@ -11,6 +12,7 @@ import weakref
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
@@ -247,6 +249,11 @@ def functionalized():
     return torch.func.functionalize(lambda x: x.clone().add_(1))(torch.ones(2)).tolist()
 
 
+def functionalized_graph():
+    function = torch.func.functionalize(lambda x: x.clone().mul_(2))
+    return make_fx(function, tracing_mode="fake")(torch.ones(2)).code
+
+
 def traced():
     return str(torch.jit.trace(lambda x: x.clone().add_(1), torch.ones(2)).code)
 
@@ -296,6 +303,7 @@ def numbers_inside_kernels():
     [
         under_vmap,
         functionalized,
+        functionalized_graph,
         traced,
         unusual_tensors,
         seen_by_overrides,
@@ -308,6 +316,60 @@ def test_the_same_as_without_a_check(program):
     with light() as report:
         watched = program()
     assert watched == plain and report.complete
+
+
+WITH_NUMBERS = {
+    "+=": lambda y: operator.iadd(y, 1),
+    "*=": lambda y: operator.imul(y, 0.1),
+    "/=": lambda y: operator.itruediv(y, 3),
+    "alpha": lambda y: y.sub_(0.3, alpha=2),
+    "rounded": lambda y: y.div_(0.3, rounding_mode="floor"),
+    "aliases": lambda y: y.subtract_(0.1).multiply_(True).true_divide_(7).divide_(0.3),
+    "one element": lambda y: y * y.sum().mul_(0.1).add_(0.1),
+    "a tensor": lambda y: y.mul_(y.detach().cos()),
+    "copy": lambda y: y * y.detach().clone().copy_(0.1).floor_divide_(0.03),
+    "out": lambda y: y * torch.mul(y.detach(), 0.1, out=torch.empty_like(y)),
+    "number first": lambda y: y * torch.sub(2, y.detach(), out=torch.empty_like(y)),
+    "no derivative": lambda y: y.heaviside_(torch.ones_like(y)),
+    "refused": lambda y: y * y.long().mul_(0.5),
+}
+TRANSFORMS = {
+    "grad": torch.func.grad,
+    "jacrev": torch.func.jacrev,
+    "jacfwd": torch.func.jacfwd,
+    "vmap": torch.vmap,
+    "functionalize": torch.func.functionalize,
+}
+# Here a 16-bit number is rounded at another moment, as docs/limits.md says.
+NESTED = {"hessian": torch.func.hessian, "vmap of grad": lambda f: torch.vmap(torch.func.grad(f))}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("transform", [*TRANSFORMS, *NESTED])
+def test_a_write_with_a_number_inside_a_transform(transform):
+    def outcome(write, dtype):
+        function = (TRANSFORMS | NESTED)[transform](lambda x: write(x * 2).sin().sum())
+        try:
+            result = function(torch.tensor([0.3, 1.7, -2.9], dtype=dtype))
+        except RuntimeError as error:
+            return type(error)
+        return result.dtype, result.tolist()
+
+    def outcomes():
+        dtypes = [torch.float32, torch.float64] + [torch.bfloat16] * (transform not in NESTED)
+        return {(n, d): outcome(write, d) for n, write in WITH_NUMBERS.items() for d in dtypes}
+
+    plain = outcomes()
+    with light() as report:
+        watched = outcomes()
+    assert watched == plain and report.complete
+
+
+def test_a_compiled_transform_with_such_a_write():
+    function = torch.func.grad(lambda x: (x * 2).add_(1).sin().sum())
+    with light():
+        watched = torch.compile(function, backend="aot_eager", fullgraph=True)(torch.ones(2))
+    assert torch.equal(watched, function(torch.ones(2)))
 
 
 def test_a_sample_of_pytorchs_own_operator_tests():

@@ -1,6 +1,7 @@
 """Hears of writes on every thread, by standing in for the kernels that move version counters.
 
-No other operator is touched, and PyTorch takes the same paths as without a check.
+No other operator is touched, and PyTorch takes the same paths as without a check, but for a write
+with a Python number inside `torch.func.grad` and its like.
 """
 
 from __future__ import annotations
@@ -19,11 +20,13 @@ import torch
 from torch import Tensor, nn
 
 from inplace_magic.trace.registration import Kernel, overload, registered
-from inplace_magic.trace.torch_api import C, hide_from_compiler, plain_dispatch
+from inplace_magic.trace.torch_api import C, Key, hide_from_compiler, plain_dispatch
+from inplace_magic.trace.versions import hold_kernel
 
 Listener = Callable[[str, Sequence[Tensor], FrameType | None], None]
 
 _KEY = "ADInplaceOrView"
+_TRANSFORM_KEY = "FuncTorchDynamicLayerFrontMode"
 # Resizing counts only if the size changes, and `set_` leaves its memory behind.
 _LEFT_ALONE = ("resize_", "resize_as_", "set_")
 _NUMBER_REFUSED = "but instead found type"
@@ -98,13 +101,19 @@ def _kernels() -> list[Kernel]:
         namespace, _, short = name.partition(".")[0].partition("::")
         if namespace != "aten" or short in _LEFT_ALONE:
             continue
+        if C._should_allow_numbers_as_tensors(short) and _schema(name).is_mutable:
+            kernels.append(Kernel(name, _TRANSFORM_KEY, _transform_kernel(name), takes_keys=True))
         if name in counted:
-            schema = C._get_schema(*name.partition(".")[::2])
+            schema = _schema(name)
             if schema.is_mutable and (short.endswith("_") or _is_public(short)):
                 kernels.append(Kernel(name, _KEY, _counting_kernel(name, schema), is_override=True))
         elif short.startswith("_foreach_") and short.endswith("_"):
             kernels.append(Kernel(name, _KEY, _passing_kernel(name), takes_keys=True))
     return kernels
+
+
+def _schema(name: str) -> Any:
+    return C._get_schema(*name.partition(".")[::2])
 
 
 def _is_public(name: str) -> bool:
@@ -117,6 +126,7 @@ def _counting_kernel(name: str, schema: Any) -> Callable[..., Any]:
     short = schema.name.removeprefix("aten::")
     written = [a for a in schema.arguments if a.alias_info and a.alias_info.is_write]
     outs = [argument.name for argument in written if argument.kwarg_only]
+    returns_target = [bool(each.alias_info) for each in schema.returns] == [True]
     call: Any = None
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
@@ -141,7 +151,8 @@ def _counting_kernel(name: str, schema: Any) -> Callable[..., Any]:
                 _refuse_outside_inference_mode()
             elif listeners := KERNELS.listeners:
                 listeners[-1](short, targets, sys._getframe().f_back)
-        return result
+        # Inside a transform the result is a new wrapper, which autograd must not take for it.
+        return targets[0] if returns_target else result
 
     hide_from_compiler(kernel.__code__, callees_too=True)
     return kernel
@@ -154,11 +165,60 @@ def _with_tensors(schema: Any, args: Sequence[Any], target: Tensor) -> Iterator[
     """
     other = next((value for value in args if isinstance(value, Tensor)), target)
     for argument, value in zip(schema.arguments, args, strict=False):
-        if type(value) in _WIDEST and str(argument.type) in ("Tensor", "Optional[Tensor]"):
+        if _stands_for_tensor(value, argument):
             with plain_dispatch():
                 wide = torch.tensor(value, dtype=_WIDEST[type(value)], device="cpu")
                 value = wide.to(torch.result_type(other, value))
         yield value
+
+
+def _stands_for_tensor(value: Any, argument: Any) -> bool:
+    return type(value) in _WIDEST and str(argument.type) in ("Tensor", "Optional[Tensor]")
+
+
+def _transform_kernel(name: str) -> Callable[..., Any]:
+    """`torch.func.grad` wraps the 1 of `y += 1` in a tensor that no Python kernel can be given.
+
+    So before it does, the call goes to the overload that takes the number as a number.
+    """
+    schema = _schema(name)
+    transform: Any = hold_kernel(name, getattr(Key, _TRANSFORM_KEY))
+
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        with _without_overrides():
+            pairs = zip(args, schema.arguments, strict=False)
+            numbers = frozenset(a.name for value, a in pairs if _stands_for_tensor(value, a))
+            if numbers and _is_differentiating():
+                if twin := _taking_numbers(name, numbers):
+                    return twin(*args, **kwargs)
+                args = tuple(_with_tensors(schema, args, kwargs.get("out", args[0])))
+            try:
+                return transform.call_boxed(keys, *args, **kwargs)
+            except RuntimeError as error:
+                if not numbers or _NUMBER_REFUSED not in str(error):
+                    raise
+            # That takes a number only beneath a call through `torch.ops`, which comes back here.
+            return overload(name)._op(*args, **kwargs)
+
+    hide_from_compiler(kernel.__code__, callees_too=True)
+    return kernel
+
+
+def _is_differentiating() -> bool:
+    kinds = C._functorch.TransformType
+    layers = C._functorch.get_interpreter_stack() or ()
+    return any(layer.key() in (kinds.Grad, kinds.Jvp) for layer in layers)
+
+
+@functools.cache
+def _taking_numbers(name: str, numbers: frozenset[str]) -> Any:
+    """The overload that differs from this one only in the type of those arguments, if any."""
+    schema = _schema(name)
+    wanted = {a.name: "number" if a.name in numbers else str(a.type) for a in schema.arguments}
+    for other in C._jit_get_schemas_for_operator(schema.name):
+        if {a.name: str(a.type) for a in other.arguments} == wanted:
+            return overload(f"{other.name}.{other.overload_name}")._op
+    return None
 
 
 def _passing_kernel(name: str) -> Callable[..., Any]:
