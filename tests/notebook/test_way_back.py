@@ -1,12 +1,15 @@
 """From an error to training again, with no step that the screen does not name."""
 
 import os
+import re
 import subprocess
+import textwrap
 
 import pytest
 from IPython.core.error import UsageError
 
 from inplace_magic import last_report
+from inplace_magic.trace.versions import READS_SLOTS
 from tests.notebook.training import DATA, NET, OPTIMIZER, TRAIN
 
 FAULT = "h = torch.tanh(w)\nh[0] = 0\nh.sum().backward()"
@@ -312,11 +315,162 @@ def test_the_inserted_cell_trains_however_the_notebook_got_there(notebook, fix, 
         notebook.run(cell, may_fail=True)
     numbers = {name: v for name, v in notebook.shell.user_ns.items() if type(v) is int}
     notebook.check(TRAIN)
-    cell, _ = fix()
+    cell, printed = fix()
     assert cell.count("class Net") == cell.count("opt =") == 1
+    assert "This builds `model` anew" in printed
     notebook.run(cell)
     assert_trains(notebook)
     assert numbers.items() <= notebook.shell.user_ns.items()
+
+
+def trained_by_fix(notebook, fix, *later, train=TRAIN):
+    """Checks, runs the `later` cells and the inserted one; returns that, and the comments."""
+    notebook.check(train)
+    run_all(notebook, *later)
+    cell, printed = fix()
+    notebook.run(cell)
+    assert_trains(notebook)
+    return cell, printed.removeprefix(cell)
+
+
+SIZED = "model = Net() if x.shape[1] else None"
+
+
+@pytest.mark.parametrize(
+    ("cells", "first", "words"),
+    [
+        ([DATA, SIZED, "x.clamp_(-1, 1)\nx = x / 2"], "", "`x` has been assigned again"),
+        ([DATA, "raw = x\nx = raw * 2", SIZED, "x = x / 2"], "x = x.cpu()\n", "as it is now"),
+        ([DATA, "model = Net()", "x = x.to(model.first.weight.device)"], "", ""),
+        ([DATA, "model = Net()", "x = x * len(model.last.bias)"], "", "change `x` a second time"),
+    ],
+    ids=["prepared later", "moved by the cell", "moved", "scaled"],
+)
+def test_the_data_stays_as_it_is(notebook, fix, cells, first, words):
+    run_all(notebook, NET, *cells, OPTIMIZER)
+    data = notebook["x"]
+    _, comments = trained_by_fix(notebook, fix, train=first + TRAIN)
+    assert notebook["x"] is data and words in comments
+
+
+BASE = """base = nn.Linear(2, 2)
+base_opt = torch.optim.SGD(base.parameters(), lr=0.1)"""
+PRETRAIN = """for epoch in range(2):
+    for step in range(10):
+        loss = F.mse_loss(base(x), x)
+        base_opt.zero_grad()
+        loss.backward()
+        base_opt.step()
+    print(loss.item())"""
+HEAD = OPTIMIZER.replace("model.", "model[1].")
+OTHER_MODELS = {
+    "moved": ([PRETRAIN, "model = nn.Sequential(base, Net())", HEAD, "base = base.to('cpu')"], ""),
+    "given a head": (
+        [PRETRAIN, "model = nn.Sequential(base, nn.Identity())", "model[1] = Net()", HEAD],
+        "builds `model[1]` anew",
+    ),
+    "unrelated": ([PRETRAIN, "model = Net()", OPTIMIZER], ""),
+    "taught by the model": (
+        ["model = Net()", PRETRAIN.replace(", x)", ", x + model(x).detach())"), OPTIMIZER],
+        "line 1 is left out: it would train `base` again",
+    ),
+}
+
+
+@pytest.mark.parametrize(("cells", "words"), OTHER_MODELS.values(), ids=OTHER_MODELS)
+def test_a_model_that_the_edit_did_not_touch_keeps_its_weights(notebook, fix, cells, words):
+    run_all(notebook, NET, DATA, BASE, *cells)
+    base, weights = notebook["base"], notebook["base.weight.tolist()"]
+    epochs = "for epoch in range(1):\n" + textwrap.indent(TRAIN + "\nprint(loss.item())", "    ")
+    cell, comments = trained_by_fix(notebook, fix, train=epochs)
+    assert notebook["base"] is base and notebook["base.weight.tolist()"] == weights
+    assert "base_opt" not in cell and "loss.detach" not in cell and words in comments
+
+
+def test_state_that_an_earlier_training_left_is_detached(notebook, fix):
+    train = TRAIN.replace(
+        "loss = F.mse_loss(model(x), y)", "h = model(x, h)\n    loss = F.mse_loss(h, y.tanh())"
+    )
+    warm_up = train.replace("20", "1").replace("losses", "warm")
+    run_all(notebook, DATA, "model = nn.RNNCell(2, 1)", OPTIMIZER, "h = None", warm_up)
+    cell, _ = trained_by_fix(notebook, fix, train=train)
+    assert "warm" not in cell
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "rate"),
+    [
+        (["cfg = {'lr': 0}", "cfg['lr'] = 0.1"], ["cfg = {'n': 1}", "cfg['n'] += 1"], 0.1),
+        (["cfg = {'lr': 0}", "cfg.update(lr=0.1)"], ["cfg = {'lr': 0.09}"], 0.09),
+        (["cfg = {'lr': 0.1}"], ["cfg = dict(lr=0.09)"], 0.09),
+        (["cfg = dict(lr=0)", "cfg.update(lr=0.1)"], ["del cfg"], 0.1),
+    ],
+    ids=["plain", "changed by a call", "made by a call since", "deleted"],
+)
+def test_an_older_setting_comes_back_whole_or_is_named(notebook, fix, before, after, rate):
+    optimizer = OPTIMIZER.replace("0.1", "cfg['lr']")
+    run_all(notebook, NET, DATA, *before, "model = Net()", optimizer, *after)
+    present = notebook.shell.user_ns.get("cfg")
+    _, comments = trained_by_fix(notebook, fix)
+    assert notebook["opt.defaults['lr']"] == rate and present in (None, notebook["cfg"])
+    assert ("`cfg` has been assigned again" in comments) is (rate != 0.1)
+
+
+@pytest.mark.parametrize("again", ["", "model = Net()\nmodel.last.bias.requires_grad_(False)\n"])
+def test_what_was_rebuilt_since_the_check_counts_and_what_was_looked_at_does_not(
+    notebook, fix, again
+):
+    run_all(notebook, NET, DATA, "model = Net()", OPTIMIZER)
+    looks = "shapes = [p.shape for p in model.parameters()]\nfor p in model.parameters(): p.grad"
+    cell, _ = trained_by_fix(notebook, fix, looks, again + OPTIMIZER.replace("SGD", "Adam"))
+    assert notebook["type(opt).__name__"] == "Adam" and "for p in" not in cell
+    assert notebook["model.last.bias.requires_grad"] == (not again)
+
+
+def test_a_name_that_now_holds_another_model_is_not_set_back(notebook, fix):
+    older = "net = Net()\nnet_opt = torch.optim.SGD(net.parameters(), lr=0.1)"
+    run_all(notebook, NET, DATA, older, "net = nn.Linear(2, 1)", "model = Net()", OPTIMIZER)
+    net = notebook["net"]
+    trained_by_fix(notebook, fix)
+    assert notebook["net"] is net
+
+
+def test_a_class_that_was_changed_since_the_check_is_named(notebook, fix):
+    run_all(notebook, NET, DATA, "model = Net()", OPTIMIZER)
+    _, comments = trained_by_fix(notebook, fix, NET.replace("4", "5"), "model = Net()", OPTIMIZER)
+    assert "This replaces the newer `Net` of In[7]" in comments
+
+
+@pytest.mark.parametrize(
+    ("building", "name"),
+    [
+        ("models = {}\nfor key in 'ab':\n    models[key] = Net()", "models[key]"),
+        ("models = {key: Net() for key in 'ab'}", "models"),
+        ("def build():\n    global models\n    models = {'a': Net()}\nbuild()", "models"),
+    ],
+)
+def test_weights_that_start_over_are_named_wherever_they_are_kept(notebook, fix, building, name):
+    cells = [NET, DATA, building, OPTIMIZER, TRAIN]
+    *cells, train = (re.sub(r"\bmodel\b", "models['a']", cell) for cell in cells)
+    run_all(notebook, *cells)
+    _, comments = trained_by_fix(notebook, fix, train=train)
+    assert f"This builds `{name}` anew" in comments
+
+
+def test_it_says_why_there_is_nothing_to_insert(notebook, fix, monkeypatch):
+    monkeypatch.setattr("inplace_magic.notebook.execution.last_report", lambda: None)
+    run_all(notebook, "%autograd_check on", W)
+    with pytest.raises(UsageError, match="No cell has had a finding"):
+        fix()
+    notebook.run("%autograd_check off")
+
+
+@pytest.mark.skipif(not READS_SLOTS, reason="the light check needs torch 2.11")
+def test_a_light_finding_leads_to_the_full_check(notebook, fix):
+    notebook.run(W)
+    notebook.check(FAULT, "--light")
+    with pytest.raises(UsageError, match=r"run In\[3\] again with `%%autograd_check`"):
+        fix()
 
 
 def test_a_save_that_would_run_again_is_named(notebook, fix, tmp_path, monkeypatch):

@@ -18,8 +18,8 @@ from torch.utils.hooks import RemovableHandle
 from inplace_magic.check import Check
 from inplace_magic.notebook import cells, leftovers, next_steps
 from inplace_magic.notebook.display import Display
+from inplace_magic.notebook.history import whole_cell
 from inplace_magic.notebook.offer import Offer
-from inplace_magic.notebook.replay import whole_cell
 from inplace_magic.recommend import recommend
 from inplace_magic.render.layout import visible
 from inplace_magic.source.document import Document

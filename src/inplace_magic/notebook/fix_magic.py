@@ -10,18 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from IPython.core.error import UsageError
-from torch import nn
 
 from inplace_magic.diagnose.places import listed, listed_code
 from inplace_magic.notebook.cells import ShellCells
 from inplace_magic.notebook.offer import Offer, Recipe, outline
-from inplace_magic.notebook.replay import Step
+from inplace_magic.notebook.replay import Replay
 from inplace_magic.render.layout import visible
 from inplace_magic.render.patch import unified_diff
 from inplace_magic.report import Change, Fix, Report
 from inplace_magic.source.document import Document
 from inplace_magic.source.files import patch_root
-from inplace_magic.source.variables import is_a
 from inplace_magic.verify.live_code import compile_document, replacements
 
 _NUMBERS = itertools.count(1)
@@ -39,6 +37,11 @@ def chosen(report: Report, number: int | None) -> Fix:
         raise UsageError(f"{lead}: use {numbers}.")
     if report.fix:
         raise UsageError(f"There is no choice {number}, only a fix: use `%autograd_fix`.")
+    if report.is_light and report.findings:
+        raise UsageError(
+            f"The light check gives no rewrite: run {report.file} again with `%%autograd_check` "
+            "as its first line."
+        )
     reason = "has advice but no certain rewrite" if report.findings else "found nothing to fix"
     raise UsageError(f"The last check {reason}.")
 
@@ -48,16 +51,11 @@ def insert(offer: Offer, fix: Fix, cells: ShellCells) -> None:
     if files:
         _print_patch(files)
     recipe = Recipe(offer, fix.sources, cells)
-    steps = recipe.steps()
-    if recipe.is_changed or recipe.needs_more_than_the_cell(steps):
-        _hand_over(recipe.text(steps), cells.shell)
-    if models := _models(steps, cells.shell):
-        keeping = " To keep them, use `--apply`." * (
-            not _models(recipe.steps(is_applied=True), cells.shell)
-        )
-        print(f"# This builds {listed_code(models)} anew, so the weights start over.{keeping}")
-    if calls := recipe.saving_again(steps):
-        print(f"# This runs {listed_code(calls)} again. Take that out to keep the saved file.")
+    replay = recipe.replay()
+    if recipe.is_changed or recipe.needs_more_than_the_cell(replay.steps):
+        _hand_over(recipe.text(replay.steps), cells.shell)
+    would_keep = not recipe.models_built(recipe.replay(is_applied=True).steps)
+    _warn(recipe, replay, " To keep them, use `--apply`." * would_keep)
 
 
 def apply(offer: Offer, fix: Fix, cells: ShellCells) -> None:
@@ -69,7 +67,8 @@ def apply(offer: Offer, fix: Fix, cells: ShellCells) -> None:
                 f"Changed {listed_code(names)} in the live objects. The {holder} {change.file} "
                 "still holds the old text: `%autograd_fix` prints the new one."
             )
-    steps = recipe.steps(is_applied=True)
+    replay = recipe.replay(is_applied=True)
+    steps = replay.steps
     unreached = [step.cell.name for step in steps if step in recipe.edited]
     unreached += [c.file for c in fix.sources if not c.is_cell and _edits_what_has_run(c, offer)]
     if unreached:
@@ -83,6 +82,7 @@ def apply(offer: Offer, fix: Fix, cells: ShellCells) -> None:
         _hand_over(recipe.text(steps), cells.shell)
     elif not unreached:
         print(f"Run {offer.report.file} again.")
+    _warn(recipe, replay)
 
 
 def _hand_over(text: str, shell: Any) -> None:
@@ -102,9 +102,14 @@ def _print_patch(changes: list[Change]) -> None:
     )
 
 
-def _models(steps: list[Step], shell: Any) -> list[str]:
-    names = sorted(set().union(*(step.binds for step in steps)))
-    return [name for name in names if is_a(shell.user_ns.get(name), nn.Module)]
+def _warn(recipe: Recipe, replay: Replay, way_to_keep: str = "") -> None:
+    """Of all that the inserted cell does besides the fix."""
+    if models := recipe.models_built(replay.steps):
+        print(f"# This builds {listed_code(models)} anew, so the weights start over.{way_to_keep}")
+    if calls := recipe.saving_again(replay.steps):
+        print(f"# This runs {listed_code(calls)} again. Take that out to keep the saved file.")
+    for warning in replay.warnings:
+        print(f"# {warning}")
 
 
 def _put_in(change: Change, cells: ShellCells) -> list[str]:

@@ -96,6 +96,10 @@ class AutogradMagics(Magics):
         """
         options = parse_argstring(self.autograd_fix, line.partition("#")[0])
         offer = self.execution.offer
+        if offer is None and self.execution.watching:
+            raise UsageError(
+                "No cell has had a finding since `%autograd_check on`: nothing to fix."
+            )
         if offer is None:
             raise UsageError("There is no report yet: run a cell with %%autograd_check first.")
         action = fix_magic.apply if options.apply else fix_magic.insert

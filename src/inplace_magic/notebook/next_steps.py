@@ -17,7 +17,7 @@ def withdraw_fix_of_old_code(check: Check, cells: ShellCells) -> None:
     report, words = check.report, []
     old = leftovers.old_instances(report.findings, cells.shell.user_ns)
     if old:
-        steps = Recipe(Offer(report), (), cells).steps(remade=[*old], outdated=old.values())
+        steps = Recipe(Offer(report), (), cells).replay(remade=[*old], outdated=old.values()).steps
         again = listed(list(dict.fromkeys(step.cell.name for step in steps)), 8)
         words.append(
             f"{listed_code(old)} still uses the old {listed_code(dict.fromkeys(old.values()))}, "
@@ -52,7 +52,7 @@ def add_next_step(offer: Offer, cells: ShellCells) -> None:
     elif report.alternatives:
         report.next_step = "`%autograd_fix N` gives you choice N as one cell to run."
     elif not report.advice or any(finding.kind == "graph-reused" for finding in report.findings):
-        steps = Recipe(offer, (), cells).steps()
+        steps = Recipe(offer, (), cells).replay().steps
         if steps:
             names = listed(list(dict.fromkeys(step.cell.name for step in steps)), 8)
             report.next_step = f"This cell starts from a spent graph: run {names} again before it."

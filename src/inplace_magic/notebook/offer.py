@@ -14,8 +14,9 @@ from torch import Tensor
 from inplace_magic.diagnose.summary import Diagnosis
 from inplace_magic.notebook import cell_text, leftovers
 from inplace_magic.notebook.cells import ShellCells
+from inplace_magic.notebook.history import History, Step, statements, text_of, whole_cell
 from inplace_magic.notebook.leftovers import LeftHook
-from inplace_magic.notebook.replay import History, Step, statements, text_of, whole_cell
+from inplace_magic.notebook.replay import Replay
 from inplace_magic.report import Change, Report
 from inplace_magic.rewrite.analysis.liveness import is_read
 from inplace_magic.rewrite.half_accumulated import clearing_lines
@@ -57,33 +58,33 @@ class Recipe:
         self.cell = edited.get(home, before)
         self.is_changed = home in edited
         body = cell_text.body_of(before.text).strip()
-        earlier = [
+        others = [
             edited.get(name, cell)
-            for name, cell in itertools.takewhile(
-                lambda pair: pair[0] != home, self._originals.items()
-            )
-            if name in edited or cell_text.body_of(cell.text).strip() != body
+            for name, cell in self._originals.items()
+            if name != home and (name in edited or cell_text.body_of(cell.text).strip() != body)
         ]
+        self._since_check = set(itertools.dropwhile(lambda name: name != home, self._originals))
         failed = {name: line for name, line in cells.failed.items() if name not in edited}
-        self._history = History(earlier, failed, self._variables)
+        self._history = History(others, failed, self._variables)
         self.edited = [
             step for step in self._history.steps if step.cell.name in edited and self._is_new(step)
         ]
 
-    def steps(
+    def replay(
         self,
         *,
         is_applied: bool = False,
         remade: Sequence[str] = (),
         outdated: Collection[str] = (),
-    ) -> list[Step]:
+    ) -> Replay:
         """`is_applied`: the live functions have the edits. `outdated` classes were defined anew."""
         live = [step for step in self.edited if self._only_changes_what_ran(step)]
         functions = [step for step in live if not isinstance(step.statement, ast.ClassDef)]
         starts = [step for step in self.edited if step not in (live if is_applied else functions)]
         starts += filter(None, map(self._history.maker_of, [*self._spoiled(), *remade]))
         starts += self._history.subclasses(outdated)
-        return self._history.replay(self.cell, starts, [] if is_applied else functions)
+        called_later = [] if is_applied else functions
+        return Replay(self._history, self.cell, starts, called_later, self._since_check)
 
     def text(self, steps: list[Step]) -> str:
         lines = self.cell.lines
@@ -101,6 +102,9 @@ class Recipe:
     def saving_again(self, steps: list[Step]) -> list[str]:
         return list(dict.fromkeys(map(ast.unparse, self._history.saving_calls(steps))))
 
+    def models_built(self, steps: list[Step]) -> list[str]:
+        return self._history.models_built(steps)
+
     def needs_more_than_the_cell(self, steps: list[Step]) -> bool:
         return bool(steps) or next(self._preparation(steps), None) is not None
 
@@ -114,7 +118,7 @@ class Recipe:
         ):
             lines[:0] = clearing_lines(offer.diagnosis, remade)
         for path, root in self._holders.items():
-            if root not in remade and self._is_kept_inside(path, root):
+            if root not in remade and self._is_only_detached(path, root):
                 lines += _detaching(path, self._variables)
         if lines:
             yield "\n".join(["# undo what the failed run left behind", *dict.fromkeys(lines)])
@@ -129,7 +133,7 @@ class Recipe:
         if not (tree.body and errors) or self._offer.is_rolled_back:
             return {}
         bound = whole_cell(self.cell).binds
-        used = self._history.uses(tree)
+        used = self._history.inputs(tree)
         inputs = [
             n for n in used if n not in bound or is_read(n, tree, tree.body[0], inclusive=True)
         ]
@@ -137,7 +141,7 @@ class Recipe:
 
     def _spoiled(self) -> list[str]:
         found = [
-            root for path, root in self._holders.items() if not self._is_kept_inside(path, root)
+            root for path, root in self._holders.items() if not self._is_only_detached(path, root)
         ]
         # What the cell fills in step with those starts over too, such as a list of rewards.
         cells = {maker.cell for maker in map(self._history.maker_of, found) if maker}
@@ -145,10 +149,10 @@ class Recipe:
         lists = (name for name in filled if is_a(self._variables[name], list))
         return found + [n for n in lists if (m := self._history.maker_of(n)) and m.cell in cells]
 
-    @staticmethod
-    def _is_kept_inside(path: str, root: str) -> bool:
-        """In an attribute: making the object anew would cost its weights."""
-        return "." in path.removeprefix(root)
+    def _is_only_detached(self, path: str, root: str) -> bool:
+        """Making it anew would cost an object's weights, or would train a model again."""
+        maker = self._history.maker_of(root)
+        return "." in path.removeprefix(root) or bool(maker and self._history.trains(maker))
 
     def _is_new(self, step: Step) -> bool:
         before = statements(self._originals[step.cell.name])
