@@ -36,6 +36,16 @@ def test_loops_fold_into_one_row_with_a_count(notebook):
     assert (found["return t * 2"].file, found["return t * 2"].function) == ("In[2]", "double")
 
 
+@pytest.mark.parametrize(
+    "line", ["y = sum(p.exp() for p in (x, x))", "y = abs(x)", "y = sum([x, x])", "y = rows[0]"]
+)
+def test_a_line_keeps_its_count_when_python_specialises_it(notebook, line):
+    notebook.run("class Rows:\n    def __getitem__(self, index):\n        return x * index")
+    notebook.run("x, rows = torch.ones(2), Rows()")
+    report = notebook.check(f"for _ in range(40):\n    {line}\n    x.cos()")
+    assert {each.code: each.runs for each in report.lines}[line] == 40
+
+
 def test_the_json_has_each_line_in_the_users_names(notebook):
     report = notebook.check("""
         grid = torch.ones(2, 2, requires_grad=True) * 2

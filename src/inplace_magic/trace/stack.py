@@ -50,6 +50,7 @@ class Stack:
         self._codes: list[CodeType] = []
         self._positions: dict[int, list[tuple[int | None, ...]]] = {}
         self._sites: dict[tuple[int, int, int], Site] = {}
+        self._site_count = 0  # a site may have several keys
         self._enclosing: set[int] = set()  # code with a site that always runs, outside any loop
         self._levels: list[_Level] = []
         self._first_operation: Operator | None = None
@@ -165,7 +166,10 @@ class Stack:
         key = (id(caller), id(code), instruction)
         site = self._sites.get(key)
         if site is None:
-            site = self._sites[key] = self._new_site(code, instruction, caller, namespace)
+            usual = _usual_instruction(code, instruction)
+            site = self._sites.get((*key[:2], usual))
+            site = site or self._new_site(code, usual, caller, namespace)
+            self._sites[key] = self._sites[*key[:2], usual] = site
         return site
 
     def _enter(
@@ -185,7 +189,7 @@ class Stack:
         if site.loops:
             passes, values = _count_passes(site, frame, instruction, previous)
         visit = Visit(site, caller, time, passes)
-        if site.count <= DETAILED_VISITS and _deserves_detail(site, len(self._sites)):
+        if site.count <= DETAILED_VISITS and _deserves_detail(site, self._site_count):
             visit.detail = self._describe(site, frame)
             site.visits.append(visit)
         return _Level(id(frame), frame.f_code, instruction, visit, values, _called_from(frame))
@@ -221,7 +225,19 @@ class Stack:
         if statement and is_simple and isinstance(document.parent(statement), ast.FunctionDef):
             self._enclosing.add(id(code))
         self._trace.sites.append(site)
+        self._site_count += 1
         return site
+
+
+def _usual_instruction(code: CodeType, instruction: int) -> int:
+    """Once Python has specialised a warm instruction, the frame may seem to be at a neighbour."""
+    operations = code.co_code
+    while instruction > 0 and dis.opname[operations[instruction]] == "CACHE":
+        instruction -= 2
+    if dis.opname[operations[instruction]] == "PRECALL":  # which calls builtins itself, in 3.11
+        while dis.opname[operations[instruction]] != "CALL":
+            instruction += 2
+    return instruction
 
 
 def _called_from(frame: FrameType) -> tuple[int, int] | None:
