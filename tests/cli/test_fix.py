@@ -69,6 +69,18 @@ def test_what_fails_is_backed_out(project, body, status, reason):
     assert reason in done.stderr and "no file was changed" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("refusal", "fault"), [("sys.exit('it exists')", FAULT), ("assert False", "w += 1\n")]
+)
+def test_no_fix_is_blamed_when_the_first_runs_folder_stops_the_next(project, refusal, fault):
+    body = f"if os.path.exists('exp1'): {refusal}\nos.mkdir('exp1')\nw.cos()\n{fault}"
+    done, text = fixed(project, body)
+    said = " ".join(done.stderr.split())
+    assert (done.returncode, text) == (1, body) and said.count("backed out") == 1
+    assert "may be stopping it: `exp1`" in said and "--diff FILE" in said
+    assert "then fails" not in said
+
+
 def test_a_choice_is_shown_and_not_taken(project):
     body = (
         "optimizer = torch.optim.SGD([w], 0.1)\n"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from inplace_magic.cli.children import Children
 from inplace_magic.cli.jobs import FURTHER_STEPS, FurtherRun
 from inplace_magic.cli.options import Options
 from inplace_magic.cli.terminal import say, write
-from inplace_magic.diagnose.places import counted, listed
+from inplace_magic.diagnose.places import counted, listed, listed_code
 from inplace_magic.recommend import recommend
 from inplace_magic.render.patch import unified_diff
 from inplace_magic.report import Change
@@ -22,6 +23,7 @@ from inplace_magic.verify.search import new_lines, persists
 
 MOST_FIXES = 20
 MOST_ATTEMPTS = 3  # for one report
+_NOT_REACHED = "the new run did not get as far as the fault"
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,7 @@ class Fixer:
         edits = disk.apply(rewrite.changes, self._options.folder, self._began)
         self._applied.append(_Applied(rewrite, edits, before))
         objection: str | None = "it could not be tried"
+        is_untried = False
         try:
             steps = self._options.steps or _failing_pass(before) + FURTHER_STEPS
             say(f"edited {_names(rewrite.changes)}. Running again, with the output hidden.")
@@ -100,12 +103,29 @@ class Fixer:
                 objection = f"the script's process then ends early, with status {status}"
             else:
                 objection = _objection(before, rewrite, after)
+                is_untried = bool(objection) and _ends_before_fault(before, after)
+                if is_untried and after.status:
+                    objection = f"{_NOT_REACHED}: it ended with {after.cause}"
         finally:
             if objection:
                 self._back_out(objection)
+        if is_untried:
+            self._require_repeatable(steps)
         if not objection:
             self.result, self._began, self._steps = after, began, steps
         return not objection
+
+    def _require_repeatable(self, steps: int) -> None:
+        """A fix is not to blame if a further run ends before the fault without it too."""
+        again, _ = self._children.run(FurtherRun(self._touched, steps))
+        if again is None or self._children.signal or not _ends_before_fault(self.result, again):
+            return
+        reason = "no fix can be tried, since a further run ends early without one too"
+        left = [p for p in self._touched if os.path.exists(p) and "__pycache__" not in p]
+        if left and again.ending is not Ending.GUARD:
+            names = listed_code(sorted(os.path.relpath(p, self._options.folder) for p in left))
+            reason += f". What the first run left may be stopping it: {names}"
+        raise disk.Refused(reason)
 
     def _is_worse(self) -> bool:
         """Whether the faults that are left may be of our own making."""
@@ -159,8 +179,16 @@ def _objection(before: Result, rewrite: Rewrite, after: Result) -> str | None:
     if after.ending is Ending.GUARD and passes < needed:
         return f"the run could not try it: it would first have {after.cause}"
     if not after.report.operations or (needed and not passes):
-        return "the new run did not get as far as the fault"
+        return _NOT_REACHED
     return None
+
+
+def _ends_before_fault(before: Result, after: Result) -> bool:
+    report = after.report
+    # A refused write needs no backward pass, so there the operations tell how far a run came.
+    if needed := _failing_pass(before):
+        return not report.findings and report.backward_passes < needed
+    return not report.findings and report.operations < before.report.operations
 
 
 def _failing_pass(result: Result) -> int:
