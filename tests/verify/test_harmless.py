@@ -291,7 +291,12 @@ def test_a_trial_neither_writes_to_an_open_file_nor_closes_it(notebook, tmp_path
         ("it = weakref.proxy(box)", "it.n", True),
         ("it = weakref.WeakKeyDictionary({box: 0})", "it[box]", True),
         ("it = multiprocessing.Value('i', 0)", "it.value", False),
-        ("it = torch.jit.trace(nn.Linear(1, 1), torch.ones(1)).eval()", "it.training", True),
+        pytest.param(
+            "it = torch.jit.trace(nn.Linear(1, 1), torch.ones(1)).eval()",
+            "it.training",
+            True,
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="no TorchScript"),
+        ),
     ],
 )
 @pytest.mark.filterwarnings("ignore")
