@@ -29,12 +29,17 @@ CHOICES = {
     "embedding_before_loop_name_reused",
     "encoder_optimizer_made_later",
     "ensemble_logits_not_reset",
+    "fomaml_fast_alias",
     "forwards_precomputed_list",
     "gradient_reversal_view_then_inplace_relu",
     "initial_state_learned_and_reset_per_document",
     "kernel_matrix_cached_before_loop",
     "l2_norm_not_reset",
+    "leaf_inner_loop_maml_clone",
     "leaf_input_shifted_by_float64",
+    "leaf_pos_embed_train_step",
+    "leaf_residual_one_shot",
+    "leaf_train_step_in_loop",
     "learned_initial_state_set_once",
     "link_prediction_embeds_graph_once_per_epoch",
     "lru_cache_holds_learned_filter",
@@ -59,11 +64,19 @@ CHOICES = {
 # No rule has the right rewrite, so none may be recommended.
 BEYOND_THE_RULES = {
     "gan_reentrant_checkpoint",
+    "leaf_canvas_outside_loop",
+    "leaf_prompt_slot",
     "lora_merge_in_loop",
+    "new_forward_loader_next",
+    "new_forward_next_batch",
+    "out_attr_view_kept",
+    "out_empty_passed_to_helper",
     "outputs_listed_before_loop",
     "preds_cat_grows",
     "saliency_normalise_leaf",
     "soft_token_into_embedding",
+    "state_learned_h0_reset_before_backward",
+    "state_transition_after_loss",
 }
 # Part of these runs is out of sight, and the report says so.
 PARTLY_OBSERVED = {
@@ -78,11 +91,14 @@ NO_REFERENCE = {
     "foreach_step_between_two_task_losses",
     "gru_hidden_carried_with_retain_graph",
     "layer_states_in_dict_retained",
+    "manual_update_first_zero_last",
     "new_forward_loss_augmented",
     "new_forward_target_masked",
     "option_critic_features_computed_before_step",
     "rnn_second_loss_state",
+    "step_before_backward_zero_after",
     "step_before_backward_zero_grad_between",
+    "step_first_adam_zero_keep",
     "two_losses_inner_loop_sum",
 }
 

@@ -201,7 +201,7 @@ FIXES = {
                 "loss = s['h'][0].sum()",
                 before="s = {'h': (None, None)}\n",
             ),
-            "s['h'][0].detach()",
+            "{key: (held[0].detach(),",
         ),
     ],
     "restart_state": [(RNN, "for i in range(3):\n    h = torch.zeros(4, 2)")],

@@ -10,7 +10,7 @@ from torch import nn
 from inplace_magic.objects import OPAQUE, Constant, Instance, TensorObject
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.analysis import values
-from inplace_magic.rewrite.analysis.bindings import is_local, own_nodes
+from inplace_magic.rewrite.analysis.bindings import bindings_of, is_local, own_nodes
 from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.analysis.liveness import is_read
 from inplace_magic.rewrite.analysis.values import Value
@@ -53,7 +53,7 @@ def detaching(case: Case, holders: list[Holder]) -> list[str]:
         if isinstance(value, Instance) and value.is_a(dict):
             lines += _in_dictionary(text, value)
         elif isinstance(value, Instance) and value.is_a(list):
-            lines.append(f"{text}[:] = {detached(text, value)}")
+            lines.append(f"{text}[:] = {_of_list(holder, value)}")
         elif isinstance(holder.whole, ast.Name) and not is_local(text, holder.frame.body):
             raise Declined
         elif _is_reset(case, holder.whole):
@@ -82,12 +82,25 @@ def _is_reset(case: Case, holder: ast.expr) -> bool:
     return False
 
 
+def _of_list(holder: Holder, value: Instance) -> str:
+    text = ast.unparse(holder.whole)
+    sources = (binding.source for binding in bindings_of(holder.frame.body).get(text, ()))
+    parts = expressions.walk(*filter(None, sources))
+    if any(isinstance(part, ast.Constant) and part.value is None for part in parts):
+        forms = {detached("held", member) for member in value.items.values() if _has_graph(member)}
+        if len(forms) == 1:  # its places are filled one by one
+            return f"[held if held is None else {forms.pop()} for held in {text}]"
+    return detached(text, value)
+
+
 def _in_dictionary(text: str, value: Instance) -> list[str]:
     members = value.items.values()
     is_flat = all(isinstance(m, Constant | TensorObject) and not _is_leaf(m) for m in members)
-    if is_flat and len(members) > 1:  # in another iteration, other entries may hold a tensor
+    if is_flat:  # in another iteration, other entries may hold a tensor
         pairs = f'key: part.detach() for key, part in {text}.items() if hasattr(part, "detach")'
         return [f"{text}.update({{{pairs}}})"]
+    if all(map(_has_graph, members)) and len(forms := {detached("held", m) for m in members}) == 1:
+        return [f"{text}.update({{key: {forms.pop()} for key, held in {text}.items()}})"]
     keys = (key for key, member in value.items.items() if _has_graph(member))
     return [_assignment(f"{text}[{key!r}]", value.items[key]) for key in keys]
 

@@ -13,6 +13,7 @@ from inplace_magic.objects import TensorObject, leaves_below
 from inplace_magic.rewrite.analysis import values
 from inplace_magic.rewrite.analysis.bindings import bindings_of, own_nodes
 from inplace_magic.rewrite.analysis.calls import is_grad, written_by
+from inplace_magic.rewrite.analysis.effects import Location
 from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.analysis.kinds import without_grad
 from inplace_magic.rewrite.analysis.liveness import is_live, is_read
@@ -66,7 +67,9 @@ class LeafWrite:
 
     @cached_property
     def is_in_forward(self) -> bool:
-        """Whether it stands in a function that returns something computed from the leaf."""
+        """Whether a function returns something computed from the leaf, or computes on an alias."""
+        if self._is_working_copy:
+            return True
         for level in self.case.refusal.visit.chain():
             frame = self.case.frame(level.site)
             exits = (n.value for n in own_nodes(*frame.statements) if isinstance(n, ast.Return))
@@ -79,6 +82,31 @@ class LeafWrite:
                 ):
                     return True
         return False
+
+    @property
+    def _is_working_copy(self) -> bool:
+        """As `h` in `h = position; h += x; loss = f(h)`, which its author took for a new tensor."""
+        if not isinstance(self.holder, ast.Name) or self.is_gradient_step:
+            return False
+        name, own = self.holder.id, self.companions(same_leaf=True)
+        bound = bindings_of(self.frame.body).get(name, ())
+        is_alias = any(
+            isinstance(b.source, ast.Name | ast.Attribute) and not b.is_element for b in bound
+        )
+        later = (
+            node.value
+            for node in own_nodes(*self.frame.statements)
+            if isinstance(node, ast.Assign)
+            and node not in own
+            and start(node) > start(self.statement)
+        )
+        return is_alias and name in expressions.names_read(*later)
+
+    @cached_property
+    def is_inner_step(self) -> bool:
+        """One by `autograd.grad`, on parameters that an optimizer's step updates as well."""
+        is_stepped = Location("memory", self.target.memory) in self.case.program.everything.steps
+        return is_stepped and any(isinstance(g, ast.Call) for g in self._gradients(self.statement))
 
     @cached_property
     def is_before_backward_in_loop(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from inplace_magic.diagnose.faults import Fault
+from inplace_magic.diagnose.places import loop_passes
 from inplace_magic.objects import (
     leaves_below,
     nodes_below,
@@ -64,4 +65,13 @@ def hides_old_weights(case: Case) -> bool:
     updated = {write.memory for write in case.fault.writes if is_update(case, write)}
     if not updated or not case.failure.backward or not case.backward.accumulates:
         return False
-    return bool(updated & demand_of(case, case.backward).leaves)
+    return bool(updated & demand_of(case, case.backward).leaves) or is_in_vain(case)
+
+
+def is_in_vain(case: Case) -> bool:
+    """Whether a loop clears all that the failing backward computes before any step reads it."""
+    backward = case.backward
+    is_read = backward.leaves & demand_of(case, backward).leaves
+    return bool(loop_passes(backward.visit)) and not (
+        is_read or Interruption(case).has_own_gradients
+    )

@@ -16,7 +16,7 @@ from inplace_magic.rewrite.analysis import values
 from inplace_magic.rewrite.analysis.bindings import is_local, own_nodes
 from inplace_magic.rewrite.analysis.callees import Operation
 from inplace_magic.rewrite.analysis.frames import Frame
-from inplace_magic.rewrite.analysis.kinds import without_grad
+from inplace_magic.rewrite.analysis.kinds import may_promote, without_grad
 from inplace_magic.rewrite.analysis.liveness import is_live
 from inplace_magic.rewrite.blocks import around, statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
@@ -25,7 +25,6 @@ from inplace_magic.rewrite.copying import protecting
 from inplace_magic.rewrite.edits import Declined, Edit
 from inplace_magic.rewrite.rebinding import was_held_only_by
 from inplace_magic.source import expressions
-from inplace_magic.source.document import Document
 
 _SUMMARY = "assign the result instead of using `out=`"
 
@@ -38,34 +37,60 @@ def assign_result(case: Case) -> Iterator[Candidate]:
     call = OutCall(site.node, case.frame(site))
     later = [edit for each in _refused_next(case, call) for edit in each.keeping_values(case)]
     holders = case.sharing(call.frame).holders(call.text, call.statement) or ()
-    if call.has_sole_holder(case) and was_held_only_by(case.writings[0], site, holders):
+    is_private = call.has_sole_holder(case) and was_held_only_by(case.writings[0], site, holders)
+    if is_private and not may_promote(case.program, refusal.target.dtype):
         yield Candidate([*call.rebinding(), *later], _SUMMARY, Standing.SAME_VALUES)
         return
-    found = [*call.copying_in(), *later]
+    found, is_shared = [*call.copying_in(), *later], _is_shared(case, call)
     if 0 in refusal.target.layout.shape:  # `out=` would have resized it, and a copy cannot
         if not call.is_statement:
             raise Declined
-        yield _as_new_tensor(call, later)
+        yield _as_new_tensor(call, later, is_shared=is_shared)
         return
     if _outlives_backward(case, call.target, call.frame):
         # A buffer that got a graph in one iteration would hand it to the next.
-        if call.is_statement and not call.can_assign:
-            detaching = f"{_whole(site.document, call.target)}.detach_()"
-            found.append(
-                edits.insert_before(site.document, _before_inner_loops(case, site), detaching)
-            )
+        if call.is_statement and (is_shared or not call.can_assign):
+            found.insert(0, _detaching(case, call))
         elif call.is_statement or not _is_read_elsewhere(case, call.target):
-            yield _as_new_tensor(call, later)
+            yield _as_new_tensor(call, later, is_shared=False)
             return
     found += protecting(case, refusal.saves, copies_back=True)
     yield Candidate(found, _SUMMARY, Standing.SAME_VALUES)
 
 
-def _as_new_tensor(call: OutCall, later: list[Edit]) -> Candidate:
+def _is_shared(case: Case, call: OutCall) -> bool:
+    """Whether a name that an assignment to the target would not change leads to its memory."""
+    writing = case.writings[0]
+    names = (name for name, _ in case.scope.aliases(writing.memory))
+    own = ast.unparse(call.target)
+    if owner := expressions.receiver(call.target):  # `self.buffer` is `model.buffer` too
+        return any(not name.code.endswith(own.removeprefix(ast.unparse(owner))) for name in names)
+    site, is_local_name = writing.visit.site, not call.frame.is_top_level
+    return any(
+        n.path != own or not n.visible_from(site) or (n.is_global and is_local_name) for n in names
+    )
+
+
+def _detaching(case: Case, call: OutCall) -> Edit:
+    site = case.refusal.visit.site
+    parts = expressions.chain(call.target)
+    whole = next(p for p in parts if not isinstance(p, ast.Subscript) or _is_item(p, call.frame))
+    if any(t.info.base != t.info.identity for t in _tensors(whole, call.frame)):
+        raise Declined  # a view cannot be detached in place
+    if (
+        whole is not call.target
+        and not case.effects(call.frame.statements, call.frame).runs_backward
+    ):
+        raise Declined  # another call may have filled the other parts
+    line = f"{site.document.segment(whole)}.detach_()"
+    return edits.insert_before(site.document, _before_inner_loops(case, site), line)
+
+
+def _as_new_tensor(call: OutCall, later: list[Edit], *, is_shared: bool) -> Candidate:
     return Candidate(
         [*call.rebinding(is_needed=False), *later],
         _SUMMARY,
-        Standing.CHOICE if call.own_operands else Standing.READING,
+        Standing.CHOICE if is_shared or call.own_operands else Standing.READING,
         f"The result is a new tensor, and the old memory of `{call.text}` is not written.",
         "if gradients should flow through the result",
     )
@@ -91,7 +116,8 @@ class OutCall:
     @property
     def can_assign(self) -> bool:
         is_variable = isinstance(self.target, ast.Name) and is_local(self.text, self.frame.body)
-        return is_variable or isinstance(self.target, ast.Attribute)
+        is_item = isinstance(self.target, ast.Subscript) and _is_item(self.target, self.frame)
+        return is_variable or is_item or isinstance(self.target, ast.Attribute)
 
     @property
     def own_operands(self) -> list[ast.expr]:
@@ -167,12 +193,6 @@ def _memories(node: ast.expr, frame: Frame) -> set[int]:
 
 def _is_item(target: ast.Subscript, frame: Frame) -> bool:
     return not all(map(values.is_tensor, frame.resolve(target.value)))
-
-
-def _whole(document: Document, target: ast.expr) -> str:
-    return document.segment(
-        next(p for p in expressions.chain(target) if not isinstance(p, ast.Subscript))
-    )
 
 
 def _before_inner_loops(case: Case, site: Site) -> ast.stmt:

@@ -16,11 +16,12 @@ from inplace_magic.objects import (
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.analysis import values
 from inplace_magic.rewrite.analysis.bindings import own_nodes, parameters_of
+from inplace_magic.rewrite.analysis.effects import locations
 from inplace_magic.rewrite.analysis.program import body_of
 from inplace_magic.rewrite.backward_calls import (
     without_retain_graph,
 )
-from inplace_magic.rewrite.blocks import around
+from inplace_magic.rewrite.blocks import around, statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.detaching import detached, detaching, in_use
@@ -31,13 +32,14 @@ from inplace_magic.rewrite.old_graph import (
     old_graph,
 )
 from inplace_magic.rewrite.stores import stores_of
+from inplace_magic.source.expressions import start
 
 
 def detach_state(case: Case) -> Iterator[Candidate]:
     old = old_graph(case)
     holders, edit = _after_backward(case, old) or _on_entry(case, old)
     names = listed_code(dict.fromkeys(ast.unparse(holder.whole) for holder in holders))
-    is_state = old.is_recurrent and not stores_of(old)
+    is_state = old.is_recurrent and not (stores_of(old) or _may_get_learner(case, old, holders))
     yield Candidate(
         (*without_retain_graph(case), edit),
         f"detach {names} after each backward",
@@ -48,6 +50,26 @@ def detach_state(case: Case) -> Iterator[Candidate]:
         else f"if {names} should carry its values over",
         case.named(old.only_behind),
     )
+
+
+def _may_get_learner(case: Case, old: OldGraph, holders: list[Holder]) -> bool:
+    """Whether a branch that has not run hands the state a learner, just ahead of the backward."""
+    site, frame = old.level.site, case.frame(old.level.site)
+    block = old.loop.body if old.loop else frame.statements
+    made = (statement_in(block, entry.made) for entry in old.entries if entry.made)
+    first, last = min(map(start, filter(None, made)), default=(0, 0)), start(statement_of(site))
+    names = {ast.unparse(holder.whole) for holder in holders}
+    learners = case.program.used_by_other_branches & case.program.held
+    for node in own_nodes(*block):
+        if (
+            isinstance(node, ast.Assign)
+            and first < start(node) < last
+            and ast.unparse(node.targets[0]) in names
+        ):
+            done = case.effects([node], frame)
+            if done.forwards & learners or done.reads & locations("memory", learners):
+                return True
+    return False
 
 
 def _after_backward(case: Case, old: OldGraph) -> tuple[list[Holder], Edit] | None:

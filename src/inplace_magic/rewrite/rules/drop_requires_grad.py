@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from inplace_magic.diagnose.places import listed_code
+from inplace_magic.diagnose.places import listed_code, loop_passes
 from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.blocks import statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.edits import Declined
@@ -23,6 +24,11 @@ def drop_requires_grad(case: Case) -> Iterator[Candidate]:
         raise Declined
     if write.target.memory in case.program.held | case.trace.stepped:
         raise Declined
+    for loop, _, level in loop_passes(case.refusal.visit):
+        if case.effects([loop], case.frame(level.site)).runs_backward and not statement_in(
+            [loop], born
+        ):
+            raise Declined  # it would carry one iteration's graph into the next
     name = listed_code(case.named([write.target.memory]))
     yield Candidate(
         [edits.remove_argument(born.site.document, born.site.node, flag)],

@@ -24,7 +24,7 @@ def leave_leaf(case: Case) -> Iterator[Candidate]:
         raise Declined
     if isinstance(holder, ast.Name) and not is_local(holder.id, frame.body):
         raise Declined
-    if write.is_gradient_step and not write.is_trained_through:
+    if write.is_gradient_step and not (write.is_trained_through or write.is_inner_step):
         raise Declined  # the new tensor would be no leaf, and get no `.grad`
     name = site.document.segment(holder)
     try:
@@ -43,7 +43,9 @@ def leave_leaf(case: Case) -> Iterator[Candidate]:
         yield Candidate(found, summary, Standing.SAME_VALUES)
         return
     is_meant = write.is_trained_through or write.is_filled_with_results
-    is_forward = is_meant or write.is_in_forward or write.is_before_backward_in_loop
+    is_forward = (
+        is_meant or write.is_in_forward or write.is_inner_step or write.is_before_backward_in_loop
+    )
     if _stays_rebound(case, write) or (
         write.target.memory in case.program.trained and not is_forward
     ):

@@ -143,6 +143,9 @@ def _require_repeatable(
         raise Declined
     if stays and any(location.kind in ("state", "attribute") for location in own.writes):
         raise Declined  # it would append, or count, twice
+    calls = (node for node in own_nodes(statement) if isinstance(node, ast.Call))
+    if stays and any(frame.refers_to(call.func, next) for call in calls):
+        raise Declined  # it would take another batch
     # Its inputs have to hold what they held the first time, apart from the weights.
     start = before.index(statement) + (not stays)
     crossed = case.effects([s for s in before[start:] if s not in again], frame)

@@ -56,7 +56,7 @@ def _is_operand(write: LeafWrite) -> bool:
 
 def _is_update_or_start(write: LeafWrite) -> bool:
     if write.is_gradient_step:
-        return not write.is_trained_through
+        return not (write.is_trained_through or write.is_inner_step)
     if write.is_in_forward or write.is_simulated:
         return False
     if write.is_before_backward_in_loop:

@@ -13,16 +13,14 @@ from inplace_magic.rewrite.backward_calls import (
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.edits import Declined
-from inplace_magic.rewrite.updates import Interruption
+from inplace_magic.rewrite.updates import Interruption, is_in_vain
 
 
 def step_after_backward(case: Case) -> Iterator[Candidate]:
     interruption = Interruption(case)
     order = interruption.order
-    if (
-        interruption.has_own_gradients
-        or not interruption.updated & demand_of(case, case.backward).leaves
-    ):
+    is_its_step = interruption.updated & demand_of(case, case.backward).leaves or is_in_vain(case)
+    if interruption.has_own_gradients or not is_its_step:
         raise Declined
     block, frame = order.block, order.frame
 
