@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -15,3 +16,16 @@ def notebook():
         opened.run("import numpy as np, torch, torch.nn.functional as F\nfrom torch import nn")
         torch.manual_seed(0)
         yield opened
+
+
+@pytest.fixture(scope="module")
+def thawed_afterwards():
+    yield
+    gc.unfreeze()
+
+
+@pytest.fixture
+def small_heap(thawed_afterwards):
+    """A trial searches every object that the collector knows, those of earlier tests too."""
+    gc.collect()
+    gc.freeze()

@@ -1,7 +1,6 @@
 """Every notebook in cases/, judged against its marks and its fixed twins."""
 
 import functools
-import gc
 import json
 import re
 from dataclasses import dataclass
@@ -144,19 +143,7 @@ def is_close(values, expected):
     return all(a.shape == b.shape and torch.allclose(a, b, 1e-4, 1e-6, True) for a, b in pairs)
 
 
-@pytest.fixture(autouse=True)
-def small_heap():
-    """A trial searches every object that the collector knows, those of earlier tests too."""
-    gc.collect()
-    gc.freeze()
-
-
-@pytest.fixture(autouse=True, scope="module")
-def thawed_afterwards():
-    yield
-    gc.unfreeze()
-
-
+@pytest.mark.usefixtures("small_heap")
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("flags", ["", " --verify"], ids=["once", "verify"])
 @pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)

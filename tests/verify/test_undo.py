@@ -12,6 +12,8 @@ from tests.verify.namespaces import PRELUDE, SORTS
 FAULT = "h = torch.tanh(w)\nh[0] = 0\nh.sum().backward()"
 SEEDS = range(12)
 
+pytestmark = pytest.mark.usefixtures("small_heap")
+
 
 def program(chosen, before, after):
     """`before` and `after` hold a variable's index and a change. Only trials get to `after`."""
