@@ -9,6 +9,7 @@ import os
 import time
 import warnings
 from pathlib import Path
+from statistics import median
 
 import torch
 from jupyter_client.manager import run_kernel
@@ -73,13 +74,15 @@ WORKLOADS = {
 }
 # Else glibc gives memory back in some rounds and not in others, which moves the CNN by a third.
 STEADY_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(1 << 32), "MALLOC_MMAP_THRESHOLD_": str(10**9)}
+# In the order of a round: each check runs next to what it is measured against.
 TOOLS = {
+    "light": lambda: autograd_check(show=False, light=True),
     "untraced": contextlib.nullcontext,
     "empty mode": EmptyMode,
-    "detect_anomaly": torch.autograd.detect_anomaly,
     "check": lambda: autograd_check(show=False),
-    "light": lambda: autograd_check(show=False, light=True),
+    "detect_anomaly": torch.autograd.detect_anomaly,
 }
+COLUMNS = ("empty mode", "detect_anomaly", "check")
 
 
 def seconds(tool, step, forward, steps):
@@ -94,6 +97,11 @@ def seconds(tool, step, forward, steps):
     return time.process_time() - began
 
 
+def ratio(times, tool, baseline):
+    """Taken within each round, because a shared machine changes its speed between rounds."""
+    return median(each[tool] / each[baseline] for each in times)
+
+
 def against(target, multiple):
     return f"{multiple:.2f}× ({'≤' if multiple <= target else 'misses'} {target})"
 
@@ -102,24 +110,23 @@ def measure(rounds, only):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # else the time depends on how far training has come
-    heads = ["workload", "untraced step", *list(TOOLS)[1:-1], "check / empty mode", "light"]
+    heads = ["workload", "untraced step", *COLUMNS, "check / empty mode", "light"]
     print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
     for workload, (steps, check_target, light_target) in WORKLOADS.items():
         if only not in workload.__name__:
             continue
         torch.manual_seed(0)
         step, forward = workload()
-        best = dict.fromkeys(TOOLS, float("inf"))
-        for _ in range(rounds):
-            for name, tool in TOOLS.items():
-                best[name] = min(best[name], seconds(tool, step, forward, steps))
-        plain, light = best.pop("untraced"), best.pop("light")
+        times = [
+            {name: seconds(tool, step, forward, steps) for name, tool in TOOLS.items()}
+            for _ in range(rounds)
+        ]
         cells = [
             workload.__name__,
-            f"{1000 * plain / steps:.1f} ms",
-            *(f"{value / plain:.2f}×" for value in best.values()),
-            against(check_target, best["check"] / best["empty mode"]),
-            against(light_target, light / plain),
+            f"{1000 * median(each['untraced'] for each in times) / steps:.1f} ms",
+            *(f"{ratio(times, name, 'untraced'):.2f}×" for name in COLUMNS),
+            against(check_target, ratio(times, "check", "empty mode")),
+            against(light_target, ratio(times, "light", "untraced")),
         ]
         print(f"| {' | '.join(cells)} |", flush=True)
     if hasattr(os, "getloadavg"):
@@ -128,7 +135,7 @@ def measure(rounds, only):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--only", default="")
     parser.add_argument("--no-kernel", action="store_true", help="run in this process instead")
     options = parser.parse_args()

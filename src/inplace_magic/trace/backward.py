@@ -58,13 +58,16 @@ class BackwardPass:
         accumulates: bool,
     ) -> None:
         self._recorder = recorder
-        recorder.settle()
+        recorder.read_pending()
         recorder.pause()
         self._call, self.steps = recorder.call_at(frame)
         self._graph = Graph(outputs, inputs, accumulates)
         self._event = Backward(
             self._call.visit, self._call.time, retains, bool(inputs), accumulates, creates_graph
         )
+        if retains or recorder.clones.needs_slots():
+            recorder.settle()
+        self._waiting = recorder.saves.waiting.before_pass(self._graph, self._call.time)
         self._gradients = [_gradient_state(leaf) for leaf in self._graph.leaves]
         slots = (slot for record in self._graph.records.values() for slot in record.slots)
         self._stale_before = {s for s in slots if s.counter._version != s.version}
@@ -113,6 +116,8 @@ class BackwardPass:
         recorder, graph, event = self._recorder, self._graph, self._event
         trace, ledger = recorder.trace, recorder.ledger
         recorder.outer_steps, recorder.writes.in_backward = self._outer
+        if error is None:
+            recorder.saves.waiting.after_pass(self._waiting)
         recorder.settle()
         ledger.last_backward_time = trace.last_backward_time = event.time
         self._note_leaves()
@@ -249,7 +254,7 @@ class BackwardPass:
                 if slot.keeper != "node" and not event.retains:
                     slot.release()  # others may hold it too
             if not event.retains:
-                record.freed, record.slots = True, []
+                record.freed, record.slots = True, ()
 
 
 def _is_known(trace: Trace, rule: Rule, site: Site) -> bool:

@@ -98,6 +98,9 @@ class Clones:
                 family.uses["unknown"] = Sighting(self._ledger.time)
         self._since_step.clear()
 
+    def needs_slots(self) -> bool:
+        return bool(self._since_backward)
+
     def before_backward(self, event: Backward, leaves: list[Tensor], inputs: list[Tensor]) -> None:
         if not self._families:
             return

@@ -10,6 +10,7 @@ import itertools
 import weakref
 from bisect import bisect
 from collections import deque
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from types import MethodType
 from typing import Any
@@ -161,6 +162,7 @@ class Slot:
         node: str,
         name: str,
         keeper: Keeper,
+        ordinal: int,
     ) -> None:
         self.memory = self.first_memory = memory
         self.visit = visit
@@ -168,8 +170,7 @@ class Slot:
         self.node = node
         self.name = name
         self.keeper = keeper
-        self.ordinal = visit.saved
-        visit.saved += 1
+        self.ordinal = ordinal
         self.identity: int = tensor._cdata
         self.dtype = tensor.dtype
         self.version: int = tensor._version
@@ -249,7 +250,7 @@ class NodeRecord:
 
     __slots__ = ("freed", "memories", "saves", "slots", "time", "used_by", "visit")
 
-    def __init__(self, visit: Visit, time: int, slots: list[Slot], saves: bool) -> None:
+    def __init__(self, visit: Visit, time: int, slots: Sequence[Slot], saves: bool) -> None:
         self.time = time
         self.visit = visit
         self.slots = slots

@@ -136,9 +136,17 @@ class Recorder:
             self.trace.internal_error = f"{type(error).__name__}: {error} ({name}:{where.lineno})"
         self.is_working = False
         self.pending = None
+        self.saves.waiting.give_up()
         self.pause()
 
     def settle(self) -> None:
+        """Brings the ledger up to date. Call it before looking at a memory's slots."""
+        self.read_pending()
+        if self.saves.waiting.records:
+            with unobserved():
+                self.saves.waiting.catch_up()
+
+    def read_pending(self) -> None:
         call, self.pending = self.pending, None
         if call is not None:
             with unobserved():
@@ -207,6 +215,7 @@ class Recorder:
                 listener(operator, args, kwargs, operands, call, frame, hooks)
         if is_routine:
             return call, operands, (), records
+        self.saves.waiting.catch_up()
         if self.heard is not None and operator.reads_values:
             self.heard.update(info.memory for info in self.ledger.infos(operands))
         prepared = []

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from inplace_magic.trace.torch_api import C, Key
+from inplace_magic.trace.torch_api import C
 from inplace_magic.trace.versions import hold_kernel
 
 # Another thread may have entered a kernel, and be waiting for the GIL, when it is taken out.
@@ -20,7 +20,7 @@ _retired: deque[list[object]] = deque(maxlen=32)
 
 class Kernel(NamedTuple):
     operator: str  # such as "aten::add_.Tensor"
-    key: str
+    key: Any  # a DispatchKey: its name would be parsed again at every start
     function: Callable[..., Any]
     takes_keys: bool = False  # as its first argument
     is_override: bool = False  # PyTorch has a kernel of its own for this key
@@ -40,7 +40,7 @@ def registered(kernels: Sequence[Kernel]) -> Iterator[None]:
         with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden, said once
             for kernel in kernels:
                 library.impl(kernel.operator, kernel.key, kernel.function, kernel.takes_keys)
-        held = [hold_kernel(kernel.operator, getattr(Key, kernel.key)) for kernel in kernels]
+        held = [hold_kernel(kernel.operator, kernel.key) for kernel in kernels]
         try:
             yield
         finally:

@@ -17,6 +17,7 @@ from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory, NodeRecord, S
 from inplace_magic.trace.operators import STATISTICS, Arguments, Keywords, Operator, tensors_in
 from inplace_magic.trace.torch_api import base_of, grad_fn_of, values_of
 from inplace_magic.trace.versions import note_new_node
+from inplace_magic.trace.waiting import Waiting, WaitingRecord, version
 
 MAX_DETAIL = 5000  # events of one kind in one visit: `trainer.fit()` is a single visit
 
@@ -55,6 +56,7 @@ class SaveReader:
         self._ledger = ledger
         self._on_shared = on_shared
         self.labels_nodes = True  # with their results' memory, to find the variable that holds one
+        self.waiting = Waiting(ledger, self._make_slots)
 
     def settle(self, call: Call) -> None:
         for reference in call.results:
@@ -64,8 +66,8 @@ class SaveReader:
             node = tensor.grad_fn
             if node is not None:
                 record = self.read(node, call)
-                is_whole = len(call.results) == 1 and call.hidden is None
-                if is_whole and record.slots and record.slots[-1].name == "result":
+                is_whole = record.slots and len(call.results) == 1 and call.hidden is None
+                if is_whole and record.slots[-1].name == "result":
                     record.slots[-1].stands_for = tensor._cdata
                 if self.labels_nodes:
                     self.label(record, tensor)
@@ -100,13 +102,18 @@ class SaveReader:
         if record is not None:
             return record
         note_new_node(node)
-        slots, values = call.hidden or [], nodes.saved_values(node)
-        kind = type(node).__name__
+        values, kind = nodes.saved_values(node), type(node).__name__
+        first = call.visit.saved
+        call.visit.saved += len(values)
+        if values and self._may_wait(call) and (record := self._wait(call, kind, values, first)):
+            metadata[RECORD_KEY] = record
+            return record
+        slots = call.hidden or []
         # A backward pass frees the node inside `CopySlices`, even if that one saves nothing.
         saves = bool(values) or call.hides_saves or kind == "CopySlices"
         packed: list[str] = []
         is_legible = not (call.hides_saves and not slots)
-        for name, value, raw in values:
+        for ordinal, (name, value, raw) in enumerate(values, first):
             keeper: Keeper = "node"
             if raw.unpack_hook is not None:
                 packed.append(name)
@@ -116,12 +123,11 @@ class SaveReader:
             else:
                 continue
             for tensor in tensors:
-                if memory := self._ledger.readable_memory(tensor):
-                    slots.append(self.new_slot(tensor, memory, call, kind, name, keeper))
+                place = ordinal if tensor is tensors[0] else None
+                if slot := self._slot(tensor, call, kind, name, keeper, ordinal=place):
+                    slots.append(slot)
                     if name in STATISTICS and nodes.is_training(node):
-                        slots[-1].values_matter = False
-                elif sparse := self._slot(tensor, call, kind, name, keeper):
-                    slots.append(sparse)
+                        slot.values_matter = False
                 else:
                     is_legible = False
                     self._trace.has_unread_saves = True
@@ -135,6 +141,36 @@ class SaveReader:
             slots += self._kept_on_context(node, call)
         record = metadata[RECORD_KEY] = NodeRecord(call.visit, call.time, slots, saves)
         return record
+
+    def _may_wait(self, call: Call) -> bool:
+        """For a plain operator in a late visit, none of whose operands NumPy can reach."""
+        if self.labels_nodes or not self.waiting.is_open or call.operator is None:
+            return False
+        return not (call.operator.written or call.visit.detail or call.early or call.recomputation)
+
+    def _wait(self, call: Call, kind: str, saved: list[Any], first: int) -> NodeRecord | None:
+        names, values, raws = zip(*saved, strict=True)
+        for raw in raws:
+            if raw.unpack_hook is not None:
+                return None
+        record = WaitingRecord(call.visit, call.time, (), True)
+        record.kind, record.library, record.first_ordinal = kind, call.library, first
+        record.names, record.values, record.versions = names, values, tuple(map(version, values))
+        record.has_scalar_tensors = call.has_scalar_tensors
+        self.waiting.add(record)
+        return record
+
+    def _make_slots(self, record: WaitingRecord) -> None:
+        call, slots = Call(record.visit, record.time, record.library), []
+        saved = zip(record.names, record.values, record.versions, strict=False)
+        for ordinal, (name, value, then) in enumerate(saved, record.first_ordinal):
+            if record.has_scalar_tensors or value.dim():
+                bumps = then - value._version  # by a write that was not seen
+                if slot := self._slot(value, call, record.kind, name, "node", bumps, ordinal):
+                    slots.append(slot)
+                else:
+                    self._trace.has_unread_saves = True
+        record.slots = slots
 
     def read_hidden(
         self, operator: Operator, args: Arguments, kwargs: Keywords, call: Call, is_hooked: bool
@@ -161,10 +197,16 @@ class SaveReader:
         name: str,
         keeper: Keeper,
         bumps: int = 0,
+        ordinal: int | None = None,
     ) -> Slot:
+        if self.waiting.records:  # a memory's slots stay in the order of their saves
+            self.waiting.catch_up()
+        if ordinal is None:
+            ordinal = call.visit.saved
+            call.visit.saved += 1
         # An operator's inputs are saved just before its own write, and its result just after.
         time = call.time + 2 if name.startswith("result") else call.time
-        slot = Slot(tensor, memory, call.visit, time, node, name, keeper)
+        slot = Slot(tensor, memory, call.visit, time, node, name, keeper, ordinal)
         slot.version += bumps
         if (
             call.writes
@@ -188,13 +230,22 @@ class SaveReader:
         return slot
 
     def _slot(
-        self, tensor: Tensor, call: Call, node: str, name: str, keeper: Keeper, bumps: int = 0
+        self,
+        tensor: Tensor,
+        call: Call,
+        node: str,
+        name: str,
+        keeper: Keeper,
+        bumps: int = 0,
+        ordinal: int | None = None,
     ) -> Slot | None:
         memory = self._ledger.readable_memory(tensor)
         if memory is None:
             tensor = values_of(tensor)
             memory = self._ledger.readable_memory(tensor)
-        return self.new_slot(tensor, memory, call, node, name, keeper, bumps) if memory else None
+        if memory is None:
+            return None
+        return self.new_slot(tensor, memory, call, node, name, keeper, bumps, ordinal)
 
     def _kept_on_context(self, node: nodes.Node, call: Call) -> Iterator[Slot]:
         """The tensors and arrays that a custom Function stored on `ctx`, however wrapped."""

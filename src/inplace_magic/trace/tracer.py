@@ -81,6 +81,7 @@ class Tracer:
         recorder = self._recorder
         try:
             with unobserved():
+                recorder.settle()
                 recorder.trace.refusal = (
                     refusals.read_refusal(recorder, error) or recorder.trace.refusal
                 )

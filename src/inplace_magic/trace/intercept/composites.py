@@ -48,7 +48,7 @@ MODE_SENSITIVE = (
     "quantile",
     "quantile.scalar",
 )
-_BACKENDS = ("AutogradCPU", "AutogradCUDA")
+_BACKENDS = (Key.AutogradCPU, Key.AutogradCUDA)
 
 
 def patches() -> Iterator[Patch]:

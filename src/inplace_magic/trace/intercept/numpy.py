@@ -116,7 +116,10 @@ class NumpyWatch(Interception):
         """NumPy may write to an operand before the next operator lets us read this node."""
         for position, tensor in enumerate(operands):
             storage = storage_of(tensor)
-            if not (is_foreign(storage) and tensor.is_cpu):
+            known = self._ledger.memories.get(id(storage))  # DLPack leaves a storage resizable
+            if not (
+                (is_foreign(storage) or (known and known.is_shared_with_numpy)) and tensor.is_cpu
+            ):
                 continue
             memory = self._ledger.readable_memory(tensor)
             if memory is None:

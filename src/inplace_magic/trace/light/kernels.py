@@ -13,7 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from types import FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 import torch
@@ -25,8 +25,8 @@ from inplace_magic.trace.versions import hold_kernel
 
 Listener = Callable[[str, Sequence[Tensor], FrameType | None], None]
 
-_KEY = "ADInplaceOrView"
-_TRANSFORM_KEY = "FuncTorchDynamicLayerFrontMode"
+_KEY = Key.ADInplaceOrView
+_TRANSFORM_KEY = Key.FuncTorchDynamicLayerFrontMode
 # Resizing counts only if the size changes, and `set_` leaves its memory behind.
 _LEFT_ALONE = ("resize_", "resize_as_", "set_")
 _NUMBER_REFUSED = "but instead found type"
@@ -95,7 +95,7 @@ if hasattr(os, "register_at_fork"):
 
 @functools.cache
 def _kernels() -> list[Kernel]:
-    counted = set(C._dispatch_get_registrations_for_dispatch_key(_KEY))
+    counted = set(C._dispatch_get_registrations_for_dispatch_key(_KEY.name))
     kernels = []
     for name in C._dispatch_get_all_op_names():
         namespace, _, short = name.partition(".")[0].partition("::")
@@ -121,19 +121,33 @@ def _is_public(name: str) -> bool:
     return not name.startswith("_") and any(hasattr(space, name) for space in _NAMESPACES)
 
 
+@functools.cache
+def _optimizer_updates() -> dict[int, CodeType]:
+    """The code in which PyTorch's optimizers write, by id, since code objects hash slowly."""
+    kinds = (kind for kind in vars(torch.optim).values() if isinstance(kind, type))
+    codes = (
+        function.__code__
+        for kind in kinds
+        for name, function in vars(sys.modules[kind.__module__]).items()
+        if name.startswith(("_single_tensor_", "_multi_tensor_")) and type(function) is FunctionType
+    )
+    return {id(code): code for code in codes}
+
+
 def _counting_kernel(name: str, schema: Any) -> Callable[..., Any]:
     """Does what PyTorch's own does: runs the operator, and then counts the write."""
     short = schema.name.removeprefix("aten::")
     written = [a for a in schema.arguments if a.alias_info and a.alias_info.is_write]
     outs = [argument.name for argument in written if argument.kwarg_only]
     returns_target = [bool(each.alias_info) for each in schema.returns] == [True]
+    updates = _optimizer_updates()
     call: Any = None
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         nonlocal call
         # PyTorch's own kernel can be had as an object, but that refuses a number for a tensor.
         call = call or overload(name)._op
-        targets = [kwargs[out] for out in outs] if outs else args[:1]
+        targets = list(map(kwargs.__getitem__, outs)) if outs else args[:1]
         with _without_overrides():
             try:
                 with _below_counting():
@@ -147,10 +161,16 @@ def _counting_kernel(name: str, schema: Any) -> Callable[..., Any]:
                 _count_write(targets)
                 raise
             _count_write(targets)
-            if any(map(Tensor.is_inference, targets)):
+            if targets[0].is_inference() or (outs and any(map(Tensor.is_inference, targets))):
                 _refuse_outside_inference_mode()
             elif listeners := KERNELS.listeners:
-                listeners[-1](short, targets, sys._getframe().f_back)
+                try:
+                    frame = sys._getframe(1)  # `f_back` would make an object of this frame too
+                except ValueError:  # on one of autograd's own threads
+                    frame = None
+                # Five in six of an optimizer's writes go to its own state.
+                if not (frame and id(frame.f_code) in updates) or targets[0].requires_grad:
+                    listeners[-1](short, targets, frame)
         # Inside a transform the result is a new wrapper, which autograd must not take for it.
         return targets[0] if returns_target else result
 
@@ -182,7 +202,7 @@ def _transform_kernel(name: str) -> Callable[..., Any]:
     So before it does, the call goes to the overload that takes the number as a number.
     """
     schema = _schema(name)
-    transform: Any = hold_kernel(name, getattr(Key, _TRANSFORM_KEY))
+    transform: Any = hold_kernel(name, _TRANSFORM_KEY)
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         with _without_overrides():

@@ -19,11 +19,10 @@ from inplace_magic.events import Library
 from inplace_magic.source.registry import is_installed, is_top_level
 from inplace_magic.source.variables import local_variables
 from inplace_magic.trace.ledger import counter_of, is_counter_of
-from inplace_magic.trace.scopes import TORCH_FOLDER, Scopes, frames_below
+from inplace_magic.trace.scopes import Scopes, frames_below
 from inplace_magic.trace.torch_api import storage_of
 
 Path = list[tuple[CodeType, int]]  # the user's frames and their instructions, innermost first
-_UPDATES = ("_single_tensor_", "_multi_tensor_")
 
 
 class Entry(NamedTuple):
@@ -58,8 +57,6 @@ class Log:
         scopes: Scopes,
     ) -> None:
         """Just after a counted write. Frames above the one whose id is `root` are left out."""
-        if frame and not targets[0].requires_grad and _is_update(frame.f_code):
-            return  # five in six of an optimizer's writes go to its own state
         path: Path = []
         above, writer = frame, None
         while above is not None:
@@ -117,10 +114,6 @@ class Log:
                 memory.counter = None
         memory.version = version
         return memory
-
-
-def _is_update(code: CodeType) -> bool:
-    return code.co_name.startswith(_UPDATES) and code.co_filename.startswith(TORCH_FOLDER)
 
 
 def _variable(tensor: Tensor, frame: FrameType) -> str | None:

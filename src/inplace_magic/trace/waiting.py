@@ -1,0 +1,108 @@
+"""Saves that get no slots until something could endanger them.
+
+Many training steps write nothing between their forward and their backward, and so never need any.
+"""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from inplace_magic.events import Library
+from inplace_magic.trace import nodes
+from inplace_magic.trace.graph import Graph
+from inplace_magic.trace.ledger import Ledger, NodeRecord
+from inplace_magic.trace.torch_api import values_of
+from inplace_magic.trace.versions import READS_SLOTS
+
+version = operator.attrgetter("_version")
+
+
+class WaitingRecord(NodeRecord):
+    """Holds only tensors that its node holds too, and lets go of them before the node does."""
+
+    __slots__ = (
+        "__weakref__",
+        "first_ordinal",
+        "has_scalar_tensors",
+        "kind",
+        "library",
+        "names",
+        "values",
+        "versions",
+    )
+    first_ordinal: int
+    has_scalar_tensors: bool
+    kind: str
+    library: Library | None
+    names: Sequence[str]
+    values: Sequence[Tensor]
+    versions: Sequence[int]
+
+
+class Waiting:
+    def __init__(self, ledger: Ledger, make_slots: Callable[[WaitingRecord], None]) -> None:
+        self._ledger = ledger
+        self._make_slots = make_slots
+        self.records: dict[weakref.ref[WaitingRecord], None] = {}  # an ordered set, oldest first
+        self._forget = self.records.pop
+        self._in_pass: dict[WaitingRecord, nodes.Node] = {}
+        # What an older PyTorch unpacks from a slot refers to the node, which would then never die.
+        self.is_open = READS_SLOTS
+
+    def add(self, record: WaitingRecord) -> None:
+        self.records[weakref.ref(record, self._forget)] = None
+
+    def catch_up(self) -> None:
+        """Code that needed the slots once will need them again, so no later save waits."""
+        if not self.records:
+            return
+        in_pass = self._in_pass
+        for record in self._close():
+            if record in in_pass:  # none are left if the node has run
+                record.values = [value for _, value, _ in nodes.saved_values(in_pass[record])]
+            self._make_slots(record)
+            record.values = ()
+
+    def give_up(self) -> None:
+        for record in self._close():
+            record.values = ()
+
+    def before_pass(self, graph: Graph, time: int) -> list[WaitingRecord]:
+        """The engine frees saved tensors as it goes. Until it ends, the nodes are held instead."""
+        if not self.records:
+            return []
+        used: dict[Any, Any] = {
+            record: node for node, record in graph.records.items() if type(record) is WaitingRecord
+        }
+        values = {id(value): value for record in used for value in record.values}.values()
+        # Other devices have threads of their own, which may free a slot while we read it.
+        is_on_one_thread = all(tensor.is_cpu for tensor in (*graph.leaves, *values))
+        is_intact = all(tuple(map(version, record.values)) == record.versions for record in used)
+        if not (is_on_one_thread and is_intact):
+            self.catch_up()
+            return []
+        memory_of = self._ledger.memory
+        for value in values:
+            if memory := memory_of(value) or memory_of(values_of(value)):
+                memory.last_use = time
+        self._in_pass |= used
+        for record in used:
+            record.values = ()
+        return list(used)
+
+    def after_pass(self, freed: list[WaitingRecord]) -> None:
+        for record in freed:
+            self._in_pass.pop(record, None)
+            self._forget(weakref.ref(record), None)
+
+    def _close(self) -> list[WaitingRecord]:
+        waiting = [record for reference in list(self.records) if (record := reference())]
+        self.records.clear()
+        self._in_pass = {}
+        self.is_open = False
+        return waiting
