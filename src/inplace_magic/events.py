@@ -297,6 +297,8 @@ class BackwardFailure:
     freed_unseen_by: Backward | None = None  # of a part whose forward was not observed
     joins: list[GraphJoin] = field(default_factory=list)
     leaves_below_fault: frozenset[int] = frozenset()
+    # Memories with changed saves that PyTorch does not check, in nodes that had not run yet.
+    spoiled_unchecked: frozenset[int] = frozenset()
     written: frozenset[int] = frozenset()  # leaves that this run has updated
     message: str = ""
     count: int = 1
@@ -339,6 +341,7 @@ class Breach:
     noticed: Visit | None = None  # where it raised, or spoiled a gradient
     scope: Scope = field(default_factory=Scope)
     message: str = ""
+    refusal: Refusal | None = None  # what a rewrite rule needs, where one applies
 
 
 @dataclass(slots=True, eq=False)

@@ -80,7 +80,7 @@ def test_the_error_gets_its_line_cause_and_advice(notebook, kind, cell):
     assert notebook.error is not None and finding.kind == kind
     assert [place.code for place in finding.writes] == re.findall(r"\S.*# <-", cell)
     assert any(finding.notes == [rule.cause, rule.advice] for rule in RULES)
-    assert report.fix is None and not report.alternatives
+    assert (report.fix is not None) == (kind == "inference-saved") and not report.alternatives
 
 
 def test_an_error_that_is_not_in_the_table_is_not_denied(notebook):

@@ -53,6 +53,7 @@ SAME_WEIGHTS = loop(
     "second.backward()",
     "g.step()",
 )
+SCORING = "@torch.no_grad()\ndef f(t):\n    t.round_()\n    "
 MEMOISED = "import functools\n@functools.lru_cache(maxsize=2)\ndef table():\n    return w.exp()\n"
 CACHED_PROPERTY = """from functools import cached_property
 class Tables:
@@ -134,6 +135,7 @@ FIXES = {
         ("y = w.exp()\nz = y.detach()\nz -= 1" + BACK, "y.detach().clone()"),
         ("y = w.exp()\nz = y.detach().numpy()\nz -= 1" + BACK, "y.detach().numpy().copy()"),
     ],
+    "copy_argument": [(SCORING + "return t.sum()\ny = w.exp()\nk = f(y)" + BACK, "f(y.clone())")],
     "copy_all_saved": [
         ("y = G(x)\nG[2].weight.data.mul_(2)" + BACK, "lambda t: t):\n    y = G"),
         (
@@ -301,6 +303,10 @@ LEAVES = {
     "copy_before_writing": ["y = w.exp()\nz = y[:2]\ny[0] = 0" + BACK],
     "write_to_copy": ["def f(t):\n    t[0] = 0\ny = w.exp()\nf(y)" + BACK],
     "copy_alias": ["y = w * w\nw.data.mul_(2)" + BACK],
+    "copy_argument": [
+        SCORING + "return t\ny = w.exp()\nk = f(y)" + BACK,
+        SCORING + "pass\ny = w.exp()\nf(y)" + BACK,
+    ],
     "copy_all_saved": [SAME_WEIGHTS],
     "switch_off_inplace": [
         "m = nn.ELU(inplace=True)\ny = w.exp()\ny = m(y) + y" + BACK,

@@ -13,7 +13,14 @@ from tests.support import without_magic
 RULES = {rule.__name__: rule for rules in REMEDIES.values() for rule in rules}
 # These never give more than a choice, so leaving code alone means offering nothing.
 ONLY_CHOICES = {
-    *("write_to_copy", "copy_alias", "one_step", "restart_state", "update_in_place"),
+    *(
+        "write_to_copy",
+        "copy_alias",
+        "copy_argument",
+        "one_step",
+        "restart_state",
+        "update_in_place",
+    ),
     *("clear_store", "one_backward", "compute_in_loop", "drop_cache", "new_forward"),
 }
 

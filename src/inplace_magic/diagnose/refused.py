@@ -165,10 +165,9 @@ def _explain_overlap(
         return
     finding.message = f"{writer} writes to {name}, whose elements share memory with each other"
     found = expansion(refusal, documents)
-    maker = (expressions.called_name(found[1]) if found else None) or "expand"
-    finding.notes = [
-        f"`{maker}` repeats elements without copying, so they cannot get different values."
-    ]
+    maker = expressions.called_name(found[1]) if found else None
+    cause = f"`{maker}` repeats elements" if maker else "Its elements were repeated"
+    finding.notes = [f"{cause} without copying, so they cannot get different values."]
     if found:
         document, node = found
         label = "the repeats made here are all the same memory"

@@ -58,7 +58,8 @@ def diagnose(trace: Trace, home: str, cells: Callable[[], Iterable[Document]]) -
             seen.add(key)
             diagnosis.findings.append((finding, cause))
     diagnosis.findings.sort(key=lambda found: found[0].severity != "error")
-    breaches = (breach_finding(breach, diagnosis.names, home) for breach in trace.breaches)
+    plain = (breach for breach in trace.breaches if breach.refusal is None)
+    breaches = (breach_finding(breach, diagnosis.names, home) for breach in plain)
     diagnosis.breaches = first_of_each((finding.message, finding) for finding in breaches)
     return diagnosis
 
@@ -79,6 +80,9 @@ def _findings(trace: Trace, diagnosis: Diagnosis) -> Iterable[tuple[Finding, Cau
             if now and any(loop_between(s.used_by.visit, now.visit) for s in failure.joins):
                 finding.notes += carried_note(failure)
             yield finding, fault
+    for breach in trace.breaches:
+        if breach.refusal:
+            yield breach_finding(breach, names, home), breach.refusal
     if trace.refusal:
         yield refusal_finding(trace.refusal, names, home, diagnosis.documents()), trace.refusal
 

@@ -56,9 +56,10 @@ _QUESTIONS = {
 }
 
 
-def advice(case: Case, situation: Situation) -> str:
+def advice(case: Case, situation: Situation) -> str | None:
+    """None where the finding has its own."""
     if situation is not Situation.OVERWRITTEN:
-        return _ADVICE[situation]
+        return _ADVICE.get(situation)
     fault = case.fault
     if fault.saves and (words := _BY_KEEPER.get(fault.saves[0].keeper)):
         return words
@@ -77,7 +78,9 @@ def advice(case: Case, situation: Situation) -> str:
     return f"{first}, or write to a `.clone()` if nothing else has to see the change."
 
 
-def question(case: Case, situation: Situation) -> str:
+def question(case: Case, situation: Situation, doubted: str | None) -> str:
+    if doubted:
+        return f"the write also changes {doubted}, behind autograd's back."
     try:
         old = old_graph(case)
     except Declined:

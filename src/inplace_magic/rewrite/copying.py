@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection, Iterator, Sequence
 
+from inplace_magic.diagnose.faults import Fault
 from inplace_magic.events import Detail, Save, Site, Visit
 from inplace_magic.objects import Instance, TensorObject
 from inplace_magic.rewrite import edits
@@ -12,6 +13,7 @@ from inplace_magic.rewrite.analysis import torch_facts, values
 from inplace_magic.rewrite.analysis.bindings import bindings_of
 from inplace_magic.rewrite.analysis.callees import UserCall
 from inplace_magic.rewrite.analysis.calls import is_grad, written_by
+from inplace_magic.rewrite.analysis.effects import locations
 from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.analysis.kinds import is_always_tensor
 from inplace_magic.rewrite.analysis.treatments import READS
@@ -22,6 +24,7 @@ from inplace_magic.source import expressions
 
 def protecting(case: Case, saves: Sequence[Save], *, copies_back: bool) -> list[Edit]:
     """`copies_back` allows `x.copy_(x.clone().relu_())`, which is right but hard to read."""
+    require_all_saves_known(case)
     writing = {level for each in case.writings for level in each.visit.chain()}
     found = []
     for save in saves:
@@ -41,6 +44,12 @@ def protecting(case: Case, saves: Sequence[Save], *, copies_back: bool) -> list[
         else:
             raise Declined
     return found
+
+
+def require_all_saves_known(case: Case) -> None:
+    """PyTorch raised before it came to a `ctx` or a checkpoint that the same write has spoiled."""
+    if isinstance(case.cause, Fault) and case.fault.memories & case.failure.spoiled_unchecked:
+        raise Declined
 
 
 def _of_operands(case: Case, save: Save, detail: Detail, writing: Collection[Visit]) -> list[Edit]:
@@ -73,6 +82,7 @@ def _of_operand(case: Case, visit: Visit, node: ast.expr, writing: Collection[Vi
     site = visit.site
     frame = case.frame(site)
     _require_only_read(case, site.node, node, frame)
+    _require_no_later_write(case, site, node)
     runs = [run.values for run in case.trace.details(like=site)]
     was_tensor = all(node in run for run in runs) or not any(node in run for run in runs)
     is_array = any(
@@ -110,6 +120,19 @@ def _require_only_read(case: Case, call: ast.AST | None, node: ast.expr, frame: 
         raise Declined
 
 
+def _require_no_later_write(case: Case, site: Site, node: ast.expr) -> None:
+    """In `table @ add_row(x)`, a copy of `table` would be made before the row is added."""
+    frame, end = case.frame(site), edits.span(site.document, node)[1]
+    operands = expressions.operands(site.node)
+    later = [each for each in operands if edits.span(site.document, each)[0] >= end]
+    parts = set(expressions.walk(*later))
+    was_written = any(level.site.node in parts for w in case.writings for level in w.visit.chain())
+    held = {v.info.memory for v in frame.resolve(node) if isinstance(v, TensorObject)}
+    held |= {run.values[node].memory for run in case.trace.details(like=site) if node in run.values}
+    if was_written or case.effects(later, frame).writes & locations("memory", held):
+        raise Declined
+
+
 def _is_collection(node: ast.expr, frame: Frame) -> bool:
     return any(values.is_a(value, list, tuple) for value in frame.resolve(node))
 
@@ -121,6 +144,7 @@ def _of_collections(case: Case, save: Save, frame: Frame) -> list[Edit]:
         inside = values.reachable(v for v in frame.resolve(node) if values.is_a(v, list, tuple))
         if any(isinstance(v, TensorObject) and v.info.memory == save.memory for v in inside):
             _require_only_read(case, call, node, frame)
+            _require_no_later_write(case, save.visit.site, node)
             return list(_of_members(node, frame))
     raise Declined
 

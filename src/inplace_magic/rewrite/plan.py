@@ -13,7 +13,7 @@ from inplace_magic.events import BackwardFailure, Refusal, Visit
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.advice import advice, question
 from inplace_magic.rewrite.analysis.program import Program
-from inplace_magic.rewrite.candidate import Candidate, Plan, Rewrite
+from inplace_magic.rewrite.candidate import Candidate, Plan, Rewrite, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.edits import Declined, Edit
 from inplace_magic.rewrite.remedies import REMEDIES, Rule
@@ -32,10 +32,10 @@ def make_plan(diagnosis: Diagnosis) -> Plan:
         ranked = rank(candidate for rule in rules for candidate in ask(rule, case))
         fixes.append([candidate for candidate in ranked if not candidate.is_choice])
         choices.append([candidate for candidate in ranked if candidate.is_choice])
-        if situation and (words := advice(case, situation)) not in plan.advice:
+        if situation and (words := advice(case, situation)) and words not in plan.advice:
             plan.advice.append(words)
         if situation and choices[-1] and not (fixes[-1] or plan.question):
-            plan.question = question(case, situation)
+            plan.question = question(case, situation, choices[-1][0].doubts_write_to)
     pairs = list(zip(fixes, choices, strict=True))
     if not pairs or not all(own or open_ for own, open_ in pairs):
         return plan
@@ -52,12 +52,25 @@ def make_plan(diagnosis: Diagnosis) -> Plan:
 
 def rank(candidates: Iterable[Candidate]) -> list[Candidate]:
     """The one ranking. Among equals, the order of the table holds."""
-    found = sorted(
-        candidates, key=lambda c: (c.is_choice, c.is_last_resort, bool(c.stops_gradients))
-    )
+    found = list(candidates)
+    if doubter := next((c for c in found if c.doubts_write_to), None):
+        found = [doubter, *(_keeping_write(c, doubter) for c in found if c is not doubter)]
+    found.sort(key=lambda c: (c.is_choice, c.is_last_resort, bool(c.stops_gradients)))
     if found and not (found[0].is_choice or found[0].is_last_resort):
         return [c for c in found if not (c.stops_gradients or (c.is_choice and c.is_last_resort))]
     return found
+
+
+def _keeping_write(candidate: Candidate, doubter: Candidate) -> Candidate:
+    """To keep the values is to keep the write. If that is an accident, the fix would hide it."""
+    if candidate.is_choice:
+        return candidate
+    return dataclasses.replace(
+        candidate,
+        standing=Standing.CHOICE,
+        effect=f"The write still reaches {doubter.doubts_write_to}. {candidate.effect}".strip(),
+        when=f"if {doubter.doubts_write_to} was meant to change",
+    )
 
 
 def ask(rule: Rule, case: Case) -> Iterator[Candidate]:

@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 import torch
 
+from inplace_magic.diagnose.faults import Fault
 from inplace_magic.events import Site
 from inplace_magic.objects import Constant, Installed
 from inplace_magic.rewrite import edits
@@ -49,6 +50,12 @@ def was_held_only_by(writing: Writing, site: Site, holders: Collection[str]) -> 
         if not (is_own or (not name.is_global and name.level > site.level)):
             return False
     return True
+
+
+def require_no_recomputation(case: Case) -> None:
+    """A checkpoint reads the variable again, whichever tensor it then holds."""
+    if isinstance(case.cause, Fault) and any(s.keeper == "checkpoint" for s in case.fault.saves):
+        raise Declined
 
 
 def written_variable(site: Site, frame: Frame) -> ast.Name | None:

@@ -11,6 +11,7 @@ from inplace_magic.rewrite.rules.clear_store import clear_store
 from inplace_magic.rewrite.rules.compute_in_loop import compute_in_loop
 from inplace_magic.rewrite.rules.copy_alias import copy_alias
 from inplace_magic.rewrite.rules.copy_all_saved import copy_all_saved
+from inplace_magic.rewrite.rules.copy_argument import copy_argument
 from inplace_magic.rewrite.rules.copy_before_writing import copy_before_writing
 from inplace_magic.rewrite.rules.copy_expansion import copy_expansion
 from inplace_magic.rewrite.rules.copy_parts import copy_parts
@@ -61,6 +62,7 @@ REMEDIES: dict[Situation, tuple[Rule, ...]] = {
         split_backward,
         copy_all_saved,
         copy_alias,
+        copy_argument,
         write_to_copy,
         new_forward,
     ),
@@ -116,9 +118,10 @@ REMEDIES: dict[Situation, tuple[Rule, ...]] = {
     Situation.OVERLAPPING_SOURCE: (copy_source,),
     Situation.OUT_ARGUMENT: (no_grad, assign_result),
     Situation.INFERENCE_TENSOR: (
-        out_of_place,
         leave_inference_mode,
+        out_of_place,
         copy_before_writing,
         write_to_copy,
     ),
+    Situation.INFERENCE_TENSOR_SAVED: (leave_inference_mode,),
 }

@@ -30,6 +30,7 @@ class Situation(enum.Enum):
     OVERLAPPING_SOURCE = enum.auto()
     OUT_ARGUMENT = enum.auto()
     INFERENCE_TENSOR = enum.auto()
+    INFERENCE_TENSOR_SAVED = enum.auto()
 
 
 def situation_of(case: Case) -> Situation | None:
@@ -70,6 +71,8 @@ def _of_refusal(refusal: Refusal) -> Situation | None:
             return Situation.OUT_ARGUMENT
         case "inference-write":
             return Situation.INFERENCE_TENSOR
+        case "inference-saved":
+            return Situation.INFERENCE_TENSOR_SAVED
         case "overlap-write" if overlaps_source(refusal):
             return Situation.OVERLAPPING_SOURCE
         case "overlap-write":

@@ -208,6 +208,7 @@ class BackwardPass:
             for slot in (slot for record in graph.records.values() for slot in record.slots):
                 if slot.is_stale and slot not in self._stale_before:
                     self._blame_pass(slot.memory, "hook")
+            failure.spoiled_unchecked = self._watch.changed_and_unused()
             faulty = failures.add_stale_nodes(
                 failure, graph, recorder, self._watch.ran_before_write
             )

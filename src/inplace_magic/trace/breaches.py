@@ -6,7 +6,7 @@ from types import FrameType
 
 from torch import Tensor
 
-from inplace_magic.events import Breach, Write
+from inplace_magic.events import Breach, Refusal, Write
 from inplace_magic.source.variables import is_a, local_variables, own_attributes
 from inplace_magic.torch_errors import (
     CACHE_MODIFIED,
@@ -23,6 +23,7 @@ from inplace_magic.trace.compiler_errors import read_compiler_error
 from inplace_magic.trace.ledger import Memory
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.refusals import split_traceback, tensors_at_hand
+from inplace_magic.trace.surroundings import copy_surroundings
 
 _RAISED_IN_BACKWARD = (NEGATIVE_SLOPE, MEMORY_SWAPPED, SAVED_DETACHED, LEAF_MOVED)
 
@@ -52,6 +53,10 @@ def read_breach(recorder: Recorder, error: BaseException) -> Breach | None:
             breach.memory, breach.origin = memory.serial, memory.born
     breach.noticed, breach.message = visit, str(error)
     breach.scope = recorder.scopes.everything(steps)
+    if rule is INFERENCE_USED and breach.memory and not recorder.trace.is_light:
+        breach.refusal = Refusal(rule.kind, breach.message, visit, breach.scope, breach.library)
+        breach.refusal.born = breach.origin
+        breach.refusal.surroundings = copy_surroundings(steps, recorder.ledger)
     return breach
 
 

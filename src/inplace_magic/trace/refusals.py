@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 from types import FrameType
 
 from torch import Tensor
 
-from inplace_magic.events import Refusal, Site
+from inplace_magic.events import Refusal, Save, Site, Trace, Visit
 from inplace_magic.report import Kind
 from inplace_magic.source import expressions
 from inplace_magic.source.registry import PACKAGE_FOLDER, is_top_level
@@ -52,10 +53,22 @@ def read_refusal(recorder: Recorder, error: BaseException) -> Refusal | None:
     refusal.has_gradient = memory.is_leaf or (leaf is not None and leaf.grad is not None)
     refusal.is_leaf = leaf is not None
     refusal.saves = [slot.event() for slot in memory.live_slots()]
+    alive = {(save.visit, save.ordinal) for save in refusal.saves}
+    for save in _saves_of_statement(recorder.trace, visit):
+        if save.memory == memory.serial and (save.visit, save.ordinal) not in alive:
+            refusal.saves.append(save)
     refusal.views = list(memory.views or ())
     refusal.born, refusal.made_leaf = memory.born, memory.made_leaf
     refusal.earlier_write = memory.last_write if is_late else None
     return refusal
+
+
+def _saves_of_statement(trace: Trace, refused: Visit) -> Iterator[Save]:
+    """In `h += cell(h)` the error has dropped the right side, and with it what that had saved."""
+    run = (refused.site.statement, refused.caller, refused.passes)
+    for save in (save for detail in trace.details() for save in detail.saves):
+        if any((at.site.statement, at.caller, at.passes) == run for at in save.visit.chain()):
+            yield save
 
 
 def _with_unnamed_target(refusal: Refusal, recorder: Recorder) -> Refusal:

@@ -25,6 +25,7 @@ class SilentWatch:
         self._handles: dict[nodes.Node, list[Any]] = {}
         self._changed: dict[nodes.Node, dict[Slot, int | None]] = {}
         self._owners: dict[Slot, nodes.Node] = {}
+        self._entered: set[nodes.Node] = set()
         self.ran_before_write: set[Slot] = set()
         self.used: dict[Slot, int | None] = {}  # with the number of changed values
         for node, record in graph.records.items():
@@ -46,6 +47,13 @@ class SilentWatch:
             is_writer = node is running and nodes.is_custom(node)
             if is_writer or (running is not None and node._sequence_nr() > running._sequence_nr()):
                 self.ran_before_write.add(slot)
+
+    def changed_and_unused(self) -> frozenset[int]:
+        """After an error: the memories whose changed values the pass did not come to."""
+        watched = (node for node in self._handles if node not in self._entered)
+        slots = (slot for node in watched for slot in self._graph.records[node].slots)
+        changed = (slot for slot in slots if not slot.is_stale and slot.compare()[0])
+        return frozenset(slot.first_memory.serial for slot in changed)
 
     def close(self) -> None:
         for handles in self._handles.values():
@@ -71,6 +79,7 @@ class SilentWatch:
             self._recorder.fail(error)
 
     def _before(self, node: nodes.Node) -> None:
+        self._entered.add(node)
         changed = self._changed[node] = {}
         for slot in self._graph.records[node].slots:
             if slot.before is not None and not slot.is_stale and slot not in self.used:

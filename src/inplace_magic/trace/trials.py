@@ -28,15 +28,18 @@ AfterBackward = Callable[[list[Tensor], list[Tensor], list[Tensor]], None]
 @contextmanager
 def after_each_backward(callback: AfterBackward) -> Iterator[None]:
     original = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
+    inner: list[Tensor] = []  # a reentrant checkpoint reaches its parameters in a nested pass
 
     def run_backward(outputs: Any, *args: Any, **kwargs: Any) -> Any:
         is_nested = C._current_graph_task_id() != -1
         result = original(outputs, *args, **kwargs)
-        if not is_nested:
-            with unobserved():
-                callback(
-                    tensors_in(outputs), Graph(outputs, (), True).leaves, tensors_in((result,))
-                )
+        with unobserved():
+            leaves = Graph(outputs, (), True).leaves
+            if is_nested:  # its other leaves are the checkpoint's own stand-ins for its inputs
+                inner.extend(leaf for leaf in leaves if isinstance(leaf, torch.nn.Parameter))
+            else:
+                callback(tensors_in(outputs), leaves + inner, tensors_in((result,)))
+                inner.clear()
         return result
 
     with replaced(torch.autograd, "_engine_run_backward", run_backward):
@@ -98,6 +101,10 @@ def _copy_context(node: nodes.Node, copies: SavedCopies) -> None:
     def copy(value: Any) -> Any:
         if type(value) in (list, tuple):
             return type(value)(map(copy, value))
+        if type(value) is dict:
+            return {key: copy(item) for key, item in value.items()}
+        if type(value) is getattr(sys.modules.get("numpy"), "ndarray", None):
+            return value.copy()
         if not isinstance(value, Tensor):
             return value
         kept.append(copies.save(value))

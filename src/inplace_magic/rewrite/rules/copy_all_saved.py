@@ -11,6 +11,7 @@ from inplace_magic.rewrite.analysis.calls import is_backward
 from inplace_magic.rewrite.blocks import statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
+from inplace_magic.rewrite.copying import require_all_saves_known
 from inplace_magic.rewrite.edits import Declined
 from inplace_magic.rewrite.updates import hides_old_weights
 from inplace_magic.source import expressions
@@ -20,6 +21,7 @@ def copy_all_saved(case: Case) -> Iterator[Candidate]:
     fault, backward = case.fault, case.failure.backward
     if not all(pair.stale.save and pair.writes for pair in fault.pairs) or hides_old_weights(case):
         raise Declined
+    require_all_saves_known(case)
     found = []
     for save in fault.saves:
         site = save.visit.site

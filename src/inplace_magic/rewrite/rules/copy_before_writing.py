@@ -15,14 +15,13 @@ from inplace_magic.rewrite.blocks import around, statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, Writing
 from inplace_magic.rewrite.edits import Declined
-from inplace_magic.rewrite.rebinding import was_held_only_by
+from inplace_magic.rewrite.rebinding import require_no_recomputation, was_held_only_by
 from inplace_magic.source.expressions import start
 
 
 def copy_before_writing(case: Case) -> Iterator[Candidate]:
     is_fault = isinstance(case.cause, Fault)
-    if is_fault and any(save.keeper == "checkpoint" for save in case.fault.saves):
-        raise Declined  # recomputing reads the variable, whichever tensor it then holds
+    require_no_recomputation(case)
     if is_fault and not all(pair.writes for pair in case.fault.pairs):
         raise Declined
     earliest: dict[object, tuple[Site, ast.stmt, str]] = {}

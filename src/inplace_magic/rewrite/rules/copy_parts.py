@@ -1,4 +1,4 @@
-"""Works on copies of the parts of a split, when nothing leads to the whole."""
+"""Works on copies of the parts of a split, which keeps values if nothing leads to the whole."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from inplace_magic.rewrite.splits import Split
 
 def copy_parts(case: Case) -> Iterator[Candidate]:
     split = Split(case)
-    if case.refusal.earlier_write or not case.sharing(split.frame).is_private(split.whole):
+    if case.refusal.earlier_write:
         raise Declined
     found = edits.surround(split.frame.document, split.call, "[part.clone() for part in ", "]")
     # What has saved the written part since the split still needs its own.
@@ -23,4 +23,9 @@ def copy_parts(case: Case) -> Iterator[Candidate]:
     later = (save for save in case.refusal.saves if save.time > split.view.time)
     saves = [save for save in later if target and may_overlap(save.layout, target.layout)]
     found += protecting(case, saves, copies_back=True)
-    yield Candidate(found, "work on copies of the parts", Standing.SAME_VALUES)
+    summary, whole = "work on copies of the parts", split.frame.document.brief(split.whole)
+    if case.sharing(split.frame).is_private(split.whole):
+        yield Candidate(found, summary, Standing.SAME_VALUES)
+    else:
+        effect, when = f"`{whole}` keeps its values.", f"if `{whole}` was not meant to change"
+        yield Candidate(found, summary, Standing.CHOICE, effect, when)

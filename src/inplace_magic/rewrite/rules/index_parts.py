@@ -12,7 +12,7 @@ from inplace_magic.objects import (
     Constant,
 )
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.analysis import torch_facts, values
+from inplace_magic.rewrite.analysis import torch_facts
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.copying import protecting
@@ -127,7 +127,7 @@ def _for_call(case: Case, split: Split) -> list[Edit]:
         ends = _running_sums(document, getattr(sizes, "elts", [sizes] * count))
         parts = ", ".join(part(f"{a}:{b}") for a, b in itertools.pairwise(["", *ends[:-1], ""]))
         return [edits.replace(document, call, parts if split.is_unpacked else f"({parts})")]
-    elif any(values.is_a(each, list, tuple) for each in amounts):
+    elif split.view.operation.startswith("split_with_sizes"):
         listing = _repeatable(document, sizes)
         one = f"{whole}.narrow({dim}, sum({listing}[:{i}]), {listing}[{i}])"
         each = f"[{one} for {i} in range(len({listing}))]"

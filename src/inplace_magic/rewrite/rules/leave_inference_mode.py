@@ -40,4 +40,6 @@ def leave_inference_mode(case: Case) -> Iterator[Candidate]:
             found.append(edits.replace(frame.document, switch, f"{name}.no_grad()"))
     if not found or len({edit.document for edit in found}) > 1:
         raise Declined
-    yield Candidate(found, "use `no_grad` instead of `inference_mode`", Standing.SAME_VALUES)
+    # It also frees the block's other tensors, but a block in an earlier cell has to run again.
+    summary = "use `no_grad` instead of `inference_mode`"
+    yield Candidate(found, summary, Standing.SAME_VALUES, is_last_resort=born is None)

@@ -33,12 +33,12 @@ def leave_leaf(case: Case) -> Iterator[Candidate]:
             raise Declined
         summary = "compute a new tensor instead of writing in place"
     except Declined:
-        found = [
-            edits.insert_before(
-                site.document, write.outermost_copy_point, f"{name} = {name}.clone()"
-            )
-        ]
         summary = f"write to a copy of `{name}`"
+        if _is_input_of_layer(case, holder):
+            found = edits.append(site.document, holder, ".clone()")
+        else:
+            point = write.outermost_copy_point
+            found = [edits.insert_before(site.document, point, f"{name} = {name}.clone()")]
     if _is_temporary(case, write):
         yield Candidate(found, summary, Standing.SAME_VALUES)
         return
@@ -57,6 +57,14 @@ def leave_leaf(case: Case) -> Iterator[Candidate]:
         "The leaf keeps its values, and gradients flow through the change.",
         "if the change is a part of the forward pass",
     )
+
+
+def _is_input_of_layer(case: Case, holder: ast.expr) -> bool:
+    """Then the variable can go on holding the leaf, and its `.grad`."""
+    library, site = case.refusal.library, case.refusal.visit.site
+    if not (library and library.module) or expressions.is_discarded(site.statement, site.node):
+        return False
+    return holder in getattr(site.node, "args", ())
 
 
 def _is_temporary(case: Case, write: LeafWrite) -> bool:

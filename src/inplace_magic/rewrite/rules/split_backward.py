@@ -15,6 +15,7 @@ from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.blocks import Order, order_of, statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
+from inplace_magic.rewrite.copying import require_all_saves_known
 from inplace_magic.rewrite.edits import Declined
 from inplace_magic.rewrite.old_graph import (
     faulty_and_above,
@@ -23,6 +24,7 @@ from inplace_magic.source import expressions
 
 
 def split_backward(case: Case) -> Iterator[Candidate]:
+    require_all_saves_known(case)
     order = order_of(case, [write.visit for write in case.fault.writes], case.backward.visit)
     frame, between = order.frame, order.block[order.first : order.last]
     match order.block[order.last]:

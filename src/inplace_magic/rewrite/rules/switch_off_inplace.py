@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 from collections.abc import Iterator
 
 from torch import nn
@@ -20,6 +21,7 @@ from inplace_magic.rewrite.case import Case, Writing, statement_of
 from inplace_magic.rewrite.edits import Declined, Edit
 from inplace_magic.rewrite.rebinding import was_held_only_by
 from inplace_magic.source import expressions
+from inplace_magic.source.document import Document
 
 _MOST_LINES = 3
 
@@ -45,13 +47,11 @@ def switch_off_inplace(case: Case) -> Iterator[Candidate]:
     )
     if at_fault <= set(safe) and not _was_input_held(case):
         standing, effect = Standing.SAME_VALUES, ""
-    elif isinstance(case.cause, Refusal) and case.refusal.is_leaf:
-        standing, safe = (
-            Standing.READING,
-            [*safe, *at_fault],
-        )  # a leaf cannot have been meant to change
+    elif _has_only_leaves_to_spare(case, at_fault):
+        standing, safe = Standing.READING, [*safe, *at_fault]
     else:
-        standing, safe = Standing.CHOICE, list(at_fault)
+        at_fault |= set(_other_writers(case))
+        standing, safe = Standing.CHOICE, [layer for layer in alike if layer in at_fault]
     is_open = standing is Standing.CHOICE
     if set(safe) == set(alike) and (built := _in_constructors(case, kinds)):
         yield Candidate(
@@ -92,6 +92,15 @@ def _layer(case: Case, writing: Writing) -> Instance:
     return layer
 
 
+def _other_writers(case: Case) -> Iterator[Instance]:
+    """In `sum(op(x) for op in ops)`, a finding names one of the layers that write to `x`."""
+    memories = {writing.memory for writing in case.writings}
+    recorded = (write for detail in case.trace.details() for write in detail.writes)
+    for write in (write for write in recorded if write.memory in memories):
+        with contextlib.suppress(Declined):
+            yield _layer(case, Writing(write.visit, write.memory, write.library, write.scope))
+
+
 def _was_input_held(case: Case) -> bool:
     for writing in case.writings:
         site = writing.visit.site
@@ -103,9 +112,20 @@ def _was_input_held(case: Case) -> bool:
     return False
 
 
+def _has_only_leaves_to_spare(case: Case, layers: set[Instance]) -> bool:
+    """A leaf cannot have been meant to change, but the input in another place may have been."""
+    is_leaf = isinstance(case.cause, Refusal) and case.refusal.is_leaf
+    return is_leaf and all(list(_private_inputs(case, layer)).count(False) <= 1 for layer in layers)
+
+
 def _has_private_input(case: Case, layer: Instance) -> bool:
-    """In every place where the layer is called, by the user's code or by an `nn.Sequential`."""
-    uses = 0
+    uses = list(_private_inputs(case, layer))
+    calls = case.sharing(case.program.entries[0]).calls
+    return bool(uses) and all(uses) and not calls.by_module(layer).keeps
+
+
+def _private_inputs(case: Case, layer: Instance) -> Iterator[bool]:
+    """For each place where the layer is called, by the user's code or by an `nn.Sequential`."""
     sharing = case.sharing(case.program.entries[0])
     for parent in case.program.surroundings.everything:
         if not (
@@ -117,30 +137,24 @@ def _has_private_input(case: Case, layer: Instance) -> bool:
         if parent.is_a(nn.Sequential):
             children = list(parent.items.values())
             for index in (index for index, child in enumerate(children) if child is layer):
-                uses += 1
                 for child in reversed(children[:index]):
                     own = sharing.calls.by_module(child)
-                    if sharing.calls.shares_result(child) or (own.returns and own.keeps):
-                        return False
-                    if not own.returns:
+                    is_shared = sharing.calls.shares_result(child) or (own.returns and own.keeps)
+                    if is_shared or not own.returns:
+                        yield not is_shared
                         break
                 else:
-                    if not _has_private_input(case, parent):
-                        return False
+                    yield _has_private_input(case, parent)
         elif parent.user_class is None and not parent.is_a(nn.ModuleList, nn.ModuleDict):
-            return False  # installed code calls it
+            yield False  # installed code calls it
+    private: dict[ast.Call, bool] = {}  # a function has a frame for each of its callers
     for frame in case.program.frames:
         for call in (node for node in own_nodes(*frame.statements) if isinstance(node, ast.Call)):
-            if layer in frame.resolve(call.func):
-                uses += 1
+            if private.get(call, True) and layer in frame.resolve(call.func):
                 is_discarded = expressions.is_discarded(frame.document.statement_of(call), call)
-                if (
-                    is_discarded
-                    or not call.args
-                    or not case.sharing(frame).is_private(call.args[0])
-                ):
-                    return False
-    return uses > 0 and not sharing.calls.by_module(layer).keeps
+                is_used = bool(call.args) and not is_discarded
+                private[call] = is_used and case.sharing(frame).is_private(call.args[0])
+    yield from private.values()
 
 
 def _in_constructors(case: Case, kinds: set[type]) -> list[Edit]:
@@ -159,6 +173,8 @@ def _in_constructors(case: Case, kinds: set[type]) -> list[Edit]:
             ):
                 continue  # no object shows how this class uses its layer
             flag = expressions.keyword(call, "inplace")
+            if (flag or call.args) and _may_not_have_run(call, document):
+                return []  # nor for a layer that only other settings build
             if flag and expressions.is_true(flag):
                 found.append(edits.remove_argument(document, call, flag))
             elif call.args and getattr(call.args[-1], "value", None) is True:
@@ -166,6 +182,13 @@ def _in_constructors(case: Case, kinds: set[type]) -> list[Edit]:
             elif flag and not isinstance(flag.value, ast.Constant):
                 return []
     return found if len({edit.document for edit in found}) == 1 else []
+
+
+def _may_not_have_run(call: ast.Call, document: Document) -> bool:
+    """One that is stored in an `nn.Sequential` or a list has its input from the layer before it."""
+    around = list(document.ancestors(call))
+    is_listed = isinstance(around[0], ast.Call | ast.List | ast.Tuple)
+    return not is_listed and any(isinstance(node, ast.If | ast.IfExp) for node in around)
 
 
 def _on_objects(case: Case, layers: list[Instance], at_fault: set[Instance]) -> Edit:

@@ -12,10 +12,12 @@ from inplace_magic.rewrite.analysis.bindings import bindings_of, own_nodes
 from inplace_magic.rewrite.analysis.callees import Operation
 from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.analysis.kinds import without_grad
+from inplace_magic.rewrite.analysis.program import body_of
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.copying import protecting
 from inplace_magic.rewrite.edits import Declined, Edit
+from inplace_magic.rewrite.rebinding import written_variable
 from inplace_magic.source import expressions
 
 
@@ -27,7 +29,14 @@ def view_with_grad(case: Case) -> Iterator[Candidate]:
     frame, statement = case.frame(site), statement_of(site)
     match without_grad(statement, frame):
         case [switch] if isinstance(site.document.parent(switch), ast.FunctionDef):
-            found, name = _without_decorator(frame, switch), None
+            found = _without_decorator(frame, switch)
+            site = case.refusal.visit.site
+            frame = case.frame(site)
+            name: ast.expr | None = written_variable(site, frame)
+            callers = (level.site for level in view.visit.chain())
+            statement = next(
+                (statement_of(c) for c in callers if body_of(c) is frame.body), statement
+            )
         case [_] if isinstance(statement, ast.Assign) and _only_takes_views(
             [statement.value], frame
         ):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Iterator
 
 from inplace_magic.diagnose.places import listed_code
+from inplace_magic.events import Site
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.analysis.bindings import is_local
 from inplace_magic.rewrite.analysis.kinds import without_grad
@@ -13,17 +15,20 @@ from inplace_magic.rewrite.analysis.liveness import is_read
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.edits import Declined
-from inplace_magic.rewrite.rebinding import written_variable
+from inplace_magic.rewrite.rebinding import require_no_recomputation, written_variable
 from inplace_magic.source import expressions
 
 
 def write_to_copy(case: Case) -> Iterator[Candidate]:
+    require_no_recomputation(case)
     found = []
     names: dict[str, None] = {}
     for writing in case.writings:
         site = writing.visit.site
         frame, statement = case.frame(site), statement_of(site)
         variable = written_variable(site, frame)
+        if _is_inside_expression_scope(site):
+            raise Declined
         aliases = writing.scope.aliases(writing.memory) if writing.scope else []
         held = [
             t for n, t in aliases if variable and n.path == variable.id and n.visible_from(site)
@@ -58,3 +63,10 @@ def write_to_copy(case: Case) -> Iterator[Candidate]:
             f"if only {listed_code(names)} has to see the write",
             is_last_resort=True,
         )
+
+
+def _is_inside_expression_scope(site: Site) -> bool:
+    """A line before the statement would be outside its lambda, or run once for all its elements."""
+    around = site.document.ancestors(site.node) if site.node else ()
+    parts = itertools.takewhile(lambda node: not isinstance(node, ast.stmt), around)
+    return any(isinstance(node, ast.Lambda) or hasattr(node, "generators") for node in parts)
