@@ -65,7 +65,7 @@ def transformer():
     return training(nn.TransformerEncoder(layer, 4), torch.randn(8, 64, 256), torch.mean)
 
 
-# Each with the steps in one timed run, and the targets for the last two columns.
+# Each with the steps in one timed run, and the targets for the two checks.
 WORKLOADS = {
     recurrence: (50, 1.5, 3),
     mlp: (100, 1.2, 1.2),
@@ -86,20 +86,23 @@ COLUMNS = ("empty mode", "detect_anomaly", "check")
 
 
 def seconds(tool, step, forward, steps):
+    """For the steps alone, and with the start, the end and the report."""
     with autograd_check(show=False):
         old_output = forward()  # noqa: F841  (as in a notebook, its graph stays alive)
     began = time.process_time()
     with tool() as report:
+        entered = time.process_time()
         for _ in range(steps):
             step()
+        for_steps = time.process_time() - entered
     if hasattr(report, "findings"):
         assert report.ok and report.complete and str(report)  # drawing it is part of the cost
-    return time.process_time() - began
+    return {"steps": for_steps, "all": time.process_time() - began}
 
 
-def ratio(times, tool, baseline):
+def ratio(times, tool, baseline, part="all"):
     """Taken within each round, because a shared machine changes its speed between rounds."""
-    return median(each[tool] / each[baseline] for each in times)
+    return median(each[tool][part] / each[baseline][part] for each in times)
 
 
 def against(target, multiple):
@@ -110,7 +113,8 @@ def measure(rounds, only):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # else the time depends on how far training has come
-    heads = ["workload", "untraced step", *COLUMNS, "check / empty mode", "light"]
+    heads = ["workload", "untraced step", *COLUMNS, "check / empty mode"]
+    heads += ["light, each step", "light, in all"]
     print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
     for workload, (steps, check_target, light_target) in WORKLOADS.items():
         if only not in workload.__name__:
@@ -123,10 +127,11 @@ def measure(rounds, only):
         ]
         cells = [
             workload.__name__,
-            f"{1000 * median(each['untraced'] for each in times) / steps:.1f} ms",
+            f"{1000 * median(each['untraced']['all'] for each in times) / steps:.1f} ms",
             *(f"{ratio(times, name, 'untraced'):.2f}×" for name in COLUMNS),
             against(check_target, ratio(times, "check", "empty mode")),
-            against(light_target, ratio(times, "light", "untraced")),
+            against(light_target, ratio(times, "light", "untraced", "steps")),
+            f"{ratio(times, 'light', 'untraced'):.2f}×",
         ]
         print(f"| {' | '.join(cells)} |", flush=True)
     if hasattr(os, "getloadavg"):

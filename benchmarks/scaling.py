@@ -108,7 +108,7 @@ SIZES = {
     variables: 1_000,
     elements: 2_000_000,
     lines: 100,
-    findings: 5,
+    findings: 10,
     inner_gradients: 100,
 }
 TOOLS = {

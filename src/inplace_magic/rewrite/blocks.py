@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from inplace_magic.diagnose.places import loop_between
 from inplace_magic.events import Site, Visit
-from inplace_magic.rewrite.analysis.effects import Effects, commute, total
+from inplace_magic.rewrite.analysis.effects import NONE, Effects, commute
 from inplace_magic.rewrite.analysis.frames import Frame
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.edits import Declined
@@ -67,10 +67,12 @@ def deferred(order: Order, effects: Sequence[Effects]) -> list[ast.stmt]:
 
     `effects` has those of each statement from the first to the last.
     """
-    moved: dict[ast.stmt, Effects] = {}
+    moved: list[ast.stmt] = []
+    together = NONE
     for index, own in enumerate(effects, order.first):
-        if index in order.earlier or not commute(total(moved.values()), own):
+        if index in order.earlier or not commute(together, own):
             if index == order.last or own.runs_backward or own.may_leave or own.is_unknown:
                 raise Declined
-            moved[order.block[index]] = own
-    return list(moved)
+            moved.append(order.block[index])
+            together |= own
+    return moved

@@ -38,7 +38,6 @@ class Case:
         self.program = program
         self.names = diagnosis.names
         self.trace = diagnosis.names.trace
-        self._sharing: dict[Frame, Sharing] = {}
 
     @property
     def fault(self) -> Fault:
@@ -83,7 +82,7 @@ class Case:
         return self.program.effects(statements, frame)
 
     def sharing(self, frame: Frame) -> Sharing:
-        return self._sharing.get(frame) or Sharing(frame, self._sharing)
+        return self.program.sharing(frame)
 
     def named(self, memories: Iterable[int]) -> tuple[str, ...]:
         found = (self.names.of_memory(memory, self.scope) for memory in sorted(memories))

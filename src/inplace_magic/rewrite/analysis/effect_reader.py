@@ -46,20 +46,26 @@ class EffectReader:
         self._observed = observed
         self._backwards = backwards
         self._calls: dict[Frame, Effects] = {}
+        self._statements: dict[tuple[ast.AST, Frame], Effects] = {}  # each finding asks again
 
     def of(self, statements: Iterable[ast.AST], frame: Frame) -> Effects:
-        parts = []
-        for statement in statements:
-            parts.append(Effects(may_leave=True) if _may_leave(statement) else NONE)
-            for node in own_nodes(statement):
-                parts.append(self.own(node, frame))
-                parts += map(self._inside, user_frames(node, frame))
+        keys = [(statement, frame) for statement in statements]
+        for key in keys:
+            if key not in self._statements:
+                self._statements[key] = self._read(*key)
+        return total(self._statements[key] for key in keys)
+
+    def _read(self, statement: ast.AST, frame: Frame) -> Effects:
+        parts = [Effects(may_leave=True) if _may_leave(statement) else NONE]
+        for node in own_nodes(statement):
+            parts.append(self.own(node, frame))
+            parts += map(self._inside, user_frames(node, frame))
         return total(parts)
 
     def _inside(self, frame: Frame) -> Effects:
         if frame not in self._calls:
             self._calls[frame] = NONE  # for a function that calls itself
-            found = self.of(frame.statements, frame)
+            found = total(self._read(statement, frame) for statement in frame.statements)
             self._calls[frame] = dataclasses.replace(
                 found,
                 reads=_outside(found.reads, frame),

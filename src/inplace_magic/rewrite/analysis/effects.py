@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
-import functools
-import operator
 from collections import deque
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from inplace_magic.objects import Instance, TensorObject
 from inplace_magic.rewrite.analysis import values
@@ -37,8 +34,7 @@ class Effects:
     is_unknown: bool = False
 
     def __or__(self, other: Effects) -> Effects:
-        fields = (field.name for field in dataclasses.fields(self))
-        return Effects(*(getattr(self, name) | getattr(other, name) for name in fields))
+        return total((self, other))
 
     @property
     def runs_backward(self) -> bool:
@@ -52,6 +48,7 @@ class Effects:
 
 
 NONE, UNKNOWN = Effects(), Effects(is_unknown=True)
+_WHOLE_KINDS = frozenset(map(Location, get_args(Kind)))
 
 
 def locations(kind: Kind, keys: Iterable[Hashable]) -> frozenset[Location]:
@@ -59,7 +56,14 @@ def locations(kind: Kind, keys: Iterable[Hashable]) -> frozenset[Location]:
 
 
 def total(parts: Iterable[Effects]) -> Effects:
-    return functools.reduce(operator.or_, (part for part in parts if part is not NONE), NONE)
+    some = [part for part in parts if part is not NONE]
+    if len(some) < 2:
+        return some[0] if some else NONE
+    columns = zip(*(vars(part).values() for part in some), strict=True)
+    joined: Iterable[Any] = (
+        any(c) if type(c[0]) is bool else frozenset().union(*c) for c in columns
+    )
+    return Effects(*joined)
 
 
 def commute(first: Effects, second: Effects) -> bool:
@@ -72,8 +76,9 @@ def commute(first: Effects, second: Effects) -> bool:
 
 def _meet(first: frozenset[Location], second: frozenset[Location]) -> bool:
     return not first.isdisjoint(second) or any(
-        Location(location.kind) in others
+        location.kind == whole.kind
         for some, others in ((first, second), (second, first))
+        for whole in _WHOLE_KINDS & others
         for location in some
     )
 

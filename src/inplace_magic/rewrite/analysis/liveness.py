@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 
 from inplace_magic.rewrite.analysis.bindings import Body, own_nodes, statements_of
 from inplace_magic.rewrite.analysis.flow import Flow
@@ -24,10 +25,8 @@ def is_live(name: str, body: Body, statement: ast.stmt, *, inclusive: bool = Fal
 class _Watch(Flow[str]):
     def __init__(self, name: str, body: Body, start: ast.stmt, inclusive: bool) -> None:
         self._name, self._start, self._inclusive = name, start, inclusive
-        statements = statements_of(body)
-        inner = (n for n in own_nodes(*statements) if isinstance(n, Function | ast.ClassDef))
-        self.is_read = any(name in free_names(node) for node in inner)
-        self.lasts = bool(self.through(statements, frozenset()))
+        self.is_read = name in _read_by_definitions(body)
+        self.lasts = bool(self.through(statements_of(body), frozenset()))
 
     def before(self, statement: ast.stmt, facts: frozenset[str]) -> frozenset[str]:
         return facts | {self._name} if statement is self._start and self._inclusive else facts
@@ -38,10 +37,18 @@ class _Watch(Flow[str]):
     def apply(self, node: ast.AST, facts: frozenset[str]) -> frozenset[str]:
         if isinstance(node, Function | ast.ClassDef):
             return facts
-        self.is_read |= bool(facts & free_names(node))
+        self.is_read = self.is_read or bool(facts and facts & free_names(node))
         if node is self._start and not self._inclusive:
             facts |= {self._name}
-        return facts - names_bound(*node.targets) if isinstance(node, ast.Assign) else facts
+        if facts and isinstance(node, ast.Assign):
+            return facts - names_bound(*node.targets)
+        return facts
+
+
+@functools.lru_cache(maxsize=64)
+def _read_by_definitions(body: Body) -> frozenset[str]:
+    inner = (n for n in own_nodes(*statements_of(body)) if isinstance(n, Function | ast.ClassDef))
+    return frozenset().union(*map(free_names, inner))
 
 
 def free_names(node: ast.AST) -> set[str]:

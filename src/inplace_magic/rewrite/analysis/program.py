@@ -26,6 +26,7 @@ from inplace_magic.rewrite.analysis.calls import is_backward, user_frames
 from inplace_magic.rewrite.analysis.effect_reader import EffectReader
 from inplace_magic.rewrite.analysis.effects import Effects, Location, locations
 from inplace_magic.rewrite.analysis.frames import Frame, Frames
+from inplace_magic.rewrite.analysis.sharing import Sharing
 from inplace_magic.rewrite.analysis.values import StandIn, Value, Values
 from inplace_magic.source.document import Document, Function
 
@@ -61,13 +62,21 @@ class Program:
         for site, variables in zip(self._stack, surroundings.frames, strict=False):
             self._frames.running.setdefault(body_of(site), {}).update(variables)
         self._by_body: dict[Body, Frame] = {}
+        self._sharing: dict[Frame, Sharing] = {}
+        self._readers: dict[object, EffectReader] = {}
         self.reader = self.reading_backwards({})
 
     def reading_backwards(self, replaced: Mapping[ast.AST, Effects]) -> EffectReader:
-        return EffectReader(self._observed, {**self._backwards, **replaced})
+        key = frozenset(replaced.items())
+        if key not in self._readers:
+            self._readers[key] = EffectReader(self._observed, {**self._backwards, **replaced})
+        return self._readers[key]
 
     def effects(self, statements: Iterable[ast.AST], frame: Frame) -> Effects:
         return self.reader.of(statements, frame)
+
+    def sharing(self, frame: Frame) -> Sharing:
+        return self._sharing.get(frame) or Sharing(frame, self._sharing)
 
     @cached_property
     def entries(self) -> list[Frame]:

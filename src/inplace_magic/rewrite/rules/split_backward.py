@@ -41,10 +41,11 @@ def split_backward(case: Case) -> Iterator[Candidate]:
         raise Declined
 
     spoiled = faulty_and_above(case)
-    bound_later = expressions.names_bound(*between)
     terms = _terms(whole)
     early = [term for term in terms if not spoiled.isdisjoint(_nodes(term, frame))]
-    if not early or len(early) == len(terms) or expressions.names_read(*early) & bound_later:
+    if not early or len(early) == len(terms):
+        raise Declined
+    if expressions.names_read(*early) & expressions.names_bound(*between):
         raise Declined
     # The terms are computed twice, so they have to be plain arithmetic on what stays as it is.
     own = case.effects(early, frame)
