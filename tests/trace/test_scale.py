@@ -8,9 +8,12 @@ import torch
 from torch import nn
 
 from inplace_magic import autograd_check
+from inplace_magic.rewrite.analysis.sharing import Sharing
 from inplace_magic.source import variables
-from inplace_magic.trace import fingerprint
+from inplace_magic.trace import fingerprint, shared_gradients
 from inplace_magic.trace.graph import Graph
+from inplace_magic.trace.ledger import Ledger
+from inplace_magic.trace.stack import Stack
 from tests.support import check, summary
 
 
@@ -105,3 +108,49 @@ def test_an_old_output_does_not_make_each_update_be_traced():
     check(train)  # its first update spoils the old graph, and is traced
     assert check(train).operations == alone
     assert summary(check(lambda: old.sum().backward()))[0][1] == ["optimizer.step()"]
+
+
+def test_the_sites_of_a_recursion_do_not_grow_with_its_paths(calls):
+    sites = calls(Stack, "_new_site")
+    weight = torch.ones(2, requires_grad=True)
+
+    def tree(depth):
+        if depth == 0:
+            return weight * 2
+        left = tree(depth - 1)
+        right = tree(depth - 1)
+        merged = torch.tanh(left + right)
+        if depth == 3:
+            merged += 1
+        return merged
+
+    report = check(lambda: tree(8).sum().backward())
+    assert summary(report) == [
+        ("saved-modified", ["merged += 1"], ["merged = torch.tanh(left + right)"])
+    ]
+    assert len(sites) < 100
+
+
+def test_a_node_is_probed_once_for_all_the_hooks_below_it(calls):
+    probed = calls(shared_gradients, "_views_of_input")
+
+    def program():
+        parts = [torch.ones(2, requires_grad=True) * 2 for _ in range(50)]
+        for part in parts:
+            part.register_hook(lambda gradient: gradient.clamp_(-1, 1))
+        (torch.stack(parts) * 2).sum().backward()
+
+    assert check(program).findings == [] and 0 < len(probed) < 5
+
+
+def test_an_array_of_numpys_own_is_not_looked_for_among_all_memories(calls):
+    searches = calls(Ledger, "lender")
+    check(lambda: [torch.from_numpy(np.ones(4)).div_(255) for _ in range(9)])
+    assert searches == []
+
+
+def test_findings_in_one_function_share_its_analysis(calls, notebook):
+    analyses = calls(Sharing, "__init__")
+    body = "".join(f"h{i} = w.exp()\nh{i} += 1\ns = s + h{i}\n" for i in range(9))
+    report = notebook.check(f"w, s = torch.ones(3).requires_grad_(), 0\n{body}s.sum().backward()")
+    assert len(report.findings) == 9 and report.fix and len(analyses) == 1

@@ -108,6 +108,20 @@ def test_an_array_from_before_the_loop_is_still_watched(notebook):
     assert [place.code for place in report.findings[0].writes] == ["array[:] = 2"]
 
 
+def test_a_large_array_is_watched_after_a_use_whose_result_was_dropped(notebook):
+    notebook.setup("data = np.ones((3000, 100), 'f'); w = torch.ones(100, requires_grad=True)")
+    report = notebook.check("""
+        table = torch.from_numpy(data)
+        baseline = (table @ w).detach()
+        for step in range(12):
+            loss = (table @ w).mean()
+            if step == 10:
+                data *= 2
+            loss.backward()
+    """)
+    assert [place.code for place in report.findings[0].writes] == ["data *= 2"]
+
+
 def test_a_saved_tensor_is_freed_as_soon_as_without_a_check(notebook):
     notebook.setup(SETUP)
     program = textwrap.dedent("""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import linecache
 import os
 import re
@@ -31,6 +30,7 @@ class ShellCells:
         self.failed: dict[str, int] = {}  # by its name, the line at which a cell raised
         self.outdated: set[str] = set()  # files whose code was seen to differ from their text
         self._documents: dict[tuple[str, str], Document] = {}
+        self._index: tuple[object, dict[tuple[str, ...], Document]] = (None, {})
 
     def document(self, filename: str) -> Document | None:
         if filename in self.applied:
@@ -44,9 +44,10 @@ class ShellCells:
         if len(entry) < 4 or not (is_cell_file or is_listed or entry[1] is None):
             return None
         compiled = cell_text.without_start("".join(linecache.getlines(filename))).rstrip()
-        for cell in itertools.chain(filter(None, [self.running]), self.history()):
-            if cell.compiled.rstrip().splitlines() == compiled.splitlines():
-                return cell
+        if self.running and _lines(self.running.compiled) == _lines(compiled):
+            return self.running
+        if cell := self._by_code().get(_lines(compiled)):
+            return cell
         if not is_cell_file or cell_text.only_calls_wrapper(compiled):
             return None
         return self._documents.setdefault(
@@ -76,6 +77,15 @@ class ShellCells:
                 self._documents[name, text] = self.as_cell(name, text, compiled)
             yield self._documents[name, text]
 
+    def _by_code(self) -> dict[tuple[str, ...], Document]:
+        """The latest cell for each compiled text."""
+        typed = self.shell.history_manager.input_hist_raw
+        state = (len(typed), typed[-1:], self.running)
+        if self._index[0] != state:
+            cells = reversed(list(self.history()))
+            self._index = (state, {_lines(cell.compiled): cell for cell in cells})
+        return self._index[1]
+
     def as_cell(self, name: str, text: str, compiled: str | None = None) -> Document:
         try:
             code = cell_text.own_code(text, self.shell.transform_cell, compiled)
@@ -100,6 +110,10 @@ class ShellCells:
         """History drops a cell's last newline, and may not hold the cell at all."""
         typed = self.shell.history_manager.input_hist_raw
         return f"In[{len(typed) - 1}]" if typed[-1] == text.rstrip("\n") else "this cell"
+
+
+def _lines(code: str) -> tuple[str, ...]:
+    return tuple(code.rstrip().splitlines())
 
 
 def attach(shell: Any) -> ShellCells:

@@ -178,11 +178,14 @@ def _of_result(case: Case, save: Save, detail: Detail) -> list[Edit] | None:
     if not case.sharing(frame).is_private(node):
         return None
     name = expressions.assigned_name(statement, node)
-    scopes = [case.scope, *(each.scope for each in case.writings if each.scope)]
-    memories = {save.memory, *(each.memory for each in case.writings)}
-    holders = {n.path for scope in scopes for memory in memories for n, _ in scope.aliases(memory)}
-    is_tensor = detail.result_is_value or (name is not None and ast.unparse(name) in holders)
+    is_tensor = detail.result_is_value or (name is not None and _has_held(case, name, save))
     return edits.append(site.document, node, ".clone()") if is_tensor else None
+
+
+def _has_held(case: Case, name: ast.expr, save: Save) -> bool:
+    scopes = [case.scope, *(each.scope for each in case.writings if each.scope)]
+    memories, path = {save.memory, *(each.memory for each in case.writings)}, ast.unparse(name)
+    return any(n.path == path and t.memory in memories for s in scopes for n, t in s.tensors)
 
 
 def _on_copy(case: Case, save: Save) -> list[Edit]:

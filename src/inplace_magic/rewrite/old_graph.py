@@ -27,6 +27,8 @@ _PROPORTIONAL = ("Mul", "Div", "Dot", "Mv", "Mm", "Index", "Gather", "Where", "M
 
 _COLLECTING = ("AddBackward", "SubBackward", "Cat")
 
+Parents = dict[GraphNode, list[GraphNode]]
+
 
 @dataclass(frozen=True)
 class Holder:
@@ -88,9 +90,10 @@ class OldGraph:
     def is_accumulated(self) -> bool:
         """Whether some of it is only added to, and meets no learner on its way to the loss."""
         new = nodes_below(self.case.program.surroundings.roots, self.entries)
+        parents = _parents_among(new)
         return any(
-            all(node.name.startswith(_COLLECTING) for node in new if entry in node.children)
-            and not any(n.saves and len(n.children) > 1 for n in _leading_to([entry], new))
+            all(node.name.startswith(_COLLECTING) for node in parents.get(entry, ()))
+            and not any(n.saves and len(n.children) > 1 for n in _leading_to([entry], parents))
             for entry in self.entries
         )
 
@@ -100,7 +103,7 @@ class OldGraph:
         new = nodes_below(self.case.program.surroundings.roots, self.entries)
         return not any(
             node.saves and (len(node.children) > 1 or not node.name.startswith(_PROPORTIONAL))
-            for node in _leading_to(self.entries, new)
+            for node in _leading_to(self.entries, _parents_among(new))
         )
 
     def is_inside(self, visit: Visit | None) -> bool:
@@ -136,7 +139,15 @@ class OldGraph:
         return is_read(root.id, holder.frame.body, self.loop.body[0], inclusive=True)
 
     def _above(self, entry: GraphNode) -> set[GraphNode]:
-        return set(_leading_to([entry], self._every_node))
+        return set(_leading_to([entry], self._parents))
+
+    @cached_property
+    def _parents_in_pass(self) -> Parents:
+        return _parents_among(nodes_below(self.case.program.surroundings.roots))
+
+    @cached_property
+    def _parents(self) -> Parents:
+        return _parents_among(self._every_node)
 
     def _names(self, entry: GraphNode) -> list[Name]:
         failure = self.case.failure
@@ -176,7 +187,7 @@ class OldGraph:
             return False
         # Its next value may only be made after the backward pass.
         failing = self.case.backward.visit
-        above = _leading_to([entry], nodes_below(self.case.program.surroundings.roots))
+        above = _leading_to([entry], self._parents_in_pass)
         earlier = (node.made for node in above if node.made and loop_between(node.made, failing))
         return any(self._reads_own_target(visit.site) for visit in (entry.made, *earlier))
 
@@ -230,11 +241,15 @@ def cut_off(case: Case, nodes: list[GraphNode]) -> frozenset[int]:
     return leaves_below(nodes) & case.program.trained - reached
 
 
-def _leading_to(targets: list[GraphNode], among: set[GraphNode]) -> Iterator[GraphNode]:
-    parents: dict[GraphNode, list[GraphNode]] = {}
-    for node in among:
+def _parents_among(nodes: set[GraphNode]) -> Parents:
+    parents: Parents = {}
+    for node in nodes:
         for child in node.children:
             parents.setdefault(child, []).append(node)
+    return parents
+
+
+def _leading_to(targets: list[GraphNode], parents: Parents) -> Iterator[GraphNode]:
     seen, waiting = set(targets), list(targets)
     while waiting:
         for parent in parents.get(waiting.pop(), ()):
@@ -247,7 +262,8 @@ def _leading_to(targets: list[GraphNode], among: set[GraphNode]) -> Iterator[Gra
 def faulty_and_above(case: Case) -> set[GraphNode]:
     """The nodes that the failing backward cannot run, and those that lead to them."""
     faulty = _faulty(case)
-    return {*faulty, *_leading_to(faulty, nodes_below(case.program.surroundings.roots))}
+    parents = _parents_among(nodes_below(case.program.surroundings.roots))
+    return {*faulty, *_leading_to(faulty, parents)}
 
 
 def spoiled_leaves(case: Case) -> frozenset[int]:
@@ -312,4 +328,5 @@ def _from_earlier_cells(case: Case) -> set[GraphNode]:
     nodes, sites = nodes_below(case.program.surroundings.roots), set(case.trace.sites)
     new = [node for node in nodes if node.made and node.made.site in sites]
     saving = [node for node in nodes if node.saves]
-    return {*saving, *_leading_to(saving, nodes)} - {*new, *_leading_to(new, nodes)}
+    parents = _parents_among(nodes)
+    return {*saving, *_leading_to(saving, parents)} - {*new, *_leading_to(new, parents)}

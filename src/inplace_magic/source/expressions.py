@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Container, Iterator
 
 
@@ -105,13 +106,20 @@ def walk(*trees: ast.AST) -> Iterator[ast.AST]:
 
 
 def names_read(*trees: ast.AST) -> set[str]:
-    read = {n.id for n in walk(*trees) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
-    updated = (n.target for n in walk(*trees) if isinstance(n, ast.AugAssign))
-    return read | {target.id for target in updated if isinstance(target, ast.Name)}
+    return set().union(*(_read_and_bound(tree)[0] for tree in trees))
 
 
 def names_bound(*trees: ast.AST) -> set[str]:
-    return {n.id for n in walk(*trees) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    return set().union(*(_read_and_bound(tree)[1] for tree in trees))
+
+
+@functools.lru_cache(maxsize=8192)  # rules ask about each statement for each other one
+def _read_and_bound(tree: ast.AST) -> tuple[frozenset[str], frozenset[str]]:
+    nodes = list(ast.walk(tree))
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    updated = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
+    read = frozenset(n.id for n in names if isinstance(n.ctx, ast.Load) or n in updated)
+    return read, frozenset(n.id for n in names if isinstance(n.ctx, ast.Store))
 
 
 def names_in(*trees: ast.AST) -> set[str]:

@@ -25,7 +25,7 @@ from inplace_magic.trace.ledger import Memory, Slot
 from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.saves import Call
-from inplace_magic.trace.shared_gradients import Sharing, received
+from inplace_magic.trace.shared_gradients import GradientFlow, Sharing, received
 from inplace_magic.trace.silent import SilentWatch
 from inplace_magic.trace.stack import Step
 from inplace_magic.trace.stale_casts import stale_casts
@@ -79,6 +79,7 @@ class BackwardPass:
         self._outer = (recorder.outer_steps, recorder.writes.in_backward)
         self._is_nested = recorder.writes.in_backward is not None
         self._watch = SilentWatch(recorder, self._graph)
+        self._flow = GradientFlow(self._graph)
         self._shared: tuple[Tensor, Fingerprint, Breach] | None = None
         recorder.outer_steps, recorder.writes.in_backward = self.steps, self
 
@@ -96,7 +97,7 @@ class BackwardPass:
             if storage_of(gradient) is storage_of(target):
                 note(site, "in backward", write.time)
                 with plain_dispatch():
-                    fork = Sharing(self._graph, running, self._has_accumulated).fork(gradient)
+                    fork = Sharing(self._flow, running, self._has_accumulated).fork(gradient)
                     if fork is not None:
                         breach = by_write(SHARED_GRADIENT, write)
                         breach.origin = self._recorder.maker_of(fork)
@@ -197,6 +198,8 @@ class BackwardPass:
         if not (is_modified or FREED in message):
             return
         known = self._recorder.trace.failures
+        if len(known) >= LISTED:
+            return
         if known and known[-1].message == message and known[-1].began > self._event.time:
             return  # a reentrant pass inside this one raised it, and has explained it
         graph, recorder = self._graph, self._recorder
@@ -221,6 +224,8 @@ class BackwardPass:
             if known.raised is None and sites == {s.save.visit.site for s in known.stale if s.save}:
                 known.count += 1
                 return
+        if len(self._recorder.trace.failures) >= LISTED:
+            return
         failure = self._failure(None)
         for slot, count in used.items():
             failures.add_slot(failure, slot, count)
@@ -236,10 +241,9 @@ class BackwardPass:
 
     def _keep(self, failure: BackwardFailure, faulty: list[nodes.Node]) -> None:
         trace, ledger, graph = self._recorder.trace, self._recorder.ledger, self._graph
-        if len(trace.failures) < LISTED:
-            failures.add_shape(failure, graph, faulty, ledger)
-            failure.surroundings = copy_surroundings(self.steps, ledger, graph.roots, faulty)
-            trace.failures.append(failure)
+        failures.add_shape(failure, graph, faulty, ledger)
+        failure.surroundings = copy_surroundings(self.steps, ledger, graph.roots, faulty)
+        trace.failures.append(failure)
 
     def _mark_used(self, *, failed: bool) -> None:
         event = self._event

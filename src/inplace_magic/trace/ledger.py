@@ -72,6 +72,7 @@ class Memory:
     is_leaf = False
     is_cast = False  # as a leaf, so that `autocast` may have kept the result
     is_shared_with_numpy = False
+    is_from_numpy = False
 
     def __init__(self, storage: weakref.ref[Any]) -> None:
         self.serial = next(_SERIALS)

@@ -289,7 +289,7 @@ class Recorder:
     ) -> None:
         if operator.name == "lift_fresh":  # how `torch.from_numpy` announces its result
             if is_foreign(storage_of(results[0])) and (memory := self.ledger.memory(results[0])):
-                memory.is_shared_with_numpy = True
+                memory.is_shared_with_numpy = memory.is_from_numpy = True
                 memory.exported = call.visit
                 self.note_shared_memory(results[0], memory, call)
         elif call.visit.detail or len(results) > 1:

@@ -46,7 +46,7 @@ class Call:
     recomputation: Recomputation | None = None
     hidden: list[Slot] | None = None
     hides_saves: bool = False
-    early: dict[tuple[Memory, Layout], Fingerprint] | None = None
+    early: dict[tuple[Memory, Layout], Fingerprint] | None = None  # if NumPy can reach an operand
 
 
 class SaveReader:
@@ -146,7 +146,8 @@ class SaveReader:
         """For a plain operator in a late visit, none of whose operands NumPy can reach."""
         if self.labels_nodes or not self.waiting.is_open or call.operator is None:
             return False
-        return not (call.operator.written or call.visit.detail or call.early or call.recomputation)
+        is_plain = not (call.operator.written or call.visit.detail or call.recomputation)
+        return is_plain and call.early is None
 
     def _wait(self, call: Call, kind: str, saved: list[Any], first: int) -> NodeRecord | None:
         names, values, raws = zip(*saved, strict=True)

@@ -165,7 +165,7 @@ class Scopes:
                 sources.append((local, False))
             for variables, is_global in sources:
                 survey = Survey(variables)
-                self._surveyed += survey.size
+                self._surveyed += survey.size + 1  # a deep stack is much to search too
                 for path, root, value in survey.found:
                     if not is_a(value, Tensor):
                         name, module = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
@@ -36,13 +37,30 @@ def received(frame: FrameType, site: Site) -> list[Tensor]:
     return []
 
 
+class GradientFlow:
+    """What one pass learns about its graph, for all the hooks that write during it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.handed_on = functools.cache(_handed_on)
+
+    @functools.cached_property
+    def feeders(self) -> dict[Edge, list[tuple[Node, int]]]:
+        found: dict[Edge, list[tuple[Node, int]]] = {}
+        for parent in self.graph.running:
+            for index, edge in enumerate(parent.next_functions):
+                found.setdefault(edge, []).append((parent, index))
+        return found
+
+
 class Sharing:
     """Follows one gradient back through the nodes that only hand it on."""
 
     def __init__(
-        self, graph: Graph, running: Node, has_accumulated: Callable[[Tensor | None], bool]
+        self, flow: GradientFlow, running: Node, has_accumulated: Callable[[Tensor | None], bool]
     ) -> None:
-        self._graph = graph
+        self._flow = flow
+        self._graph = flow.graph
         self._running = running
         self._has_accumulated = has_accumulated
 
@@ -56,10 +74,10 @@ class Sharing:
         # A node with several feeders gets their sum, which is a new tensor.
         while len(feeders := self._feeders(edge)) == 1:
             parent, index = feeders[0]
-            handed = dict(_handed_on(parent))
-            if handed.pop(index, None) is None:
+            views, whole = self._flow.handed_on(parent)
+            if index not in views:
                 return None
-            if any(is_whole and self._waits(parent, other) for other, is_whole in handed.items()):
+            if any(other != index and self._waits(parent, other) for other in whole):
                 return parent
             edge = (parent, 0)
         return None
@@ -75,7 +93,7 @@ class Sharing:
             return False
         if not self._has_run(node):
             return True
-        return any(is_whole and self._waits(node, i) for i, is_whole in _handed_on(node))
+        return any(self._waits(node, index) for index in self._flow.handed_on(node)[1])
 
     def _has_run(self, node: Node) -> bool:
         """The engine runs the newest node first, and a leaf's as soon as its gradient is whole."""
@@ -87,17 +105,16 @@ class Sharing:
         return bool(node._sequence_nr() >= min(feeder._sequence_nr() for feeder in feeders))
 
     def _feeders(self, edge: Edge) -> list[tuple[Node, int]]:
-        parents = dict.fromkeys(self._graph.parents.get(edge[0], ()))
-        return [
-            (parent, index)
-            for parent in parents
-            for index, following in enumerate(parent.next_functions)
-            if following == edge and parent in self._graph.running
-        ]
+        return self._flow.feeders.get(edge, [])
 
 
-def _handed_on(node: Node) -> Iterator[tuple[int, bool]]:
-    """The outputs that are its input or a view of it, each with whether it covers all of it."""
+def _handed_on(node: Node) -> tuple[set[int], list[int]]:
+    """The outputs that are its input or a view of it, and those of them that cover all of it."""
+    found = dict(_views_of_input(node))
+    return set(found), [index for index, is_whole in found.items() if is_whole]
+
+
+def _views_of_input(node: Node) -> Iterator[tuple[int, bool]]:
     inputs: list[Any] = node._input_metadata if node.next_functions else []
     if nodes.is_custom(node) or len(inputs) != 1 or type(node).__name__ == "CopySlices":
         return

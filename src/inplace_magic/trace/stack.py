@@ -6,7 +6,6 @@ import ast
 import dis
 import functools
 import inspect
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import CodeType, FrameType
@@ -17,11 +16,11 @@ from inplace_magic.source.expressions import called_name, names_bound
 from inplace_magic.source.registry import SOURCES, is_top_level
 from inplace_magic.source.variables import local_variables
 from inplace_magic.trace.operators import Operator
+from inplace_magic.trace.versions import enters_compiled_code
 
 DETAILED_VISITS = 6
 DETAILED_OPERATIONS = 32
 MANY_SITES = 128
-_COMPILER_ENTRY = os.path.join("torch", "_dynamo", "eval_frame.py")
 
 Step = tuple[FrameType, int]  # a frame, and the instruction it is at
 
@@ -50,6 +49,7 @@ class Stack:
         self._codes: list[CodeType] = []
         self._positions: dict[int, list[tuple[int | None, ...]]] = {}
         self._sites: dict[tuple[int, int, int], Site] = {}
+        self._recursive: dict[tuple[Site | None, object, int], Site] = {}
         self._site_count = 0  # a site may have several keys
         self._enclosing: set[int] = set()  # code with a site that always runs, outside any loop
         self._levels: list[_Level] = []
@@ -63,7 +63,7 @@ class Stack:
             found = self._read(code.co_filename)
             may_be_edited = found and SOURCES.cells  # a kernel outlives edits to its files
             self._documents[id(code)] = SOURCES.document_of(code) if may_be_edited else found
-            if code.co_filename.endswith(_COMPILER_ENTRY) and "compile" in code.co_name:
+            if enters_compiled_code(code):
                 self._trace.unseen.add("compiled")
         return self._documents[id(code)]
 
@@ -167,10 +167,22 @@ class Stack:
         site = self._sites.get(key)
         if site is None:
             usual = _usual_instruction(code, instruction)
-            site = self._sites.get((*key[:2], usual))
-            site = site or self._new_site(code, usual, caller, namespace)
-            self._sites[key] = self._sites[*key[:2], usual] = site
+            caller = caller and self._folded(caller)
+            usual_key = (id(caller), id(code), usual)
+            site = self._sites.get(usual_key) or self._new_site(code, usual, caller, namespace)
+            self._sites[key] = self._sites[usual_key] = site
         return site
+
+    def _folded(self, caller: Site) -> Site:
+        """One caller for each expression and depth of a recursion: a tree has too many paths."""
+        outermost, above = caller, caller.caller
+        while above is not None:
+            if above.function == caller.function and above.document is caller.document:
+                outermost = above
+            above = above.caller
+        if outermost is caller:
+            return caller
+        return self._recursive.setdefault((outermost.caller, caller.node, caller.level), caller)
 
     def _enter(
         self, frame: FrameType, instruction: int, previous: _Level | None, time: int

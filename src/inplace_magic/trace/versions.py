@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,6 +27,8 @@ PASSES_HIGHER_ORDER = hasattr(TorchDispatchMode, "supports_higher_order_operator
 _SEES_HOOKS = hasattr(_autograd, "_top_saved_tensors_default_hooks")
 _SETS_MANY_VERSIONS = "(arg0: torch.Tensor," not in _autograd._unsafe_set_version_counter.__doc__
 _READABLE = "inplace_magic.readable"
+_COMPILER_ENTRY = os.path.join("torch", "_dynamo", "eval_frame.py")
+_OLD_COMPILE_WRAPPER = "_TorchDynamoContext.__call__.<locals>._fn"
 
 
 def set_version(tensor: Tensor, version: int) -> None:
@@ -39,6 +42,12 @@ def hold_kernel(operator: str, key: Any) -> object:
     """Something that keeps the operator's present kernel alive, where PyTorch has such a thing."""
     hold = getattr(_C, "_dispatch_get_computed_kernel_for_dispatch_key", None)
     return hold and hold(operator, key)
+
+
+def enters_compiled_code(code: CodeType) -> bool:
+    """The wrapper that `torch.compile` returns is called `_fn` in torch 2.6."""
+    is_wrapper = "compile" in code.co_name or code.co_qualname == _OLD_COMPILE_WRAPPER
+    return is_wrapper and code.co_filename.endswith(_COMPILER_ENTRY)
 
 
 def hide_from_compiler(code: CodeType, *, callees_too: bool) -> None:

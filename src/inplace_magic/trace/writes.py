@@ -85,7 +85,8 @@ class WriteLog:
         if memory is None:
             return None
         layout, visit = layout_of(values), call.visit
-        may_be_lent = not (memory.slots or memory.writers) and is_foreign(memory.storage())
+        is_known = memory.slots or memory.writers or memory.is_from_numpy
+        may_be_lent = not is_known and is_foreign(memory.storage())
         if may_be_lent and route != "assignment" and (lender := self._ledger.lender(values)):
             memory, route = lender[0], "alias"
             layout = layout._replace(offset=layout.offset + lender[1] // layout.width)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Iterator
 
 import torch
@@ -59,7 +60,7 @@ def _is_guarded(node: ast.expr, frame: Frame) -> bool:
 
 def _just_assigned(node: ast.expr, frame: Frame) -> ast.expr | None:
     """The value that the nearest earlier statement of the same block, or one around it, gave."""
-    document = frame.document
+    document, text = frame.document, ast.unparse(node)
     for statement in document.ancestors(node):
         if isinstance(statement, Function):
             break
@@ -68,10 +69,7 @@ def _just_assigned(node: ast.expr, frame: Frame) -> ast.expr | None:
         block = document.block_of(statement)
         repeated = [statement] if isinstance(statement, ast.For | ast.While) else []
         for earlier in [*repeated, *reversed(block[: block.index(statement)])]:
-            stores = (
-                n for n in ast.walk(earlier) if isinstance(getattr(n, "ctx", None), ast.Store)
-            )
-            if not any(_is_same(store, node) for store in stores):
+            if text not in _stored(earlier):
                 continue
             match earlier:
                 case ast.Assign(value=value) | ast.AugAssign(value=value):
@@ -80,6 +78,12 @@ def _just_assigned(node: ast.expr, frame: Frame) -> ast.expr | None:
                     return value if _is_same(left, node) else None  # fills in for None
             return None
     return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _stored(statement: ast.stmt) -> frozenset[str]:
+    targets = (n for n in ast.walk(statement) if isinstance(getattr(n, "ctx", None), ast.Store))
+    return frozenset(map(ast.unparse, targets))
 
 
 def _is_same(first: ast.AST, second: ast.AST) -> bool:

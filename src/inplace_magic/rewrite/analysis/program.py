@@ -156,6 +156,17 @@ class Program:
         return [value for value in self.surroundings.everything if isinstance(value, TensorObject)]
 
     @cached_property
+    def modules_around(self) -> dict[Value, list[Instance]]:
+        """For each object, the modules that have it as an attribute."""
+        found: dict[Value, list[Instance]] = {}
+        for parent in self.surroundings.everything:
+            if isinstance(parent, Instance) and parent.is_a(nn.Module):
+                members = (v for v in parent.attributes.values() if isinstance(v, Instance))
+                for member in dict.fromkeys(members):
+                    found.setdefault(member, []).append(parent)
+        return found
+
+    @cached_property
     def trained(self) -> frozenset[int]:
         """The leaves that an optimizer holds, or that the code updates as it takes gradients."""
         parts = (self.effects([each], frame) for frame in self.entries for each in frame.statements)

@@ -127,13 +127,7 @@ def _has_private_input(case: Case, layer: Instance) -> bool:
 def _private_inputs(case: Case, layer: Instance) -> Iterator[bool]:
     """For each place where the layer is called, by the user's code or by an `nn.Sequential`."""
     sharing = case.sharing(case.program.entries[0])
-    for parent in case.program.surroundings.everything:
-        if not (
-            isinstance(parent, Instance)
-            and parent.is_a(nn.Module)
-            and layer in parent.attributes.values()
-        ):
-            continue
+    for parent in case.program.modules_around.get(layer, ()):
         if parent.is_a(nn.Sequential):
             children = list(parent.items.values())
             for index in (index for index, child in enumerate(children) if child is layer):

@@ -59,8 +59,9 @@ def _note_export(recorder: Recorder, frame: FrameType, tensor: Tensor, *_: Any) 
     memory.exported = call.visit
     recorder.note_shared_memory(tensor, memory, call)
     watch = recorder.part(NumpyWatch)
-    for slot in memory.live_slots():
+    for slot in () if memory in watch.exported else memory.live_slots():
         watch.note_shared_slot(slot)
+    watch.exported.add(memory)
     if memory.slots:
         watch.start(steps)
 
@@ -76,11 +77,13 @@ class NumpyWatch(Interception):
         self._ledger = recorder.ledger
         self._stack = recorder.stack
         self._slots: weakref.WeakSet[Slot] = weakref.WeakSet()
+        self.exported: weakref.WeakSet[Memory] = weakref.WeakSet()  # their slots are known
         # Unsaved memory is watched for a while too, so that the table can list its writes.
         self._shared: weakref.WeakKeyDictionary[Memory, _Contents] = weakref.WeakKeyDictionary()
         # A lookup in a large table does not save the table, so it need not be read each time.
         self._unsaved_uses: set[object] = set()
         self._uses: weakref.WeakKeyDictionary[Fingerprint, object] = weakref.WeakKeyDictionary()
+        self._skipped: weakref.WeakKeyDictionary[Memory, object] = weakref.WeakKeyDictionary()
         self._looks_left = LOOKS_FOR_THE_TABLE
         self._started = time.perf_counter()
         self._spent = 0.0
@@ -130,19 +133,23 @@ class NumpyWatch(Interception):
             is_numpys = memory.is_shared_with_numpy or not (is_large_weight or storage.is_shared())
             if is_numpys and can_read(storage):
                 memory.is_shared_with_numpy = True
+                call.early = call.early or {}
                 use = (operator, position, *(operand.requires_grad for operand in operands))
                 is_large = storage.nbytes() > MAX_WATCHED_WEIGHT_BYTES
                 if is_large and not hooks and use in self._unsaved_uses:
+                    self._skipped[memory] = use
                     continue
                 with plain_dispatch():
                     fingerprint = Fingerprint(tensor)
-                call.early = {**(call.early or {}), (memory, layout_of(tensor)): fingerprint}
+                call.early[memory, layout_of(tensor)] = fingerprint
                 if is_large and not hooks:
                     self._unsaved_uses.add(use)  # until a slot takes its fingerprint
                     self._uses[fingerprint] = use
                 self.start(self.recorder.steps(frame))
 
     def note_shared_slot(self, slot: Slot) -> None:
+        if slot.before is None:  # a result that was dropped unread looked as if it saved nothing
+            self._unsaved_uses.discard(self._skipped.get(slot.memory))
         slot.remember()
         if slot.before:
             self._slots.add(slot)
