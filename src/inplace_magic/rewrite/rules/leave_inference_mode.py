@@ -40,6 +40,7 @@ def leave_inference_mode(case: Case) -> Iterator[Candidate]:
             found.append(edits.replace(frame.document, switch, f"{name}.no_grad()"))
     if not found or len({edit.document for edit in found}) > 1:
         raise Declined
-    # It also frees the block's other tensors, but a block in an earlier cell has to run again.
+    # Code that trains may need the block's other tensors too. One in an earlier cell runs again.
+    is_best = born is not None and case.program.everything.runs_backward
     summary = "use `no_grad` instead of `inference_mode`"
-    yield Candidate(found, summary, Standing.SAME_VALUES, is_last_resort=born is None)
+    yield Candidate(found, summary, Standing.SAME_VALUES, is_last_resort=not is_best)
