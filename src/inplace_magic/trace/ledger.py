@@ -274,9 +274,12 @@ class Ledger:
 
     def memory(self, tensor: Tensor) -> Memory | None:
         storage = storage_of(tensor)
+        return None if storage is None else self.memory_in(storage)
+
+    def memory_in(self, storage: Any) -> Memory:
         key = id(storage)
         memory = self.memories.get(key)
-        if memory is None and storage is not None:
+        if memory is None:
             forget = MethodType(self._forget, key)  # as `partial`, in one object and not three
             memory = self.memories[key] = Memory(weakref.ref(storage, forget))
         return memory

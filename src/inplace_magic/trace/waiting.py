@@ -16,7 +16,7 @@ from inplace_magic.events import Library
 from inplace_magic.trace import nodes
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import Ledger, NodeRecord
-from inplace_magic.trace.torch_api import values_of
+from inplace_magic.trace.torch_api import storage_of, values_of
 from inplace_magic.trace.versions import READS_SLOTS
 
 version = operator.attrgetter("_version")
@@ -51,6 +51,7 @@ class Waiting:
         self.records: dict[weakref.ref[WaitingRecord], None] = {}  # an ordered set, oldest first
         self._forget = self.records.pop
         self._in_pass: dict[WaitingRecord, nodes.Node] = {}
+        self._used: list[tuple[int, list[weakref.ref[Any]]]] = []  # storages, by each pass's time
         # What an older PyTorch unpacks from a slot refers to the node, which would then never die.
         self.is_open = READS_SLOTS
 
@@ -61,6 +62,7 @@ class Waiting:
         """Code that needed the slots once will need them again, so no later save waits."""
         if not self.records:
             return
+        self._note_uses()
         in_pass = self._in_pass
         for record in self._close():
             if record in in_pass:  # none are left if the node has run
@@ -86,10 +88,9 @@ class Waiting:
         if not (is_on_one_thread and is_intact):
             self.catch_up()
             return []
-        memory_of = self._ledger.memory
-        for value in values:
-            if memory := memory_of(value) or memory_of(values_of(value)):
-                memory.last_use = time
+        # Most of these memories die in the pass, and so need no entry in the ledger.
+        storages = (storage_of(values_of(value)) for value in values)
+        self._used.append((time, [weakref.ref(each) for each in storages if each is not None]))
         self._in_pass |= used
         for record in used:
             record.values = ()
@@ -99,6 +100,14 @@ class Waiting:
         for record in freed:
             self._in_pass.pop(record, None)
             self._forget(weakref.ref(record), None)
+        self._note_uses()
+
+    def _note_uses(self) -> None:
+        used, self._used = self._used, []
+        for time, storages in used:
+            for reference in storages:
+                if (storage := reference()) is not None:
+                    self._ledger.memory_in(storage).last_use = time
 
     def _close(self) -> list[WaitingRecord]:
         waiting = [record for reference in list(self.records) if (record := reference())]
