@@ -73,6 +73,7 @@ EVENTS = {
     "a second backward": ("pass", "loss.backward()", ["graph-reused"]),
     "a gradient first": ("torch.autograd.grad(loss, out)", "pass", ["graph-reused"]),
     "a write after backward": ("pass", "scale.add_(1); out.zero_()", []),
+    "a write to a result after backward": ("pass", "out.zero_()", []),
     "no backward": ("scale.add_(1); break", "pass", ["saved-modified"]),
 }
 
