@@ -14,6 +14,7 @@ from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import Slot
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.torch_api import C, set_data, unobserved
+from inplace_magic.trace.versions import is_held_by_node
 
 
 class SilentWatch:
@@ -114,6 +115,8 @@ def _gives_same_gradients(
         saved = (v for _, v, _ in nodes.saved_values(node) if isinstance(v, Tensor))
         tensor = next((value for value in saved if value._cdata == slot.identity), None)
         if tensor is None or slot.keeper != "node" or not (slot.before and slot.before.is_copy):
+            return False
+        if not is_held_by_node(slot.name):
             return False
         swaps.append((tensor, tensor.detach(), slot.before.values))
     try:

@@ -155,6 +155,11 @@ def note_new_node(node: Any) -> None:
         node.metadata[_READABLE] = True
 
 
+def is_held_by_node(slot: str) -> bool:
+    """Whether reading it gives the node's own tensor. Unpacking a result makes a new one."""
+    return READS_SLOTS or not slot.startswith(("result", "output"))
+
+
 def _unpacked_slots(node: Any, attribute: str) -> _Slot | tuple[_Slot, ...]:
     if _READABLE not in node.metadata:
         return _ILLEGIBLE
