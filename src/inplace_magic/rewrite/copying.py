@@ -178,13 +178,16 @@ def _of_result(case: Case, save: Save, detail: Detail) -> list[Edit] | None:
     if not case.sharing(frame).is_private(node):
         return None
     name = expressions.assigned_name(statement, node)
-    is_tensor = detail.result_is_value or (name is not None and _has_held(case, name, save))
+    is_tensor = detail.result_is_value or has_held(case, name, save.memory)
     return edits.append(site.document, node, ".clone()") if is_tensor else None
 
 
-def _has_held(case: Case, name: ast.expr, save: Save) -> bool:
+def has_held(case: Case, name: ast.expr | None, *saved: int) -> bool:
+    """Whether the run saw `name` hold a written memory, or one of those that were `saved`."""
+    if name is None:
+        return False
     scopes = [case.scope, *(each.scope for each in case.writings if each.scope)]
-    memories, path = {save.memory, *(each.memory for each in case.writings)}, ast.unparse(name)
+    memories, path = {*saved, *(each.memory for each in case.writings)}, ast.unparse(name)
     return any(n.path == path and t.memory in memories for s in scopes for n, t in s.tensors)
 
 

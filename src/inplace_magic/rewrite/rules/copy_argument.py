@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.diagnose.places import listed_code
-from inplace_magic.events import Write
+from inplace_magic.events import Site
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.analysis.callees import UserCall
 from inplace_magic.rewrite.analysis.kinds import without_grad
@@ -21,10 +21,11 @@ def copy_argument(case: Case) -> Iterator[Candidate]:
     found: list[Edit] = []
     names: dict[str, None] = {}
     for write in case.fault.writes:
-        if write.visit.caller is None:
+        caller = write.visit.caller
+        if caller is None:
             raise Declined
-        argument = _argument(case, write, write.visit.caller.site.node)
-        found += edits.append(write.visit.caller.site.document, argument, ".clone()")
+        argument = _argument(case, write.visit.site, caller.site)
+        found += edits.append(caller.site.document, argument, ".clone()")
         names[argument.id] = None
     if found:
         yield Candidate(
@@ -37,15 +38,15 @@ def copy_argument(case: Case) -> Iterator[Candidate]:
         )
 
 
-def _argument(case: Case, write: Write, call: ast.AST | None) -> ast.Name:
+def _argument(case: Case, site: Site, caller: Site) -> ast.Name:
     """A result in the graph that a function changes unrecorded, while it computes another value."""
-    site, caller = write.visit.site, write.visit.caller
-    if caller is None or not isinstance(call, ast.Call) or "unrecorded" not in site.circumstances:
+    call = caller.node
+    if not isinstance(call, ast.Call) or "unrecorded" not in site.circumstances:
         raise Declined
-    frame, outer = case.frame(site), case.frame(caller.site)
+    frame, outer = case.frame(site), case.frame(caller)
     variable = written_variable(site, frame)
     is_off = without_grad(statement_of(site), frame) or without_grad(call, outer)
-    if variable is None or not is_off or expressions.is_discarded(caller.site.statement, call):
+    if variable is None or not is_off or expressions.is_discarded(caller.statement, call):
         raise Declined
     if case.sharing(frame).of_parameter(variable.id).returns:
         raise Declined  # the changed tensor is what the caller asked for

@@ -15,7 +15,7 @@ from inplace_magic.rewrite.analysis.kinds import without_grad
 from inplace_magic.rewrite.analysis.liveness import is_read
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
-from inplace_magic.rewrite.copying import protecting
+from inplace_magic.rewrite.copying import has_held, protecting
 from inplace_magic.rewrite.edits import Declined, Edit
 from inplace_magic.source import expressions
 
@@ -26,7 +26,8 @@ def copy_expansion(case: Case) -> Iterator[Candidate]:
         raise Declined
     ran = next((site for site in case.trace.sites if site.node is call), None)
     frame = case.frame(ran) if ran else next(case.program.top_levels([found[0]]))
-    copying = _copying(case, call, frame) + protecting(case, case.refusal.saves, copies_back=True)
+    copying = _copying(case, call, frame, has_run=ran is not None)
+    copying += protecting(case, case.refusal.saves, copies_back=True)
     summary = "give each repeat its own memory"
     effect = "The repeats start with the same values, and a write changes only its own."
     if _would_pile_up(case, call, frame):
@@ -37,17 +38,14 @@ def copy_expansion(case: Case) -> Iterator[Candidate]:
         yield Candidate(copying, summary, Standing.READING, effect, when)
 
 
-def _copying(case: Case, call: ast.Call, frame: Frame) -> list[Edit]:
+def _copying(case: Case, call: ast.Call, frame: Frame, *, has_run: bool) -> list[Edit]:
     document, callees = frame.document, frame.callees(call)
     operations = {callee.name for callee in callees if isinstance(callee, Operation)}
     if operations & torch_facts.EXPANDING_SEVERAL:
         return edits.surround(document, call, "[part.clone() for part in ", "]")
     # A library may return the repeats inside an object, such as a distribution.
     name = expressions.assigned_name(document.statement_of(call), call)
-    memory = case.refusal.target.memory if case.refusal.target else 0
-    is_held = name and any(n.path == ast.unparse(name) for n, _ in case.scope.aliases(memory))
-    is_installed_call = not operations and any(site.node is call for site in case.trace.sites)
-    if is_installed_call and not is_held:
+    if has_run and not operations and not has_held(case, name):
         raise Declined
     return edits.append(document, call, ".clone()")
 
