@@ -53,8 +53,13 @@ class Notebook:
     def check_as_typed(self, cell):
         self.run(cell, may_fail=True)
         report = last_report()
-        assert report.to_dict()["complete"], report.blind_spots
+        assert_no_internal_error(report)
         return report
+
+
+def assert_no_internal_error(report):
+    assert report.to_dict()["complete"], report.blind_spots
+    assert not [words for words in report.blind_spots if "internal error" in words]
 
 
 def without_magic(cell):
@@ -79,5 +84,5 @@ def check(program):
     """The report of a call that may raise a RuntimeError."""
     with contextlib.suppress(RuntimeError), autograd_check(show=False) as report:
         kept = program()  # noqa: F841  (its graph has to be alive when the check ends)
-    assert report.to_dict()["complete"], report.blind_spots
+    assert_no_internal_error(report)
     return report

@@ -5,7 +5,7 @@ import typing
 
 import pytest
 
-from inplace_magic.report import Kind
+from inplace_magic.report import FindingKind
 from tests.support import ROOT, Notebook, rewritten
 
 FINDINGS = (ROOT / "docs" / "findings.md").read_text(encoding="utf-8")
@@ -36,7 +36,7 @@ def test_each_kind_has_an_example_that_gets_fixed(kind):
 
 def test_every_kind_is_described():
     manual = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
-    assert [kind for kind in typing.get_args(Kind) if kind not in manual] == []
+    assert [kind for kind in typing.get_args(FindingKind) if kind not in manual] == []
 
 
 def test_the_reference_lists_every_json_key(notebook):

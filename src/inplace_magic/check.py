@@ -11,8 +11,8 @@ from typing import Any, TextIO
 
 import torch
 
-from inplace_magic.diagnose.lines import table_lines
 from inplace_magic.diagnose.summary import Diagnosis, diagnose, fill
+from inplace_magic.diagnose.table.lines import table_lines
 from inplace_magic.recommend import recommend
 from inplace_magic.render.html import as_html
 from inplace_magic.render.text import as_text
@@ -21,9 +21,9 @@ from inplace_magic.rewrite.candidate import Plan
 from inplace_magic.rewrite.half_accumulated import may_count_twice
 from inplace_magic.rewrite.plan import make_plan
 from inplace_magic.source.registry import SOURCES
+from inplace_magic.torch_compat.torch_api import unobserved
+from inplace_magic.trace.errors.tracebacks import hide_own_frames
 from inplace_magic.trace.light.tracer import LightTracer
-from inplace_magic.trace.torch_api import unobserved
-from inplace_magic.trace.tracebacks import hide_own_frames
 from inplace_magic.trace.tracer import Tracer
 from inplace_magic.verify.search import untried
 from inplace_magic.verify.verification import NotRun
@@ -85,8 +85,7 @@ class Check:
                 fill(report, self.diagnosis, failed=error is not None)
                 if not trace.is_light:  # it lacks the evidence that a rewrite needs
                     report._lines = _Table(report, self.diagnosis)
-                    self.plan = make_plan(self.diagnosis)
-                    recommend(report, self.plan, untried(self.plan, NotRun()))
+                    self._plan_rewrites(self.diagnosis)
                 if report.aftermath and may_count_twice(self.diagnosis):
                     report.aftermath[0] += _COUNTS_TWICE
         except Exception as own:  # the user's result and error matter more than our report
@@ -94,6 +93,22 @@ class Check:
         if internal_error:
             self.note_internal_error(internal_error)
         return report
+
+    def _plan_rewrites(self, diagnosis: Diagnosis) -> None:
+        """An error here costs rewrites, and leaves the trace and the findings whole."""
+        try:
+            self.plan = make_plan(diagnosis)
+            recommend(self.report, self.plan, untried(self.plan, NotRun()))
+        except Exception as own:
+            self._note_lost("No rewrite was worked out", f"{type(own).__name__}: {own}")
+        for title, error in self.plan.internal_errors.items():
+            self._note_lost(f'One rewrite, "{title}", was not worked out', error)
+
+    def _note_lost(self, what: str, error: str) -> None:
+        self.report.blind_spots.append(
+            f"{what}, through an internal error in inplace_magic: {error}. "
+            "The findings are not affected."
+        )
 
     def note_internal_error(self, reason: str) -> None:
         _note_internal_error(self.report, reason)

@@ -26,6 +26,7 @@ def recommend(report: Report, plan: Plan, verdict: Verdict) -> None:
     others = verdict.others[: MOST_REWRITES - bool(fix)]
     report.alternatives = [_as_fix(other, is_recommended=False) for other in others]
     report.question = verdict.question if others and not fix else ""
+    report.declined = list(plan.declined)
     report.advice = []
     if fix and fix.rewrite.is_last_resort and not others:
         report.advice = [f"There may be a cheaper way. {words}" for words in plan.advice]
@@ -43,7 +44,7 @@ def _as_fix(tried: Tried, *, is_recommended: bool) -> Fix:
         "; ".join(dict.fromkeys(part.summary for part in parts)),
         rewrite.keeps_values,
         _effect(rewrite),
-        list(rewrite.changes),
+        list(rewrite.sources),
         verification=_words(verification),
         when=None if is_recommended else ", and ".join(dict.fromkeys(conditions)) or None,
         stops_gradients=list(dict.fromkeys(n for part in parts for n in part.stops_gradients)),

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 SCHEMA = 1
 
-Kind = Literal[
+FindingKind = Literal[
     "saved-modified",
     "silent-write",
     "leaf-write",
@@ -93,7 +93,7 @@ class MemoryMap:
 
 @dataclass
 class Finding:
-    kind: Kind
+    kind: FindingKind
     severity: Severity
     message: str
     writes: list[Place] = field(default_factory=list)
@@ -104,7 +104,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Change:
+class EditedSource:
     """A whole cell or file, before and after a fix."""
 
     file: str
@@ -118,12 +118,21 @@ class Fix:
     summary: str
     keeps_values: bool
     effect: str
-    sources: list[Change]
+    sources: list[EditedSource]
     verified: bool | None = None
     ran_clean: bool | None = None
     verification: str = ""
     when: str | None = None  # for an alternative: "if ...", whom it suits
     stops_gradients: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class DeclinedRewrite:
+    """A rewrite that was considered and is not offered. `place` is the line that prevents it."""
+
+    rewrite: str
+    reason: str
+    place: Place | None = None
 
 
 @dataclass(frozen=True)
@@ -181,6 +190,7 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     fix: Fix | None = None
     alternatives: list[Fix] = field(default_factory=list)
+    declined: list[DeclinedRewrite] = field(default_factory=list)
     question: str = ""  # with choices and no fix: the fact that makes it a matter of choice
     next_step: str = ""  # set by a front end: how to apply the fix or a choice there
     advice: list[str] = field(default_factory=list)
@@ -247,6 +257,7 @@ class Report:
             ],
             "fix": _fix_dict(self.fix) if self.fix else None,
             "alternatives": [_fix_dict(fix) for fix in self.alternatives],
+            "declined": [asdict(declined) for declined in self.declined],
             "lines": [_line_dict(line) for line in self.lines],
             "advice": list(self.advice),
             "aftermath": list(self.aftermath),

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from inplace_magic.cli import disk
-from inplace_magic.report import Change
+from inplace_magic.report import EditedSource
 
 START = "import os, pathlib, sys, torch\nw = torch.ones(3, requires_grad=True)\n"
 FAULT = "h = w.exp()\nh += 1\nh.sum().backward()\n"
@@ -124,7 +124,7 @@ def test_a_signal_backs_out_the_fix_that_was_being_tried(project, number):
 
 
 def change(before, after, file="model.py"):
-    return Change(file, before, after, is_cell=False)
+    return EditedSource(file, before, after, is_cell=False)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import typing
 import pytest
 import torch
 
-from inplace_magic.report import Kind
-from inplace_magic.torch_errors import REFUSALS, RULES
+from inplace_magic.model.torch_errors import REFUSALS, RESTRICTIONS
+from inplace_magic.report import FindingKind
 from tests.support import ROOT, summary
 
 SETUP = """
@@ -79,7 +79,7 @@ def test_the_error_gets_its_line_cause_and_advice(notebook, kind, cell):
     (finding,) = report.findings
     assert notebook.error is not None and finding.kind == kind
     assert [place.code for place in finding.writes] == re.findall(r"\S.*# <-", cell)
-    assert any(finding.notes == [rule.cause, rule.advice] for rule in RULES)
+    assert any(finding.notes == [rule.cause, rule.advice] for rule in RESTRICTIONS)
     assert (report.fix is not None) == (kind == "inference-saved") and not report.alternatives
 
 
@@ -93,8 +93,8 @@ def test_an_error_that_is_not_in_the_table_is_not_denied(notebook):
 def test_the_docs_name_each_kind_and_key(notebook):
     page = (ROOT / "docs" / "report.md").read_text(encoding="utf-8")
     own_page = {*REFUSALS.values(), "saved-modified", "silent-write", "graph-reused"}
-    assert set(typing.get_args(Kind)) - own_page == {rule.kind for rule in RULES}
-    assert all(f"`{rule.kind}`" in page for rule in RULES)
+    assert set(typing.get_args(FindingKind)) - own_page == {rule.kind for rule in RESTRICTIONS}
+    assert all(f"`{rule.kind}`" in page for rule in RESTRICTIONS)
     cell = textwrap.dedent(SETUP) + "row = nn.ReLU(inplace=True)(h.exp())[0].add_(1).exp()"
     keys = re.findall(r"'(\w+)': ", str(notebook.check(cell).to_dict()["lines"]))
     assert {*keys, "inside", "package"} <= set(re.findall(r"\w+", page))

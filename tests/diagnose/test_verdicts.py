@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from inplace_magic.trace.versions import READS_SLOTS
+from inplace_magic.torch_compat.versions import READS_SLOTS
 
 SETUP = """
     w, x = torch.ones(3, requires_grad=True), torch.ones(3)

@@ -9,7 +9,7 @@ import pytest
 from IPython.core.error import UsageError
 
 from inplace_magic import last_report
-from inplace_magic.trace.versions import READS_SLOTS
+from inplace_magic.torch_compat.versions import READS_SLOTS
 from tests.notebook.training import DATA, NET, OPTIMIZER, TRAIN
 
 FAULT = "h = torch.tanh(w)\nh[0] = 0\nh.sum().backward()"

@@ -11,7 +11,7 @@ from nbconvert.filters.strings import clean_html
 
 from inplace_magic.render.html import as_html
 from inplace_magic.render.text import as_text
-from inplace_magic.report import Change, Finding, Fix, Report
+from inplace_magic.report import EditedSource, Finding, Fix, Report
 from tests.support import Notebook
 from tests.test_cases import CASES, read
 
@@ -63,7 +63,7 @@ def test_snapshot(name):
 
 def test_choices_are_numbered_under_their_question_and_above_the_next_step():
     def choice(when, after):
-        change = Change("In[1]", "a = b\n", after, is_cell=True)
+        change = EditedSource("In[1]", "a = b\n", after, is_cell=True)
         return Fix("edit it", False, "`b` changes.", [change], when=when)
 
     choices = [choice("if it learns", "a = c\n"), choice("if it is fixed", "a = d\n")]
@@ -114,7 +114,7 @@ def test_html_keeps_its_meaning_through_the_sanitiser_of_an_export():
     ],
 )
 def test_new_code_stands_alone_in_whole_statements(before, after, copied):
-    fix = Fix("edit it", True, "", [Change("In[1]", before, after, is_cell=True)])
+    fix = Fix("edit it", True, "", [EditedSource("In[1]", before, after, is_cell=True)])
     blocks = re.findall(r'(?s)<pre class="inplace-magic-new".*?</pre>', as_html(Report(fix=fix)))
     assert list(map(words_of, blocks)) == copied
 

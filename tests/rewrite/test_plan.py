@@ -1,7 +1,12 @@
 """Which family of fix is chosen, and when none is."""
 
+from dataclasses import replace
+
 import pytest
 
+from inplace_magic import last_report
+from inplace_magic.rewrite.rules.table import RULES_BY_SITUATION
+from inplace_magic.rewrite.situations import Situation
 from tests.support import rewritten
 
 SETUP = "w = torch.linspace(1, 2, 6).requires_grad_()\nlayer = nn.Linear(2, 2)\n"
@@ -150,3 +155,48 @@ def test_two_valid_fixes_with_other_numbers_are_both_shown(notebook):
     assert "opt_d.step()\nscore = D(G(torch.ones(2)))" in other.sources[0].after
     assert (report.fix.keeps_values, other.keeps_values) == (True, False)
     assert "updated weights" in other.effect
+
+
+IN_PLACE_SUM = "w = torch.ones(3, requires_grad=True)\ny = w.exp()\ny += 1\ny.sum().backward()"
+
+
+def break_rule(monkeypatch, name):
+    def broken(case):
+        raise KeyError("planted")
+
+    row = RULES_BY_SITUATION[Situation.OVERWRITTEN]
+    row = tuple(replace(rule, propose=broken) if rule.name == name else rule for rule in row)
+    monkeypatch.setitem(RULES_BY_SITUATION, Situation.OVERWRITTEN, row)
+
+
+def report_despite_errors(notebook, cell):
+    notebook.run(f"%%autograd_check\n{cell}", may_fail=True)
+    return last_report()
+
+
+def test_an_error_in_one_rule_costs_only_its_own_rewrite(notebook, monkeypatch):
+    break_rule(monkeypatch, "out_of_place")
+    report = report_despite_errors(notebook, IN_PLACE_SUM)
+    assert "y = w.exp().clone()" in report.fix.sources[0].after
+    assert report.complete and "incomplete" not in str(report)
+    (notice,) = report.blind_spots
+    assert "compute a new tensor" in notice and "KeyError: 'planted'" in notice
+    assert "planted" in report.to_dict()["declined"][0]["reason"]
+
+
+@pytest.mark.parametrize("name", ["copy_alias", "copy_argument"])
+def test_an_error_in_a_rule_that_could_demote_the_fix_makes_it_a_choice(
+    notebook, monkeypatch, name
+):
+    break_rule(monkeypatch, name)
+    report = report_despite_errors(notebook, IN_PLACE_SUM)
+    first = report.alternatives[0]
+    assert report.fix is None and "y = y + 1" in first.sources[0].after
+    assert first.when and not first.keeps_values and "internal error" in first.effect
+
+
+def test_an_error_outside_the_rules_leaves_the_findings_complete(notebook, monkeypatch):
+    monkeypatch.setattr("inplace_magic.check.make_plan", lambda diagnosis: {}["planted"])
+    report = report_despite_errors(notebook, IN_PLACE_SUM)
+    assert report.complete and report.fix is None and len(report.findings) == 1
+    assert "No rewrite was worked out" in str(report) and "planted" in str(report)

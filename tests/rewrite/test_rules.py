@@ -1,16 +1,26 @@
 """Each rule alone: on code that it fixes, and on code that it must leave."""
 
+import importlib
+import inspect
+import re
+import textwrap
+
 import pytest
 
 from inplace_magic import check
-from inplace_magic.rewrite import edits
+from inplace_magic.rewrite import edits, rules
 from inplace_magic.rewrite.candidate import Candidate, Standing
-from inplace_magic.rewrite.plan import ask, cases, make_plan
-from inplace_magic.rewrite.remedies import REMEDIES
-from tests.rewrite.rule_examples import FIXES, LEAVES, SETUP
+from inplace_magic.rewrite.plan import make_plan
+from inplace_magic.rewrite.rules.table import RULES_BY_SITUATION
+from inplace_magic.rewrite.situations import cases
+from tests.rewrite.examples.programs import SETUP
 from tests.support import without_magic
 
-RULES = {rule.__name__: rule for rules in REMEDIES.values() for rule in rules}
+RULES = {rule.name: rule for row in RULES_BY_SITUATION.values() for rule in row}
+FAMILIES = sorted({rule.propose.__module__.split(".")[-2] for rule in RULES.values()})
+EXAMPLES = [importlib.import_module(f"tests.rewrite.examples.{family}") for family in FAMILIES]
+FIXES = {name: rows for module in EXAMPLES for name, rows in module.FIXES.items()}
+LEAVES = {name: rows for module in EXAMPLES for name, rows in module.LEAVES.items()}
 # These never give more than a choice, so leaving code alone means offering nothing.
 ONLY_CHOICES = {
     *(
@@ -26,39 +36,62 @@ ONLY_CHOICES = {
 
 
 @pytest.fixture
-def candidates(notebook, monkeypatch):
+def ask(notebook, monkeypatch):
     diagnoses = []
     monkeypatch.setattr(
         check, "make_plan", lambda found: diagnoses.append(found) or make_plan(found)
     )
 
-    def of(name, cell):
-        notebook.setup(SETUP)
+    def answer(name, cell, setup=SETUP):
+        notebook.setup(setup)
         notebook.check(cell)
         case, situation = next(cases(diagnoses[-1]))
-        assert RULES[name] in REMEDIES[situation]
-        return list(ask(RULES[name], case))
+        assert RULES[name] in RULES_BY_SITUATION[situation]
+        return RULES[name].ask(case)
 
-    return of
+    return answer
+
+
+def section(documented, heading):
+    """The indented code under a heading of a docstring."""
+    code = re.search(rf"(?m)^{heading}:\n((?: .*\n|\n)+)", inspect.getdoc(documented) + "\n")[1]
+    return textwrap.dedent(code).strip()
 
 
 def test_every_rule_has_examples_of_both_kinds():
     assert RULES.keys() == FIXES.keys() == LEAVES.keys()
 
 
+@pytest.mark.parametrize("name", RULES)
+def test_it_does_what_its_docstring_shows(notebook, ask, name):
+    setup = section(rules, "Setup")
+    before, after = (section(RULES[name].propose, heading) for heading in ("Before", "After"))
+    (source,) = edits.apply(ask(name, before, setup).candidates[0].edits)
+    assert without_magic(source.after).strip() == after
+    notebook.setup(setup)
+    assert notebook.check(after).ok and notebook.error is None
+
+
 @pytest.mark.parametrize(("name", "index"), [(n, i) for n in FIXES for i in range(len(FIXES[n]))])
-def test_it_fixes(notebook, candidates, name, index):
+def test_it_fixes(notebook, ask, name, index):
     cell, expected = FIXES[name][index]
-    (change,) = edits.apply(candidates(name, cell)[0].edits)
-    assert expected in change.after
+    (source,) = edits.apply(ask(name, cell).candidates[0].edits)
+    assert expected in source.after
     notebook.setup(SETUP)
-    assert notebook.check(without_magic(change.after)).ok and notebook.error is None
+    assert notebook.check(without_magic(source.after)).ok and notebook.error is None
 
 
 @pytest.mark.parametrize(("name", "index"), [(n, i) for n in LEAVES for i in range(len(LEAVES[n]))])
-def test_it_leaves(candidates, name, index):
-    found = candidates(name, LEAVES[name][index])
-    assert [each.summary for each in found if name in ONLY_CHOICES or not each.is_choice] == []
+def test_it_leaves_and_says_why(ask, name, index):
+    cell, reason, line = LEAVES[name][index]
+    answer = ask(name, cell)
+    assert reason
+    if answer.candidates:  # then it offers only choices, and their condition is the reason
+        assert name not in ONLY_CHOICES and all(each.is_choice for each in answer.candidates)
+        assert reason in answer.candidates[0].when
+    else:
+        assert reason in answer.declined.reason
+        assert (answer.declined.place and answer.declined.place.code) == line
 
 
 def test_a_rewrite_that_may_change_values_has_to_say_how():
@@ -68,7 +101,7 @@ def test_a_rewrite_that_may_change_values_has_to_say_how():
 
 def test_a_rewrite_that_stops_gradients_names_them_and_is_no_fix(notebook):
     notebook.setup(SETUP)
-    data = notebook.check(LEAVES["detach_state"][0]).to_dict()
+    data = notebook.check(LEAVES["detach_state"][0][0]).to_dict()
     assert data["fix"] is None
     (detaching,) = [each for each in data["alternatives"] if "detach" in each["summary"]]
     assert detaching["stops_gradients"] == ["G.0.weight", "G.0.bias", "G.2.weight", "G.2.bias"]

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from inplace_magic import autograd_check
-from inplace_magic.trace.patching import wrapped
+from inplace_magic.torch_compat.patching import wrapped
 
 # Everything happens for the first time in the block: imports, compilations and cached lookups.
 WORKLOAD = """

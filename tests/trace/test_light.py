@@ -17,8 +17,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 from inplace_magic import autograd_check
+from inplace_magic.torch_compat.versions import READS_SLOTS
 from inplace_magic.trace.light.log import LOG
-from inplace_magic.trace.versions import READS_SLOTS
 from tests.support import ROOT, Notebook, summary
 
 pytestmark = pytest.mark.skipif(not READS_SLOTS, reason="the light check needs torch 2.11")

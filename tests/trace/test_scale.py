@@ -8,9 +8,10 @@ import torch
 from torch import nn
 
 from inplace_magic import autograd_check
-from inplace_magic.rewrite.analysis.sharing import Sharing
+from inplace_magic.analysis.aliasing import Aliasing
 from inplace_magic.source import variables
-from inplace_magic.trace import fingerprint, shared_gradients
+from inplace_magic.trace import fingerprint
+from inplace_magic.trace.detectors import shared_gradients
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import Ledger
 from inplace_magic.trace.stack import Stack
@@ -150,7 +151,7 @@ def test_an_array_of_numpys_own_is_not_looked_for_among_all_memories(calls):
 
 
 def test_findings_in_one_function_share_its_analysis(calls, notebook):
-    analyses = calls(Sharing, "__init__")
+    analyses = calls(Aliasing, "__init__")
     body = "".join(f"h{i} = w.exp()\nh{i} += 1\ns = s + h{i}\n" for i in range(9))
     report = notebook.check(f"w, s = torch.ones(3).requires_grad_(), 0\n{body}s.sum().backward()")
     assert len(report.findings) == 9 and report.fix and len(analyses) == 1

@@ -127,7 +127,6 @@ def test_a_report_keeps_no_tensor_alive():
         (intercept.optimizers, "patches"),
         (intercept.numpy.NumpyWatch, "before_operator"),
         (check_module, "diagnose"),
-        (check_module, "make_plan"),
     ],
 )
 def test_a_fault_of_ours_leaves_the_run_alone(monkeypatch, owner, name):

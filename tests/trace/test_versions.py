@@ -5,8 +5,8 @@ import torch
 from torch.autograd.graph import saved_tensors_hooks
 
 from inplace_magic import autograd_check
-from inplace_magic.trace.torch_api import UnsupportedTorchError
-from inplace_magic.trace.versions import READS_SLOTS
+from inplace_magic.torch_compat.torch_api import UnsupportedTorchError
+from inplace_magic.torch_compat.versions import READS_SLOTS
 from tests.support import check
 
 only_old = pytest.mark.skipif(READS_SLOTS, reason="for torch before 2.11")

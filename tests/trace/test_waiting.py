@@ -5,8 +5,8 @@ import textwrap
 
 import pytest
 
+from inplace_magic.torch_compat.versions import READS_SLOTS
 from inplace_magic.trace import waiting
-from inplace_magic.trace.versions import READS_SLOTS
 
 pytestmark = pytest.mark.skipif(not READS_SLOTS, reason="nothing waits on this version")
 

@@ -15,7 +15,7 @@ import torch
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, models
 
-from inplace_magic.verify.file_guard import WouldHarmFile, guarding_files, recording_files
+from inplace_magic.verify.files.guard import WouldHarmFile, guarding_files, recording_files
 
 
 def in_a_thread():

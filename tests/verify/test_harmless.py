@@ -9,8 +9,8 @@ import weakref
 import pytest
 import torch
 
-from inplace_magic.trace import tensor_state
-from inplace_magic.verify import arrays, journal, undo
+from inplace_magic.torch_compat import tensor_state
+from inplace_magic.verify.undo import arrays, journal, undo
 
 FAULT = "h = torch.tanh(w)\nh[0] = 0\nh.sum().backward()\n"
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from inplace_magic.report import Change, Finding, Place
+from inplace_magic.report import EditedSource, Finding, Place
 from inplace_magic.rewrite.candidate import Candidate, Plan, Rewrite, Standing
 from inplace_magic.verify.outcome import Outcome, Pass, Results
 from inplace_magic.verify.search import search
@@ -15,7 +15,7 @@ def fault(line):
 
 def rewrite(before, after, standing=Standing.SAME_VALUES, **more):
     part = Candidate((), after, standing, "It changes.", "if you like", **more)
-    return Rewrite((Change("cell", before, after, True),), (part,))
+    return Rewrite((EditedSource("cell", before, after, True),), (part,))
 
 
 def clean(losses=(1.0,), gradient=2.0, **more):
@@ -30,7 +30,7 @@ def faulty(line, plan=None):
 
 def verdict(plan, outcomes, reference=None):
     def run(edits):
-        return outcomes[edits.changes[0].after] if edits.changes else faulty(1)
+        return outcomes[edits.sources[0].after] if edits.sources else faulty(1)
 
     return search([fault(1)], plan, run, lambda: reference or clean(), lambda words: None)
 
@@ -64,14 +64,14 @@ def test_a_refuted_edit_does_not_stay_in_the_fix():
     plan = Plan([rewrite("a\nb", "A\nb"), rewrite("a\nb", "a\nB")])
     outcomes = {"A\nb": faulty(1, Plan([rewrite("A\nb", "A\nB")])), "a\nB": clean()}
     found = verdict(plan, outcomes)
-    assert found.fix.rewrite.changes[0].after == "a\nB"
+    assert found.fix.rewrite.sources[0].after == "a\nB"
     assert found.refutations == [StillFaulty("saved-modified")]
 
 
 def test_a_fault_that_a_trial_uncovers_is_fixed_too():
     outcomes = {"A\nb": faulty(2, Plan([rewrite("A\nb", "A\nB")])), "A\nB": clean()}
     found = verdict(Plan([rewrite("a\nb", "A\nb")]), outcomes)
-    assert found.fix.rewrite.changes == (Change("cell", "a\nb", "A\nB", True),)
+    assert found.fix.rewrite.sources == (EditedSource("cell", "a\nb", "A\nB", True),)
 
 
 def test_an_uncovered_choice_leaves_no_fix():
@@ -79,7 +79,7 @@ def test_an_uncovered_choice_leaves_no_fix():
     outcomes = {"A\nb": faulty(2, Plan([], choices, "why")), "A\nB": clean(), "A\nC": clean()}
     found = verdict(Plan([rewrite("a\nb", "A\nb")]), outcomes)
     assert found.fix is None and found.question == "why"
-    assert [other.rewrite.changes[0].after for other in found.others] == ["A\nB", "A\nC"]
+    assert [other.rewrite.sources[0].after for other in found.others] == ["A\nB", "A\nC"]
 
 
 def test_a_trial_does_not_raise_a_standing():

@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 
 from inplace_magic.cli.terminal import say
 from inplace_magic.diagnose.summary import diagnose
-from inplace_magic.events import Trace
+from inplace_magic.model.events import Trace
 from inplace_magic.source.registry import SOURCES
+from inplace_magic.torch_compat.torch_api import unobserved
 from inplace_magic.trace.backward_calls import around_each_backward
-from inplace_magic.trace.torch_api import unobserved
 
 SECONDS_TO_DIE = 1.0  # an error that ends the script needs no announcement before its report
 

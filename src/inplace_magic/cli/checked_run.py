@@ -18,8 +18,8 @@ from inplace_magic.cli.script import status_of
 from inplace_magic.cli.steps import StepLimit
 from inplace_magic.report import Report
 from inplace_magic.rewrite.candidate import Plan
-from inplace_magic.verify.file_guard import WouldHarmFile
-from inplace_magic.verify.trial_run import TrialLimits, first_line
+from inplace_magic.verify.files.guard import WouldHarmFile
+from inplace_magic.verify.observed_run import TrialLimits, first_line
 
 
 class Ending(enum.Enum):

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from inplace_magic.report import Change
+from inplace_magic.report import EditedSource
 from inplace_magic.source.files import encoding_of
 from inplace_magic.source.registry import is_installed
 
@@ -29,7 +29,7 @@ class FileEdit:
     modified: int  # nanoseconds, before the edit
 
 
-def as_bytes(change: Change, folder: Path) -> FileEdit:
+def as_bytes(change: EditedSource, folder: Path) -> FileEdit:
     """In the file's own encoding. The texts already hold its line ends and byte order mark."""
     path = (folder / change.file).resolve()
     if is_installed(str(path)):
@@ -45,7 +45,7 @@ def as_bytes(change: Change, folder: Path) -> FileEdit:
     return FileEdit(change.file, path, before, after, modified)
 
 
-def apply(changes: Iterable[Change], folder: Path, run_began: int) -> list[FileEdit]:
+def apply(changes: Iterable[EditedSource], folder: Path, run_began: int) -> list[FileEdit]:
     edits = [as_bytes(change, folder) for change in changes]
     done: list[FileEdit] = []
     try:
@@ -68,8 +68,8 @@ def back_out(edits: Iterable[FileEdit]) -> None:
         try:
             _replace(edit, edit.after, edit.before)
             os.utime(edit.path, ns=(time.time_ns(), edit.modified))
-        except Refused as refusal:
-            refusals.append(str(refusal))
+        except Refused as bad_write:
+            refusals.append(str(bad_write))
     if refusals:
         raise Refused("; ".join(refusals))
 

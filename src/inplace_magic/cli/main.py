@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from inplace_magic.cli.children import REQUEST
 from inplace_magic.cli.options import Options, parse
+from inplace_magic.cli.rerun.children import REQUEST
 from inplace_magic.cli.terminal import own_stream, refuse
 
 
@@ -19,10 +19,11 @@ def main() -> NoReturn:
 
 def _run(options: Options) -> NoReturn:
     # These import torch, which `--help` and a refusal need not wait for.
-    from inplace_magic.cli import jobs, output, real_run, supervisor
+    from inplace_magic.cli import output, real_run
     from inplace_magic.cli.checked_run import Result
+    from inplace_magic.cli.rerun import jobs, supervisor
     from inplace_magic.source.registry import SOURCES
-    from inplace_magic.trace.torch_api import UnsupportedTorchError, require_support
+    from inplace_magic.torch_compat.torch_api import UnsupportedTorchError, require_support
 
     def present(result: Result) -> None:
         output.show(result, options)

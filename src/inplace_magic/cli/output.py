@@ -14,9 +14,9 @@ from inplace_magic.cli.checked_run import Ending, Result
 from inplace_magic.cli.options import Options
 from inplace_magic.cli.terminal import own_stream, refuse, say, write
 from inplace_magic.diagnose.places import counted
-from inplace_magic.render.patch import unified_diff
 from inplace_magic.render.text import as_text
-from inplace_magic.report import Change, Report
+from inplace_magic.render.unified_diff import unified_diff
+from inplace_magic.report import EditedSource, Report
 from inplace_magic.source.files import patch_root
 
 
@@ -43,7 +43,7 @@ def _next_step(result: Result, options: Options) -> str:
     return f"Run again with {', or '.join(ways)}." if ways else ""
 
 
-def save(report: Report, options: Options, applied: Sequence[Change] = ()) -> None:
+def save(report: Report, options: Options, applied: Sequence[EditedSource] = ()) -> None:
     """The patch holds what `--fix` applied, or else the report's fix."""
     if options.json:
         text = json.dumps(report.to_dict(), indent=2) + "\n"
@@ -53,16 +53,18 @@ def save(report: Report, options: Options, applied: Sequence[Change] = ()) -> No
         _save_patch(changes, _for_rank(options.diff, report), options.folder, bool(applied))
 
 
-def _save_patch(changes: Sequence[Change], path: Path, folder: Path, is_applied: bool) -> None:
+def _save_patch(
+    changes: Sequence[EditedSource], path: Path, folder: Path, is_applied: bool
+) -> None:
     name = os.path.relpath(path, folder) if path.is_relative_to(folder) else str(path)
     try:
         if not changes:
             raise disk.Refused("there is no recommended fix")
         edits = [disk.as_bytes(change, folder) for change in changes]
-    except disk.Refused as refusal:
+    except disk.Refused as bad_write:
         if path.exists():
             _write(path, b"")  # an earlier run's patch must not pass for this one's
-        say(f"no patch in {name}: {refusal}.")
+        say(f"no patch in {name}: {bad_write}.")
         return
     root = patch_root([edit.path for edit in edits], folder)
     _write(path, b"".join(_patch(edit, root) for edit in edits))
@@ -77,7 +79,7 @@ def _save_patch(changes: Sequence[Change], path: Path, folder: Path, is_applied:
 def _patch(edit: disk.FileEdit, root: Path) -> bytes:
     """Git compares bytes, and Latin-1 carries any bytes through text unchanged."""
     name = os.fsencode(edit.path.relative_to(root).as_posix()).decode("latin-1")
-    change = Change(name, edit.before.decode("latin-1"), edit.after.decode("latin-1"), False)
+    change = EditedSource(name, edit.before.decode("latin-1"), edit.after.decode("latin-1"), False)
     # With this header, paths count from the repository's root in whichever folder git starts.
     return f"diff --git a/{name} b/{name}\n{unified_diff(change)}".encode("latin-1")
 

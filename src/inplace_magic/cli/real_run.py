@@ -12,7 +12,7 @@ from inplace_magic.cli.checked_run import SIGTERM, CheckedRun, Ending, Result
 from inplace_magic.cli.options import Options
 from inplace_magic.cli.script import Script, exit_as_python_would, is_missing_module, show_error
 from inplace_magic.cli.workers import Workers
-from inplace_magic.verify.file_guard import recording_files
+from inplace_magic.verify.files.guard import recording_files
 
 SECONDS_FOR_THREADS = 5
 

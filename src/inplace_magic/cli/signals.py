@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn
 
 from inplace_magic.cli.terminal import flush_script_output
-from inplace_magic.trace.patching import Function, wrapped
+from inplace_magic.torch_compat.patching import Function, wrapped
 
 STOPPING = (signal.SIGINT, signal.SIGTERM)
 _HARD_EXIT = os._exit

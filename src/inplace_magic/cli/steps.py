@@ -18,8 +18,8 @@ from torch.optim.optimizer import (
 )
 
 from inplace_magic.source.variables import is_a
+from inplace_magic.torch_compat.torch_api import hide_from_compiler
 from inplace_magic.trace.backward_calls import around_each_backward
-from inplace_magic.trace.torch_api import hide_from_compiler
 
 LONGEST_ACCUMULATION = 1000  # backward calls that we wait for an optimizer which does not step
 

@@ -19,7 +19,7 @@ from inplace_magic.cli.options import Options
 from inplace_magic.cli.terminal import own_stream
 from inplace_magic.report import Finding
 from inplace_magic.source.registry import SOURCES
-from inplace_magic.trace.patching import Function, wrapped
+from inplace_magic.torch_compat.patching import Function, wrapped
 
 _SPAWN = importlib.import_module("torch.multiprocessing.spawn")
 _UNHEARD = "A process that the script started ended or ran on without giving its report."

@@ -6,7 +6,17 @@ import ast
 import functools
 import re
 
-from inplace_magic.events import Library, Name, Save, Scope, Site, TensorInfo, Trace, Visit, Write
+from inplace_magic.model.events import (
+    Library,
+    Name,
+    Save,
+    Scope,
+    Site,
+    TensorInfo,
+    Trace,
+    Visit,
+    Write,
+)
 from inplace_magic.source import expressions
 
 # An operator's name as the user would know it.

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from inplace_magic.events import Library, Site, Visit
+from inplace_magic.model.events import Library, Site, Visit
 from inplace_magic.report import Inside, Mark, Place, Role
 from inplace_magic.source.document import BYTE_ORDER_MARK, Document, Located, Loop
 from inplace_magic.source.registry import distribution_of
@@ -17,10 +17,12 @@ LONGEST_NAME = 32  # of an expression that stands in for a name
 
 
 def place(site: Site) -> Place:
+    return place_in(site.document, site.line)
+
+
+def place_in(document: Document, line: int) -> Place:
     return Place(
-        site.document.name,
-        site.line,
-        site.document.line_text(site.line).removeprefix(BYTE_ORDER_MARK).strip(),
+        document.name, line, document.line_text(line).removeprefix(BYTE_ORDER_MARK).strip()
     )
 
 

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from inplace_magic.diagnose import light
-from inplace_magic.diagnose.breaches import breach_finding
-from inplace_magic.diagnose.faults import Fault, find_faults, first_of_each
+from inplace_magic.diagnose.findings import light
+from inplace_magic.diagnose.findings.breaches import breach_finding
+from inplace_magic.diagnose.findings.refused import refusal_finding
+from inplace_magic.diagnose.findings.reuse import carried_note, reuse_finding
+from inplace_magic.diagnose.findings.stale import stale_finding, unexplained_finding
 from inplace_magic.diagnose.names import Names
+from inplace_magic.diagnose.overwrites import Overwrite, find_overwrites, first_of_each
 from inplace_magic.diagnose.places import counted, line_words, listed_code, loop_between
-from inplace_magic.diagnose.refused import refusal_finding
-from inplace_magic.diagnose.reuse import carried_note, reuse_finding
-from inplace_magic.diagnose.stale import stale_finding, unexplained_finding
-from inplace_magic.events import BackwardFailure, Refusal, Trace
+from inplace_magic.model.events import BackwardFailure, BadWrite, Trace
 from inplace_magic.report import Finding, Report
 from inplace_magic.source.document import Document
 
-Cause = Fault | BackwardFailure | Refusal
+Fault = Overwrite | BackwardFailure | BadWrite
 
 _UNSEEN = {
     "thread": "Code ran in another thread, which the check does not observe.",
@@ -34,13 +34,13 @@ class Diagnosis:
     names: Names
     home: str
     documents: Callable[[], Iterable[Document]]  # where a distant cause may stand, latest first
-    findings: list[tuple[Finding, Cause]] = field(default_factory=list)
+    findings: list[tuple[Finding, Fault]] = field(default_factory=list)
     breaches: list[Finding] = field(default_factory=list)  # these have advice, and no rewrite
 
     def explains(self, error: BaseException | None) -> bool:
         """Whether a finding shows the lines behind this very error."""
-        causes = (cause for finding, cause in self.findings if finding.marks)
-        messages = [c.failure.message if isinstance(c, Fault) else c.message for c in causes]
+        causes = (fault for finding, fault in self.findings if finding.marks)
+        messages = [c.failure.message if isinstance(c, Overwrite) else c.message for c in causes]
         messages += [breach.message for breach in self.names.trace.breaches if breach.visit]
         return error is not None and str(error) in filter(None, messages)
 
@@ -52,19 +52,19 @@ def diagnose(trace: Trace, home: str, cells: Callable[[], Iterable[Document]]) -
 
     diagnosis = Diagnosis(Names(trace), home, documents)
     seen = set()
-    for finding, cause in _findings(trace, diagnosis):
+    for finding, fault in _findings(trace, diagnosis):
         key = (finding.kind, finding.severity, *finding.writes, None, *finding.saves)
         if key not in seen:  # a loop that catches the error meets it in every pass
             seen.add(key)
-            diagnosis.findings.append((finding, cause))
+            diagnosis.findings.append((finding, fault))
     diagnosis.findings.sort(key=lambda found: found[0].severity != "error")
-    plain = (breach for breach in trace.breaches if breach.refusal is None)
+    plain = (breach for breach in trace.breaches if breach.bad_write is None)
     breaches = (breach_finding(breach, diagnosis.names, home) for breach in plain)
     diagnosis.breaches = first_of_each((finding.message, finding) for finding in breaches)
     return diagnosis
 
 
-def _findings(trace: Trace, diagnosis: Diagnosis) -> Iterable[tuple[Finding, Cause]]:
+def _findings(trace: Trace, diagnosis: Diagnosis) -> Iterable[tuple[Finding, Fault]]:
     names, home = diagnosis.names, diagnosis.home
     for failure in trace.failures:
         if trace.is_light:
@@ -74,17 +74,17 @@ def _findings(trace: Trace, diagnosis: Diagnosis) -> Iterable[tuple[Finding, Cau
             yield reuse_finding(failure, home), failure
         elif not failure.stale:
             yield unexplained_finding(failure), failure
-        for fault in find_faults(failure):
-            finding = stale_finding(fault, names, home)
+        for overwrite in find_overwrites(failure):
+            finding = stale_finding(overwrite, names, home)
             now = failure.backward
             if now and any(loop_between(s.used_by.visit, now.visit) for s in failure.joins):
                 finding.notes += carried_note(failure)
-            yield finding, fault
+            yield finding, overwrite
     for breach in trace.breaches:
-        if breach.refusal:
-            yield breach_finding(breach, names, home), breach.refusal
-    if trace.refusal:
-        yield refusal_finding(trace.refusal, names, home, diagnosis.documents()), trace.refusal
+        if breach.bad_write:
+            yield breach_finding(breach, names, home), breach.bad_write
+    if trace.bad_write:
+        yield refusal_finding(trace.bad_write, names, home, diagnosis.documents()), trace.bad_write
 
 
 def fill(report: Report, diagnosis: Diagnosis, *, failed: bool) -> None:

@@ -18,20 +18,20 @@ from torch.utils.hooks import RemovableHandle
 from inplace_magic.check import Check
 from inplace_magic.notebook import cells, leftovers, next_steps
 from inplace_magic.notebook.display import Display
-from inplace_magic.notebook.history import whole_cell
-from inplace_magic.notebook.offer import Offer
+from inplace_magic.notebook.fix.history import whole_cell
+from inplace_magic.notebook.fix.offer import Offer
 from inplace_magic.recommend import recommend
 from inplace_magic.render.layout import visible
 from inplace_magic.source.document import Document
-from inplace_magic.trace.patching import Function, replaced, wrapped
-from inplace_magic.trace.torch_api import UnsupportedTorchError
-from inplace_magic.trace.tracebacks import hide_own_frames
-from inplace_magic.verify.file_guard import recording_files
-from inplace_magic.verify.file_watch import announce_command
+from inplace_magic.torch_compat.patching import Function, replaced, wrapped
+from inplace_magic.torch_compat.torch_api import UnsupportedTorchError
+from inplace_magic.trace.errors.tracebacks import hide_own_frames
+from inplace_magic.verify.files.guard import recording_files
+from inplace_magic.verify.files.watch import announce_command
 from inplace_magic.verify.in_notebook import verify
 from inplace_magic.verify.interrupts import Interrupts
-from inplace_magic.verify.trial_run import first_line
-from inplace_magic.verify.undo import Undo, named
+from inplace_magic.verify.observed_run import first_line
+from inplace_magic.verify.undo.undo import Undo, named
 
 
 class CellCheck:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from inplace_magic.diagnose.names import operation_name
 from inplace_magic.diagnose.places import quoted
-from inplace_magic.torch_errors import FREED, MODIFIED, broken_rule, refused_kind
-from inplace_magic.trace.culprit import Culprit, find_culprit
-from inplace_magic.trace.torch_api import message_of
+from inplace_magic.model.torch_errors import FREED, MODIFIED, broken_rule, refused_kind
+from inplace_magic.torch_compat.torch_api import message_of
+from inplace_magic.trace.errors.culprit import Culprit, find_culprit
 
 
 def note_on(error: BaseException | None) -> str | None:

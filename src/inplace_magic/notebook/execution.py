@@ -19,7 +19,7 @@ from inplace_magic.check import last_report
 from inplace_magic.notebook import cell_text, cells
 from inplace_magic.notebook.cell_check import CellCheck
 from inplace_magic.notebook.error_note import note_on
-from inplace_magic.notebook.offer import Offer
+from inplace_magic.notebook.fix.offer import Offer
 from inplace_magic.report import Report
 
 

@@ -16,8 +16,8 @@ from torch.utils.hooks import RemovableHandle
 from inplace_magic.report import Finding
 from inplace_magic.source.registry import SOURCES
 from inplace_magic.source.variables import Survey, is_a, is_user_class, own_attributes
-from inplace_magic.trace.holders import hook_tables
-from inplace_magic.trace.torch_api import is_leaf, leaf_behind
+from inplace_magic.torch_compat.holders import hook_tables
+from inplace_magic.torch_compat.torch_api import is_leaf, leaf_behind
 
 
 @dataclass(frozen=True)

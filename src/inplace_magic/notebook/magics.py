@@ -10,9 +10,10 @@ from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class
 from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
 
 from inplace_magic.check import GROUPINGS
-from inplace_magic.notebook import cells, fix_magic
+from inplace_magic.notebook import cells
 from inplace_magic.notebook.cell_text import THIS_CELL
 from inplace_magic.notebook.execution import Execution
+from inplace_magic.notebook.fix import fix_magic
 
 
 @magics_class

@@ -6,7 +6,7 @@ from inplace_magic.check import Check
 from inplace_magic.diagnose.places import listed, listed_code
 from inplace_magic.notebook import leftovers
 from inplace_magic.notebook.cells import ShellCells
-from inplace_magic.notebook.offer import Offer, Recipe
+from inplace_magic.notebook.fix.offer import Offer, Recipe
 from inplace_magic.recommend import recommend
 from inplace_magic.rewrite.candidate import Plan
 from inplace_magic.verify.search import Verdict

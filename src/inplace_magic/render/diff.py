@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from inplace_magic.render.layout import Piece, Row, Style, visible, wrapped_code
-from inplace_magic.report import Change
+from inplace_magic.report import EditedSource
 from inplace_magic.source.document import split_lines
 
 NEAR = 6  # changes with no more lines than this between them are copied as one
@@ -36,7 +36,7 @@ class Replacement:
     new: list[DiffLine]
 
 
-def diff_rows(change: Change, width: int) -> Iterator[Row]:
+def diff_rows(change: EditedSource, width: int) -> Iterator[Row]:
     lines = _compare(change)
     shown = [line for index, line in enumerate(lines) if _is_shown(lines, index)]
     texts = [visible(line.text) for line in shown]
@@ -52,7 +52,7 @@ def numbered(number: int, sign: Sign, code: str, width: int) -> Iterator[Row]:
         yield [Piece(gutter + part, SIGN_STYLES[sign])]
 
 
-def replacements(change: Change) -> Iterator[Replacement]:
+def replacements(change: EditedSource) -> Iterator[Replacement]:
     """Whole statements on both sides, so that the new ones can be pasted over the old."""
     lines = _compare(change)
     old, new = _continuations(change.before), _continuations(change.after)
@@ -71,7 +71,7 @@ def replacements(change: Change) -> Iterator[Replacement]:
     return (_replacement(lines[start:end]) for start, end in widened)
 
 
-def _compare(change: Change) -> list[DiffLine]:
+def _compare(change: EditedSource) -> list[DiffLine]:
     before, after = (
         [line.rstrip("\r\n") for line in split_lines(t)] for t in (change.before, change.after)
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from inplace_magic.render.layout import Style
-from inplace_magic.report import Change, Finding, Fix, Report
+from inplace_magic.report import EditedSource, Finding, Fix, Report
 
 SHOWN_FINDINGS = 5
 LABEL_STYLES: dict[str, Style] = {"error": "bad", "warning": "cause", "ok": "good", "fix": "good"}
@@ -19,7 +19,7 @@ def label_style(label: str) -> Style:
     return LABEL_STYLES.get(label.partition("[")[0], "strong")
 
 
-def change_heading(change: Change, fix: Fix, home: str) -> str | None:
+def change_heading(change: EditedSource, fix: Fix, home: str) -> str | None:
     return None if change.file == home and len(fix.sources) == 1 else change.file
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from inplace_magic.diagnose.places import line_words, listed_code
 from inplace_magic.rewrite.case import Case
-from inplace_magic.rewrite.edits import Declined
+from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.old_graph import old_graph
 from inplace_magic.rewrite.situations import Situation
 
@@ -60,20 +60,20 @@ def advice(case: Case, situation: Situation) -> str | None:
     """None where the finding has its own."""
     if situation is not Situation.OVERWRITTEN:
         return _ADVICE.get(situation)
-    fault = case.fault
-    if fault.saves and (words := _BY_KEEPER.get(fault.saves[0].keeper)):
+    overwrite = case.overwrite
+    if overwrite.saves and (words := _BY_KEEPER.get(overwrite.saves[0].keeper)):
         return words
     if any(
         write.visit is save.visit and write.library
-        for write in fault.writes
-        for save in fault.saves
+        for write in overwrite.writes
+        for save in overwrite.saves
         if save.keeper == "node"
     ):
         return _IN_LIBRARY
     first = "Run backward before the write"
-    if fault.writes:
-        first += f" on {line_words(fault.writes[0].visit.site, case.diagnosis.home)}"
-    if any(t.is_parameter and t.memory in fault.memories for _, t in case.scope.tensors):
+    if overwrite.writes:
+        first += f" on {line_words(overwrite.writes[0].visit.site, case.diagnosis.home)}"
+    if any(t.is_parameter and t.memory in overwrite.memories for _, t in case.scope.tensors):
         return f"{first}, or run the forward pass after it if that should see the new weights."
     return f"{first}, or write to a `.clone()` if nothing else has to see the change."
 

@@ -8,18 +8,19 @@ from dataclasses import dataclass
 from torch import nn
 from torch.optim import Optimizer
 
-from inplace_magic.events import Backward, Site
-from inplace_magic.objects import OPAQUE, TensorObject, nodes_below
+from inplace_magic.analysis import values
+from inplace_magic.analysis.bindings import own_nodes
+from inplace_magic.analysis.calls import is_backward, is_grad
+from inplace_magic.analysis.frames import Frame
+from inplace_magic.analysis.gradients import Reader, readers
+from inplace_magic.analysis.paths import stable_paths
+from inplace_magic.analysis.values import Value
+from inplace_magic.model.events import Backward, Site
+from inplace_magic.model.objects import OPAQUE, TensorObject, nodes_below
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.analysis import values
-from inplace_magic.rewrite.analysis.bindings import own_nodes
-from inplace_magic.rewrite.analysis.calls import is_backward, is_grad
-from inplace_magic.rewrite.analysis.frames import Frame
-from inplace_magic.rewrite.analysis.gradients import Reader, readers
-from inplace_magic.rewrite.analysis.paths import stable_paths
-from inplace_magic.rewrite.analysis.values import Value
 from inplace_magic.rewrite.case import Case, statement_of
-from inplace_magic.rewrite.edits import Declined, Edit
+from inplace_magic.rewrite.declined import Declined
+from inplace_magic.rewrite.edits import Edit
 from inplace_magic.source import expressions
 
 SAME_UPDATES = "Each update uses the same gradients as written."

@@ -6,12 +6,12 @@ import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from inplace_magic.analysis.effects import NONE, Effects, commute
+from inplace_magic.analysis.frames import Frame
 from inplace_magic.diagnose.places import loop_between
-from inplace_magic.events import Site, Visit
-from inplace_magic.rewrite.analysis.effects import NONE, Effects, commute
-from inplace_magic.rewrite.analysis.frames import Frame
+from inplace_magic.model.events import Site, Visit
 from inplace_magic.rewrite.case import Case, statement_of
-from inplace_magic.rewrite.edits import Declined
+from inplace_magic.rewrite.declined import Declined
 from inplace_magic.source.document import Function
 
 

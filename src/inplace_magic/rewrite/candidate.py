@@ -6,7 +6,7 @@ import enum
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from inplace_magic.report import Change
+from inplace_magic.report import DeclinedRewrite, EditedSource
 from inplace_magic.rewrite.edits import Edit
 
 
@@ -50,7 +50,7 @@ class Candidate:
 class Rewrite:
     """Candidates applied together. It holds only text, so it can come from another process."""
 
-    changes: tuple[Change, ...]
+    sources: tuple[EditedSource, ...]
     parts: tuple[Candidate, ...]
     already_ran: tuple[str, ...] = ()  # sources in which it edits code that the check did not run
 
@@ -72,10 +72,10 @@ class Rewrite:
 
     def then(self, later: Rewrite) -> Rewrite:
         """`later` was made for the text that this rewrite leaves."""
-        changes = {change.file: change for change in self.changes}
-        for change in later.changes:
+        changes = {change.file: change for change in self.sources}
+        for change in later.sources:
             before = changes.get(change.file, change).before
-            changes[change.file] = Change(change.file, before, change.after, change.is_cell)
+            changes[change.file] = EditedSource(change.file, before, change.after, change.is_cell)
         ran = dict.fromkeys((*self.already_ran, *later.already_ran))
         return Rewrite(tuple(changes.values()), (*self.parts, *later.parts), tuple(ran))
 
@@ -91,3 +91,5 @@ class Plan:
     choices: list[Rewrite] = field(default_factory=list)
     question: str = ""  # the fact that makes it a matter of choice
     advice: list[str] = field(default_factory=list)
+    declined: list[DeclinedRewrite] = field(default_factory=list)
+    internal_errors: dict[str, str] = field(default_factory=dict)  # by the title of the rule

@@ -7,15 +7,12 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from inplace_magic.report import Change
+from inplace_magic.report import EditedSource
+from inplace_magic.rewrite.declined import Declined
 from inplace_magic.source.document import Document, Located, split_lines
 from inplace_magic.source.expressions import keyword, walk
 
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
-
-
-class Declined(Exception):
-    """A rule lacks its evidence, or the source is not laid out so that it can be edited."""
 
 
 @dataclass(frozen=True)
@@ -234,7 +231,7 @@ def put_under(document: Document, statements: Sequence[ast.stmt], *header: str) 
     return Edit(document, *line_range(document, statements[0], statements[-1]), opening + body)
 
 
-def apply(edits: Iterable[Edit]) -> list[Change]:
+def apply(edits: Iterable[Edit]) -> list[EditedSource]:
     by_source: dict[tuple[str, str], list[Edit]] = {}
     for edit in dict.fromkeys(edits):
         by_source.setdefault((edit.document.name, edit.document.text), []).append(edit)
@@ -248,5 +245,5 @@ def apply(edits: Iterable[Edit]) -> list[Change]:
             pieces += [document.text[done : edit.start], edit.text]
             done = edit.end
         after = "".join(pieces) + document.text[done:]
-        changes.append(Change(document.name, document.text, after, document.is_cell))
+        changes.append(EditedSource(document.name, document.text, after, document.is_cell))
     return changes

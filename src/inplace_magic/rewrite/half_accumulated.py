@@ -8,13 +8,13 @@ from collections.abc import Collection
 from torch import nn
 from torch.optim import Optimizer
 
+from inplace_magic.analysis import values
+from inplace_magic.analysis.bindings import bindings_of
+from inplace_magic.analysis.gradients import not_cleared_first
+from inplace_magic.analysis.paths import stable_paths
 from inplace_magic.diagnose.summary import Diagnosis
-from inplace_magic.objects import TensorObject
-from inplace_magic.rewrite.analysis import values
-from inplace_magic.rewrite.analysis.bindings import bindings_of
-from inplace_magic.rewrite.analysis.gradients import not_cleared_first
-from inplace_magic.rewrite.analysis.paths import stable_paths
-from inplace_magic.rewrite.plan import cases
+from inplace_magic.model.objects import TensorObject
+from inplace_magic.rewrite.situations import cases
 
 
 def may_count_twice(diagnosis: Diagnosis) -> bool:

@@ -10,15 +10,15 @@ from functools import cached_property
 
 from torch import nn
 
+from inplace_magic.analysis.frames import Frame
+from inplace_magic.analysis.liveness import is_read
+from inplace_magic.analysis.program import body_of
+from inplace_magic.analysis.values import PLAIN_DATA
 from inplace_magic.diagnose.places import listed_code, loop_between, loop_passes
-from inplace_magic.events import Backward, Name, Site, Visit
-from inplace_magic.objects import GraphNode, Instance, TensorObject, leaves_below, nodes_below
-from inplace_magic.rewrite.analysis.frames import Frame
-from inplace_magic.rewrite.analysis.liveness import is_read
-from inplace_magic.rewrite.analysis.program import body_of
-from inplace_magic.rewrite.analysis.values import PLAIN_DATA
+from inplace_magic.model.events import Backward, Name, Site, Visit
+from inplace_magic.model.objects import GraphNode, Instance, TensorObject, leaves_below, nodes_below
 from inplace_magic.rewrite.case import Case
-from inplace_magic.rewrite.edits import Declined
+from inplace_magic.rewrite.declined import Declined
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Loop
 

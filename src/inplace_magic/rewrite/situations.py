@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import enum
+from collections.abc import Iterator
 
-from inplace_magic.diagnose.faults import Fault
+from inplace_magic.analysis.effects import Location
+from inplace_magic.diagnose.findings.refused import is_splitting, overlaps_source, restricting_view
+from inplace_magic.diagnose.overwrites import Overwrite
 from inplace_magic.diagnose.places import loop_between
-from inplace_magic.diagnose.refused import is_splitting, overlaps_source, restricting_view
-from inplace_magic.events import Refusal, Write
-from inplace_magic.rewrite.analysis.effects import Location
-from inplace_magic.rewrite.case import Case
-from inplace_magic.rewrite.edits import Declined
+from inplace_magic.diagnose.summary import Diagnosis
+from inplace_magic.model.events import BackwardFailure, BadWrite, Write
+from inplace_magic.rewrite.case import Case, single_cases
+from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.old_graph import old_graph
 
 
@@ -33,21 +35,39 @@ class Situation(enum.Enum):
     INFERENCE_TENSOR_SAVED = enum.auto()
 
 
+def cases(diagnosis: Diagnosis) -> Iterator[tuple[Case, Situation | None]]:
+    """Yield a case for each finding. The updates that spoil one backward pass make one case."""
+    together: dict[tuple[BackwardFailure, Situation], list[Case]] = {}
+    for case in single_cases(diagnosis):
+        situation = situation_of(case)
+        if (
+            isinstance(case.fault, Overwrite)
+            and situation
+            and situation is not Situation.OVERWRITTEN
+        ):
+            together.setdefault((case.failure, situation), []).append(case)
+        else:
+            yield case, situation
+    for (failure, situation), group in together.items():
+        whole = Overwrite(failure, [pair for case in group for pair in case.overwrite.pairs])
+        yield Case(whole, diagnosis, group[0].program), situation
+
+
 def situation_of(case: Case) -> Situation | None:
-    cause = case.cause
-    if isinstance(cause, Refusal):
-        return _of_refusal(cause)
+    fault = case.fault
+    if isinstance(fault, BadWrite):
+        return _of_refusal(fault)
     with contextlib.suppress(Declined):
         is_carried = old_graph(case).is_made_in_loop
         return Situation.CARRIED_GRAPH if is_carried else Situation.COMPUTED_ONCE
-    if not isinstance(cause, Fault):
+    if not isinstance(fault, Overwrite):
         return Situation.SECOND_BACKWARD if case.failure.raised == "freed" else None
-    updates = [write for write in cause.writes if is_update(case, write)]
+    updates = [write for write in fault.writes if is_update(case, write)]
     now = case.failure.backward
     if not (updates and now):
         return Situation.OVERWRITTEN
     if loop_between(updates[0].visit, now.visit) and not any(
-        loop_between(save.visit, updates[0].visit) for save in cause.saves
+        loop_between(save.visit, updates[0].visit) for save in fault.saves
     ):
         return Situation.FORWARD_BEFORE_LAST_STEP
     return Situation.STEP_BEFORE_BACKWARD
@@ -65,24 +85,24 @@ def is_update(case: Case, write: Write) -> bool:
     return not reads.isdisjoint({Location("gradient", write.memory), Location("gradient")})
 
 
-def _of_refusal(refusal: Refusal) -> Situation | None:
-    match refusal.kind:
+def _of_refusal(bad_write: BadWrite) -> Situation | None:
+    match bad_write.kind:
         case "out-argument":
             return Situation.OUT_ARGUMENT
         case "inference-write":
             return Situation.INFERENCE_TENSOR
         case "inference-saved":
             return Situation.INFERENCE_TENSOR_SAVED
-        case "overlap-write" if overlaps_source(refusal):
+        case "overlap-write" if overlaps_source(bad_write):
             return Situation.OVERLAPPING_SOURCE
         case "overlap-write":
             return Situation.REPEATED_ELEMENTS
         case "leaf-write":
             return Situation.LEAF
-        case "view-write" if refusal.is_leaf and not refusal.earlier_write:
+        case "view-write" if bad_write.is_leaf and not bad_write.earlier_write:
             return Situation.LEAF
         case "view-write":
-            view = restricting_view(refusal)
+            view = restricting_view(bad_write)
             if view is None or view.by_function:
                 return Situation.VIEW_FROM_FUNCTION
             return Situation.PART_OF_SPLIT if is_splitting(view) else Situation.VIEW_WITHOUT_GRAD

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from inplace_magic.diagnose.faults import Fault
+from inplace_magic.diagnose.overwrites import Overwrite
 from inplace_magic.diagnose.places import loop_passes
-from inplace_magic.objects import (
+from inplace_magic.model.objects import (
     leaves_below,
     nodes_below,
 )
@@ -21,9 +21,11 @@ class Interruption:
 
     def __init__(self, case: Case) -> None:
         self.case = case
-        if isinstance(case.cause, Fault):
-            self.order = order_of(case, [w.visit for w in case.fault.writes], case.backward.visit)
-            self.updated = frozenset(case.fault.memories)
+        if isinstance(case.fault, Overwrite):
+            self.order = order_of(
+                case, [w.visit for w in case.overwrite.writes], case.backward.visit
+            )
+            self.updated = frozenset(case.overwrite.memories)
         else:
             self.order, self.updated = self._after_first_backward()
 
@@ -50,10 +52,12 @@ class Interruption:
     def has_own_gradients(self) -> bool:
         """Whether another backward has run for the update, since the forward that it spoils."""
         case = self.case
-        if not isinstance(case.cause, Fault):
+        if not isinstance(case.fault, Overwrite):
             return True
-        began = min((save.time for save in case.fault.saves), default=0)
-        earlier = (b for b in case.trace.backwards if began < b.time < case.fault.writes[-1].time)
+        began = min((save.time for save in case.overwrite.saves), default=0)
+        earlier = (
+            b for b in case.trace.backwards if began < b.time < case.overwrite.writes[-1].time
+        )
         # Only the first backward passes are listed; later ones are taken to be like them.
         is_listed = case.backward in case.trace.backwards
         others = (b for b in case.trace.backwards if b.visit.site is not case.backward.visit.site)
@@ -62,7 +66,7 @@ class Interruption:
 
 def hides_old_weights(case: Case) -> bool:
     """Whether a copy would only hide that a step is given a gradient for weights that are gone."""
-    updated = {write.memory for write in case.fault.writes if is_update(case, write)}
+    updated = {write.memory for write in case.overwrite.writes if is_update(case, write)}
     if not updated or not case.failure.backward or not case.backward.accumulates:
         return False
     return bool(updated & demand_of(case, case.backward).leaves) or is_in_vain(case)

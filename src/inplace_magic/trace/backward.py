@@ -8,29 +8,18 @@ from typing import Any
 
 from torch import Tensor
 
-from inplace_magic.events import Backward, BackwardFailure, Breach, Site, Trace, Write
-from inplace_magic.torch_errors import (
+from inplace_magic.model.events import Backward, BackwardFailure, Breach, Site, Trace, Write
+from inplace_magic.model.torch_errors import (
     FREED,
     LEAF_MOVED,
     MODIFIED,
     SHARED_GRADIENT,
-    Rule,
+    Restriction,
     broken_rule,
 )
-from inplace_magic.trace import failures, nodes
-from inplace_magic.trace.breaches import by_write
-from inplace_magic.trace.fingerprint import Fingerprint
-from inplace_magic.trace.graph import Graph
-from inplace_magic.trace.ledger import Memory, Slot
-from inplace_magic.trace.operators import tensors_in
-from inplace_magic.trace.recorder import Recorder
-from inplace_magic.trace.saves import Call
-from inplace_magic.trace.shared_gradients import GradientFlow, Sharing, received
-from inplace_magic.trace.silent import SilentWatch
-from inplace_magic.trace.stack import Step
-from inplace_magic.trace.stale_casts import stale_casts
-from inplace_magic.trace.surroundings import copy_surroundings
-from inplace_magic.trace.torch_api import (
+from inplace_magic.torch_compat import nodes
+from inplace_magic.torch_compat.operators import tensors_in
+from inplace_magic.torch_compat.torch_api import (
     C,
     has_history,
     is_leaf,
@@ -39,7 +28,19 @@ from inplace_magic.trace.torch_api import (
     storage_of,
     version_of,
 )
-from inplace_magic.trace.versions import READS_SLOTS
+from inplace_magic.torch_compat.versions import READS_SLOTS
+from inplace_magic.trace.detectors.shared_gradients import GradientFlow, Sharing, received
+from inplace_magic.trace.detectors.silent import SilentWatch
+from inplace_magic.trace.detectors.stale_casts import stale_casts
+from inplace_magic.trace.errors import failures
+from inplace_magic.trace.errors.breaches import by_write
+from inplace_magic.trace.fingerprint import Fingerprint
+from inplace_magic.trace.graph import Graph
+from inplace_magic.trace.ledger import Memory, Slot
+from inplace_magic.trace.recorder import Recorder
+from inplace_magic.trace.saves import Call
+from inplace_magic.trace.stack import FramePosition
+from inplace_magic.trace.surroundings import copy_surroundings
 from inplace_magic.trace.writes import note
 
 LISTED = 64
@@ -84,7 +85,7 @@ class BackwardPass:
         recorder.outer_steps, recorder.writes.in_backward = self.steps, self
 
     def before_write(
-        self, target: Tensor, write: Write, threatened: list[Slot], steps: list[Step]
+        self, target: Tensor, write: Write, threatened: list[Slot], steps: list[FramePosition]
     ) -> None:
         self._watch.add(threatened)
         running, site = C._current_autograd_node(), write.visit.site
@@ -262,7 +263,7 @@ class BackwardPass:
                 record.freed, record.slots = True, ()
 
 
-def _is_known(trace: Trace, rule: Rule, site: Site) -> bool:
+def _is_known(trace: Trace, rule: Restriction, site: Site) -> bool:
     return any(b.rule is rule and b.visit and b.visit.site is site for b in trace.breaches)
 
 

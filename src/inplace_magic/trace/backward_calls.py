@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from inplace_magic.trace.patching import Function, wrapped
-from inplace_magic.trace.torch_api import C, hide_from_compiler
+from inplace_magic.torch_compat.patching import Function, wrapped
+from inplace_magic.torch_compat.torch_api import C, hide_from_compiler
 
 
 def around_each_backward(

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from inplace_magic.trace import nodes
+from inplace_magic.torch_compat import nodes
+from inplace_magic.torch_compat.operators import tensors_in
+from inplace_magic.torch_compat.torch_api import base_of, is_computed, values_of
+from inplace_magic.torch_compat.versions import READS_SLOTS
 from inplace_magic.trace.graph import Graph
-from inplace_magic.trace.operators import tensors_in
 from inplace_magic.trace.recorder import Recorder
-from inplace_magic.trace.stack import Step
-from inplace_magic.trace.torch_api import base_of, is_computed, values_of
-from inplace_magic.trace.versions import READS_SLOTS
+from inplace_magic.trace.stack import FramePosition
 from inplace_magic.trace.writes import note
 
 
-def note_unchecked_saves(recorder: Recorder, steps: list[Step]) -> None:
+def note_unchecked_saves(recorder: Recorder, steps: list[FramePosition]) -> None:
     """Notes the writes to what a live graph saved unobserved, which only a backward would tell."""
     if recorder.trace.backward_passes or recorder.writes.latest is None:
         return

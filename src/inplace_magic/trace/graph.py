@@ -8,9 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
+from inplace_magic.torch_compat.nodes import Node, slot_names
+from inplace_magic.torch_compat.torch_api import C, grad_fn_of
 from inplace_magic.trace.ledger import RECORD_KEY, NodeRecord
-from inplace_magic.trace.nodes import Node, slot_names
-from inplace_magic.trace.torch_api import C, grad_fn_of
 
 
 class Graph:

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from inplace_magic.source.registry import is_installed
 from inplace_magic.source.variables import is_a, is_user_class, own_attributes
-from inplace_magic.trace.torch_api import set_version, version_of
+from inplace_magic.torch_compat.torch_api import set_version, version_of
 
 MOST_OBJECTS = 200
 _PLAIN = (int, float, bool, str, type(None), torch.Size, torch.dtype, torch.device)

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from inplace_magic.events import (
+from inplace_magic.model.events import (
     Backward,
     Keeper,
     Layout,
@@ -30,9 +30,8 @@ from inplace_magic.events import (
     Visit,
     Write,
 )
-from inplace_magic.trace.fingerprint import Fingerprint
-from inplace_magic.trace.raw_memory import can_read
-from inplace_magic.trace.torch_api import (
+from inplace_magic.torch_compat.raw_memory import can_read
+from inplace_magic.torch_compat.torch_api import (
     ORDINARY,
     is_leaf,
     is_plain,
@@ -43,6 +42,7 @@ from inplace_magic.trace.torch_api import (
     values_of,
     version_of,
 )
+from inplace_magic.trace.fingerprint import Fingerprint
 
 RECORD_KEY = "inplace_magic"
 TICK = 3  # a call has three moments: it saves its inputs, writes, and saves its result

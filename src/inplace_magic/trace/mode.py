@@ -9,16 +9,16 @@ from typing import Any
 
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from inplace_magic.trace.operators import (
+from inplace_magic.torch_compat.operators import (
     OPERATORS,
     Arguments,
     Keywords,
     Operator,
     describe,
 )
+from inplace_magic.torch_compat.reentrancy import as_if_entered_without_mode
+from inplace_magic.torch_compat.torch_api import C, unobserved
 from inplace_magic.trace.recorder import Recorder
-from inplace_magic.trace.reentrancy import as_if_entered_without_mode
-from inplace_magic.trace.torch_api import C, unobserved
 from inplace_magic.trace.witness import Witness
 
 _without_overrides = C.DisableTorchFunction

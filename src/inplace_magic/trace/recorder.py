@@ -13,16 +13,10 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
-from inplace_magic.events import Breach, Detail, Trace, View, Visit, Write
+from inplace_magic.model.events import Breach, Detail, Trace, View, Visit, Write
 from inplace_magic.source.expressions import called_name
-from inplace_magic.trace.clones import Clones
-from inplace_magic.trace.graph import Graph
-from inplace_magic.trace.ledger import RECORD_KEY, TICK, Ledger, Memory, Slot
-from inplace_magic.trace.operators import Arguments, Keywords, Operator, tensors_in
-from inplace_magic.trace.saves import MAX_DETAIL, Call, SaveReader
-from inplace_magic.trace.scopes import Scopes, frames_below
-from inplace_magic.trace.stack import Stack, Step
-from inplace_magic.trace.torch_api import (
+from inplace_magic.torch_compat.operators import Arguments, Keywords, Operator, tensors_in
+from inplace_magic.torch_compat.torch_api import (
     base_of,
     is_foreign,
     next_node_number,
@@ -31,6 +25,12 @@ from inplace_magic.trace.torch_api import (
     storage_of,
     unobserved,
 )
+from inplace_magic.trace.detectors.clones import Clones
+from inplace_magic.trace.graph import Graph
+from inplace_magic.trace.ledger import RECORD_KEY, TICK, Ledger, Memory, Slot
+from inplace_magic.trace.saves import MAX_DETAIL, Call, SaveReader
+from inplace_magic.trace.scopes import Scopes, frames_below
+from inplace_magic.trace.stack import FramePosition, Stack
 from inplace_magic.trace.writes import WriteLog
 
 VIEWS_PER_MEMORY = 64
@@ -70,7 +70,7 @@ class Interception:
     def before_backward(self, graph: Graph) -> None:
         """After `pause`."""
 
-    def resume(self, steps: list[Step]) -> None:
+    def resume(self, steps: list[FramePosition]) -> None:
         """After a backward pass or a custom Function."""
 
 
@@ -96,7 +96,7 @@ class Recorder:
         self.pending: Call | None = None
         self.followers = 0  # interceptions that want to see every operator for now
         self.heard: set[int] | None = None  # memories read, while somebody listens
-        self.outer_steps: list[Step] = []  # for operations on autograd's own threads
+        self.outer_steps: list[FramePosition] = []  # for operations on autograd's own threads
         self._parts = {kind: kind(self) for kind in parts}
         self._listeners = [
             part.before_operator
@@ -115,7 +115,7 @@ class Recorder:
         for part in self._parts.values():
             part.before_backward(graph)
 
-    def resume(self, steps: list[Step]) -> None:
+    def resume(self, steps: list[FramePosition]) -> None:
         for part in self._parts.values():
             part.resume(steps)
 
@@ -152,7 +152,7 @@ class Recorder:
             with unobserved():
                 self.saves.settle(call)
 
-    def steps(self, frame: FrameType | None) -> list[Step]:
+    def steps(self, frame: FrameType | None) -> list[FramePosition]:
         steps = self.stack.user_steps(frame)
         outer = self.outer_steps
         if outer and not (steps and steps[0][0] is outer[0][0]):
@@ -161,7 +161,7 @@ class Recorder:
 
     def call_at(
         self, frame: FrameType | None, operation: Operator | None = None
-    ) -> tuple[Call, list[Step]]:
+    ) -> tuple[Call, list[FramePosition]]:
         time = self.ledger.tick()
         steps = self.steps(frame)
         call = Call(self.stack.visit(steps, time, operation), time)
@@ -169,7 +169,7 @@ class Recorder:
             self.name_library(call, frame, steps)
         return call, steps
 
-    def name_library(self, call: Call, frame: FrameType | None, steps: list[Step]) -> None:
+    def name_library(self, call: Call, frame: FrameType | None, steps: list[FramePosition]) -> None:
         if steps and frame is not steps[-1][0]:
             call.library = self.scopes.library(list(frames_below(frame, steps[-1][0])))
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import torch
 
-from inplace_magic.trace.mode import TracingMode
-from inplace_magic.trace.patching import Function
-from inplace_magic.trace.torch_api import (
+from inplace_magic.torch_compat.patching import Function
+from inplace_magic.torch_compat.torch_api import (
     has_mode,
     push_mode,
     remove_mode,
     top_mode,
     unobserved,
 )
+from inplace_magic.trace.mode import TracingMode
 from inplace_magic.trace.witness import Witness
 
 

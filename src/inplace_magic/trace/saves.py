@@ -9,14 +9,20 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from inplace_magic.events import Keeper, Layout, Library, Trace, Visit
-from inplace_magic.trace import nodes
+from inplace_magic.model.events import Keeper, Layout, Library, Trace, Visit
+from inplace_magic.torch_compat import nodes
+from inplace_magic.torch_compat.operators import (
+    STATISTICS,
+    Arguments,
+    Keywords,
+    Operator,
+    tensors_in,
+)
+from inplace_magic.torch_compat.torch_api import base_of, grad_fn_of, values_of
+from inplace_magic.torch_compat.versions import note_new_node
 from inplace_magic.trace.fingerprint import Fingerprint
 from inplace_magic.trace.kept import kept_in, tensor_over
 from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory, NodeRecord, Slot
-from inplace_magic.trace.operators import STATISTICS, Arguments, Keywords, Operator, tensors_in
-from inplace_magic.trace.torch_api import base_of, grad_fn_of, values_of
-from inplace_magic.trace.versions import note_new_node
 from inplace_magic.trace.waiting import Waiting, WaitingRecord, version
 
 MAX_DETAIL = 5000  # events of one kind in one visit: `trainer.fit()` is a single visit

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from inplace_magic.events import Detail, Library, ModuleInfo, Name, Scope, Site, TensorInfo
+from inplace_magic.model.events import Detail, Library, ModuleInfo, Name, Scope, Site, TensorInfo
 from inplace_magic.source.registry import PACKAGE_FOLDER
 from inplace_magic.source.variables import (
     Survey,
@@ -24,9 +24,9 @@ from inplace_magic.source.variables import (
     own_attributes,
     user_variables,
 )
+from inplace_magic.torch_compat.torch_api import storage_of
 from inplace_magic.trace.ledger import Ledger, Memory
-from inplace_magic.trace.stack import Step
-from inplace_magic.trace.torch_api import storage_of
+from inplace_magic.trace.stack import FramePosition
 
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 SURVEYED_FOR_THE_TABLE = 500
@@ -97,17 +97,17 @@ class Scopes:
             for info in self._ledger.infos([value])
         ]
 
-    def tensors(self, steps: list[Step]) -> list[Tensor]:
+    def tensors(self, steps: list[FramePosition]) -> list[Tensor]:
         return [tensor for _, tensor in self._survey(steps, Scope(), None)]
 
-    def everything(self, steps: list[Step], wanted: Filter | None = None) -> Scope:
+    def everything(self, steps: list[FramePosition], wanted: Filter | None = None) -> Scope:
         scope = Scope()
         for name, tensor in self._survey(steps, scope, wanted):
             if info := self._ledger.info(tensor):
                 scope.tensors.append((name, info))
         return scope
 
-    def aliases(self, steps: list[Step], memory: Memory, *, is_for_table: bool) -> Scope:
+    def aliases(self, steps: list[FramePosition], memory: Memory, *, is_for_table: bool) -> Scope:
         """Only the names that lead to `memory`.
 
         For the table alone, a large model is not searched again at each of its own writes.
@@ -117,7 +117,7 @@ class Scopes:
         storage = memory.storage()
         return self.everything(steps, lambda tensor: storage_of(tensor) is storage)
 
-    def _plain_aliases(self, steps: list[Step], memory: Memory) -> Scope:
+    def _plain_aliases(self, steps: list[FramePosition], memory: Memory) -> Scope:
         """Among the variables of the writing frame."""
         scope = Scope()
         for frame, _ in steps[-1:]:
@@ -150,7 +150,7 @@ class Scopes:
         return Library(named[-1].co_qualname.rpartition("<locals>.")[2], is_torch=is_torch)
 
     def _survey(
-        self, steps: list[Step], scope: Scope, wanted: Filter | None
+        self, steps: list[FramePosition], scope: Scope, wanted: Filter | None
     ) -> Iterator[tuple[Name, Tensor]]:
         """On its way it names the modules."""
         namespaces: set[int] = set()

@@ -10,19 +10,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from types import CodeType, FrameType
 
-from inplace_magic.events import Detail, Site, Trace, Visit
+from inplace_magic.model.events import Detail, Site, Trace, Visit
 from inplace_magic.source.document import Document, Loop
 from inplace_magic.source.expressions import called_name, names_bound
 from inplace_magic.source.registry import SOURCES, is_top_level
 from inplace_magic.source.variables import local_variables
-from inplace_magic.trace.operators import Operator
-from inplace_magic.trace.versions import enters_compiled_code
+from inplace_magic.torch_compat.operators import Operator
+from inplace_magic.torch_compat.versions import enters_compiled_code
 
 DETAILED_VISITS = 6
 DETAILED_OPERATIONS = 32
 MANY_SITES = 128
 
-Step = tuple[FrameType, int]  # a frame, and the instruction it is at
+FramePosition = tuple[FrameType, int]  # a frame, and the instruction it is at
 
 
 @dataclass(slots=True)
@@ -67,7 +67,7 @@ class Stack:
                 self._trace.unseen.add("compiled")
         return self._documents[id(code)]
 
-    def user_steps(self, frame: FrameType | None) -> list[Step]:
+    def user_steps(self, frame: FrameType | None) -> list[FramePosition]:
         """The user's frames at and above `frame`, outermost first."""
         steps = []
         documents, root = self._documents, self._root
@@ -110,7 +110,9 @@ class Stack:
         visit = level.visit = Visit(site, earlier.caller, time, passes)
         return visit
 
-    def visit(self, steps: list[Step], time: int, operation: Operator | None = None) -> Visit:
+    def visit(
+        self, steps: list[FramePosition], time: int, operation: Operator | None = None
+    ) -> Visit:
         """The visit that is under way at `steps`, begun now if it is a new one."""
         if not steps:
             return self.nowhere
@@ -152,7 +154,7 @@ class Stack:
             del levels[same:]
         return levels[-1].visit
 
-    def revisit(self, steps: list[Step], time: int) -> Visit:
+    def revisit(self, steps: list[FramePosition], time: int) -> Visit:
         """As `visit`, but with the variables read afresh: for the line that raised."""
         visit = self.visit(steps, time)
         for level, (frame, _) in zip(self._levels, steps, strict=False):

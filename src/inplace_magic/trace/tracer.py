@@ -10,25 +10,26 @@ from contextlib import ExitStack
 from types import FrameType
 from typing import Any
 
-from inplace_magic.events import BackwardFailure, Trace
-from inplace_magic.torch_errors import MODIFIED
-from inplace_magic.trace import failures, intercept, refusals
-from inplace_magic.trace.backward import LISTED
-from inplace_magic.trace.breaches import read_breach
-from inplace_magic.trace.earlier_graphs import abandon, note_unchecked_saves
-from inplace_magic.trace.ledger import SHARED_LEDGER, Ledger, Slot
-from inplace_magic.trace.mode import TracingMode
-from inplace_magic.trace.recorder import Recorder
-from inplace_magic.trace.running import RUNNING, observe
-from inplace_magic.trace.stack import Step
-from inplace_magic.trace.surroundings import copy_surroundings
-from inplace_magic.trace.torch_api import (
+from inplace_magic.model.events import BackwardFailure, Trace
+from inplace_magic.model.torch_errors import MODIFIED
+from inplace_magic.torch_compat.torch_api import (
     message_of,
     push_mode,
     remove_mode,
     require_support,
     unobserved,
 )
+from inplace_magic.trace import intercept
+from inplace_magic.trace.backward import LISTED
+from inplace_magic.trace.earlier_graphs import abandon, note_unchecked_saves
+from inplace_magic.trace.errors import failures, refusals
+from inplace_magic.trace.errors.breaches import read_breach
+from inplace_magic.trace.ledger import SHARED_LEDGER, Ledger, Slot
+from inplace_magic.trace.mode import TracingMode
+from inplace_magic.trace.recorder import Recorder
+from inplace_magic.trace.running import RUNNING, observe
+from inplace_magic.trace.stack import FramePosition
+from inplace_magic.trace.surroundings import copy_surroundings
 
 _lock = threading.Lock()
 _tracers: set[Tracer] = set()
@@ -82,8 +83,8 @@ class Tracer:
         try:
             with unobserved():
                 recorder.settle()
-                recorder.trace.refusal = (
-                    refusals.read_refusal(recorder, error) or recorder.trace.refusal
+                recorder.trace.bad_write = (
+                    refusals.read_refusal(recorder, error) or recorder.trace.bad_write
                 )
                 if breach := read_breach(recorder, error):
                     recorder.trace.breaches.append(breach)
@@ -125,7 +126,7 @@ class Tracer:
             if not _tracers:
                 _undo_patches.close()
 
-    def _conclude(self, error: BaseException | None, steps: list[Step]) -> None:
+    def _conclude(self, error: BaseException | None, steps: list[FramePosition]) -> None:
         recorder = self._recorder
         trace = recorder.trace
         if not recorder.is_working:

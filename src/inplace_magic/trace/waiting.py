@@ -12,12 +12,12 @@ from typing import Any
 
 from torch import Tensor
 
-from inplace_magic.events import Library
-from inplace_magic.trace import nodes
+from inplace_magic.model.events import Library
+from inplace_magic.torch_compat import nodes
+from inplace_magic.torch_compat.torch_api import storage_of, values_of
+from inplace_magic.torch_compat.versions import READS_SLOTS
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import Ledger, NodeRecord
-from inplace_magic.trace.torch_api import storage_of, values_of
-from inplace_magic.trace.versions import READS_SLOTS
 
 version = operator.attrgetter("_version")
 

@@ -10,14 +10,9 @@ from typing import Protocol
 from torch import Tensor
 from torch.nn.parameter import Parameter, is_lazy
 
-from inplace_magic.events import Breach, Circumstance, Route, Sighting, Site, Visit, Write
-from inplace_magic.torch_errors import Rule
-from inplace_magic.trace.clones import Clones
-from inplace_magic.trace.ledger import Ledger, Memory, Slot, layout_of
-from inplace_magic.trace.saves import MAX_DETAIL, Call
-from inplace_magic.trace.scopes import Scopes
-from inplace_magic.trace.stack import Step
-from inplace_magic.trace.torch_api import (
+from inplace_magic.model.events import Breach, Circumstance, Route, Sighting, Site, Visit, Write
+from inplace_magic.model.torch_errors import Restriction
+from inplace_magic.torch_compat.torch_api import (
     ORDINARY,
     base_of,
     has_other_holders,
@@ -29,6 +24,11 @@ from inplace_magic.trace.torch_api import (
     values_of,
     version_of,
 )
+from inplace_magic.trace.detectors.clones import Clones
+from inplace_magic.trace.ledger import Ledger, Memory, Slot, layout_of
+from inplace_magic.trace.saves import MAX_DETAIL, Call
+from inplace_magic.trace.scopes import Scopes
+from inplace_magic.trace.stack import FramePosition
 
 SURVEYS_PER_SITE = 3
 
@@ -37,7 +37,7 @@ class RunningPass(Protocol):
     """A backward pass, which has to hear of what hooks and custom Functions write."""
 
     def before_write(
-        self, target: Tensor, write: Write, threatened: list[Slot], steps: list[Step]
+        self, target: Tensor, write: Write, threatened: list[Slot], steps: list[FramePosition]
     ) -> None: ...
 
     def after_write(self) -> None: ...
@@ -55,7 +55,7 @@ class WriteLog:
         self.latest: Write | None = None
         self.in_backward: RunningPass | None = None
         self.functions_running = 0
-        self.suspects: dict[Rule, Breach] = {}  # the line to blame if PyTorch raises later
+        self.suspects: dict[Restriction, Breach] = {}  # the line to blame if PyTorch raises later
         # The last write to each leaf inside `autocast`, with the number of the next node.
         self.under_autocast: dict[int, tuple[int, Write]] = {}
 
@@ -73,7 +73,7 @@ class WriteLog:
         operation: str,
         route: Route,
         call: Call,
-        steps: list[Step],
+        steps: list[FramePosition],
         operands: Sequence[Tensor] = (),
         records: bool = False,
     ) -> tuple[Memory, Write] | None:

@@ -11,7 +11,7 @@ from inplace_magic.verify.live_code import compile_document
 from inplace_magic.verify.outcome import CannotRun
 from inplace_magic.verify.search import Verdict, search, untried
 from inplace_magic.verify.trial import Host, Trials
-from inplace_magic.verify.undo import Undo
+from inplace_magic.verify.undo.undo import Undo
 from inplace_magic.verify.verification import Blocked, NotRun
 
 

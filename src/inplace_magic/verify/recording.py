@@ -12,9 +12,9 @@ from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
 from inplace_magic.source.variables import Survey, is_a, live_instances, own_attributes
+from inplace_magic.torch_compat.raw_memory import can_read
+from inplace_magic.torch_compat.torch_api import is_plain, storage_of, unobserved
 from inplace_magic.trace.fingerprint import Fingerprint
-from inplace_magic.trace.raw_memory import can_read
-from inplace_magic.trace.torch_api import is_plain, storage_of, unobserved
 from inplace_magic.verify.outcome import Pass, Results
 
 # For a tensor whose memory the run has only read, something that stands for it without a copy.

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from inplace_magic.report import Change, Finding, Place
+from inplace_magic.report import EditedSource, Finding, Place
 from inplace_magic.rewrite.candidate import AS_WRITTEN, Plan, Rewrite
 from inplace_magic.source.document import split_lines
 from inplace_magic.verify.compare import compare
@@ -122,7 +122,7 @@ class _Search:
             yield Tried(rewrite, Blocked(str(obstacle)))
             return
         if outcome.findings:
-            is_refuted = persists(findings, option.changes, outcome.findings)
+            is_refuted = persists(findings, option.sources, outcome.findings)
             later = [] if is_refuted else self._surviving(rewrite, outcome.findings, outcome.plan)
             self._refutations += [StillFaulty(outcome.findings[0].kind)] * (not later)
             yield from later
@@ -144,7 +144,7 @@ class _Search:
     def _causes_crash(self, rewrite: Rewrite, outcome: Outcome) -> bool:
         if outcome.error is None:
             return False
-        new = {line for change in rewrite.changes for line in new_lines(change)}
+        new = {line for change in rewrite.sources for line in new_lines(change)}
         is_own_line = outcome.failing_code in new
         return is_own_line or (rewrite.keeps_values and self._clean_reference() is not None)
 
@@ -157,7 +157,7 @@ def _signatures(findings: list[Finding]) -> set[object]:
     return {(finding.kind, *finding.writes[:1]) for finding in findings}
 
 
-def persists(before: list[Finding], changes: Sequence[Change], after: list[Finding]) -> bool:
+def persists(before: list[Finding], changes: Sequence[EditedSource], after: list[Finding]) -> bool:
     """Whether a fault that the changes were to mend is still there, on the same lines."""
     origins = {change.file: _origins(change) for change in changes}
 
@@ -176,7 +176,7 @@ def persists(before: list[Finding], changes: Sequence[Change], after: list[Findi
     )
 
 
-def _origins(change: Change) -> dict[int, Sequence[int]]:
+def _origins(change: EditedSource) -> dict[int, Sequence[int]]:
     """For each new line, the old lines that it may have come from."""
     before, after = (
         [line.strip() for line in split_lines(t)] for t in (change.before, change.after)
@@ -194,7 +194,7 @@ def _origins(change: Change) -> dict[int, Sequence[int]]:
     return origins
 
 
-def new_lines(change: Change) -> set[str]:
+def new_lines(change: EditedSource) -> set[str]:
     before, after = (
         {line.strip() for line in split_lines(t)} for t in (change.before, change.after)
     )

@@ -11,18 +11,18 @@ from types import CodeType
 from typing import Any, Protocol
 
 from inplace_magic.diagnose.summary import Diagnosis, diagnose
-from inplace_magic.report import Change
+from inplace_magic.report import EditedSource
 from inplace_magic.rewrite.candidate import AS_WRITTEN, Rewrite
 from inplace_magic.source.document import Document
 from inplace_magic.source.registry import SOURCES
-from inplace_magic.trace.trials import without_compiling
 from inplace_magic.verify.ending import TrialEnded
-from inplace_magic.verify.file_guard import guarding_files
+from inplace_magic.verify.files.guard import guarding_files
 from inplace_magic.verify.interrupts import Interrupts
 from inplace_magic.verify.live_code import compile_document, swapped
+from inplace_magic.verify.observed_run import TrialLimits, TrialRun
 from inplace_magic.verify.outcome import CannotRun, Outcome
-from inplace_magic.verify.trial_run import TrialLimits, TrialRun
-from inplace_magic.verify.undo import Undo, named
+from inplace_magic.verify.reference import without_compiling
+from inplace_magic.verify.undo.undo import Undo, named
 
 COLLECT_AFTER_SECONDS = 0.5  # a trial this long may have built a model that only cycles hold
 _NUMBERS = itertools.count(1)
@@ -80,7 +80,7 @@ class Trials:
             raise CannotRun(f"{named(self._undo.failed)} could not be put back")
 
     def _observe(self, rewrite: Rewrite, locked: Set[str], is_reference: bool) -> Outcome:
-        edited = {self._original(change): self._edited(change) for change in rewrite.changes}
+        edited = {self._original(change): self._edited(change) for change in rewrite.sources}
         run = TrialRun(self._host.namespace, self._limits, rewrite.added_passes)
         with ExitStack() as stack:
             stack.callback(SOURCES.stand_ins.clear)
@@ -112,10 +112,10 @@ class Trials:
                 raise TrialEnded(f"written to {named(locked)}, too large to copy") from None
             raise
 
-    def _original(self, change: Change) -> Document:
+    def _original(self, change: EditedSource) -> Document:
         unseen = Document(change.file, change.before, is_cell=change.is_cell)
         return self._originals.get((change.file, change.before), unseen)
 
-    def _edited(self, change: Change) -> Document:
+    def _edited(self, change: EditedSource) -> Document:
         make = self._host.as_cell if change.is_cell else Document
         return make(change.file, change.after)

@@ -8,6 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from inplace_magic.torch_compat.patching import Patch
+from inplace_magic.torch_compat.torch_api import hide_from_compiler
+from inplace_magic.torch_compat.versions import following_hooks
 from inplace_magic.trace import running
 from inplace_magic.trace.intercept import (
     checkpoints,
@@ -27,9 +30,6 @@ from inplace_magic.trace.intercept import (
 )
 from inplace_magic.trace.light.kernels import KERNELS
 from inplace_magic.trace.mode import TracingMode
-from inplace_magic.trace.patching import Patch
-from inplace_magic.trace.torch_api import hide_from_compiler
-from inplace_magic.trace.versions import following_hooks
 
 MODULES = (
     checkpoints,

@@ -11,15 +11,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inplace_magic.events import Layout
+from inplace_magic.model.events import Layout
 from inplace_magic.source.variables import local_variables
+from inplace_magic.torch_compat.operators import Arguments, Keywords, Operator, tensors_in
+from inplace_magic.torch_compat.patching import Patch, wrapped
+from inplace_magic.torch_compat.torch_api import plain_dispatch, saved_tensor_hooks
 from inplace_magic.trace.ledger import Ledger, Memory, Slot, layout_of
-from inplace_magic.trace.operators import Arguments, Keywords, Operator, tensors_in
-from inplace_magic.trace.patching import Patch, wrapped
 from inplace_magic.trace.recorder import Interception, Recorder
 from inplace_magic.trace.running import noting
 from inplace_magic.trace.saves import Call
-from inplace_magic.trace.torch_api import plain_dispatch, saved_tensor_hooks
 
 Reads = frozenset[Slot]
 # The gradients of these do not depend on the values that go in.

@@ -11,11 +11,10 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from inplace_magic.trace.mode import TracingMode
-from inplace_magic.trace.operators import Operator, describe
-from inplace_magic.trace.patching import Patch
-from inplace_magic.trace.registration import Kernel, overload, registered
-from inplace_magic.trace.torch_api import (
+from inplace_magic.torch_compat.operators import Operator, describe
+from inplace_magic.torch_compat.patching import Patch
+from inplace_magic.torch_compat.registration import Kernel, overload, registered
+from inplace_magic.torch_compat.torch_api import (
     C,
     Key,
     hide_from_compiler,
@@ -23,6 +22,7 @@ from inplace_magic.trace.torch_api import (
     push_mode,
     top_mode,
 )
+from inplace_magic.trace.mode import TracingMode
 
 MODE_SENSITIVE = (
     "corrcoef",

@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from inplace_magic.source.registry import SOURCES
-from inplace_magic.trace.patching import Patch, wrapped
+from inplace_magic.torch_compat.patching import Patch, wrapped
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.running import RUNNING, noting
 

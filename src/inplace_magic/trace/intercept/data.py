@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from inplace_magic.events import Route
+from inplace_magic.model.events import Route
+from inplace_magic.torch_compat.patching import Patch, wrapped, wrapped_on_instances
+from inplace_magic.torch_compat.torch_api import is_plain, storage_of
 from inplace_magic.trace.ledger import layout_of
-from inplace_magic.trace.patching import Patch, wrapped, wrapped_on_instances
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.running import noting
-from inplace_magic.trace.torch_api import is_plain, storage_of
 from inplace_magic.trace.witness import Witness
 
 

@@ -12,16 +12,22 @@ import torch
 from torch.autograd.function import BackwardCFunction
 
 from inplace_magic.source.registry import PACKAGE_FOLDER
-from inplace_magic.trace import nodes
+from inplace_magic.torch_compat import nodes
+from inplace_magic.torch_compat.operators import tensors_in
+from inplace_magic.torch_compat.patching import Function, Patch, wrapped
+from inplace_magic.torch_compat.torch_api import (
+    C,
+    has_mode,
+    push_mode,
+    remove_mode,
+    saved_tensor_hooks,
+)
 from inplace_magic.trace.backward import BackwardPass
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import RECORD_KEY
 from inplace_magic.trace.mode import TracingMode
-from inplace_magic.trace.operators import tensors_in
-from inplace_magic.trace.patching import Function, Patch, wrapped
 from inplace_magic.trace.running import RUNNING, current_mode, mode_off, observe
 from inplace_magic.trace.scopes import TORCH_FOLDER
-from inplace_magic.trace.torch_api import C, has_mode, push_mode, remove_mode, saved_tensor_hooks
 from inplace_magic.trace.witness import Witness
 
 _passes: list[TracingMode] = []  # checks that are inside a backward pass, on any thread

@@ -10,16 +10,11 @@ from typing import Any
 
 from torch import Tensor
 
-from inplace_magic.events import View
-from inplace_magic.trace import nodes
-from inplace_magic.trace.intercept.checkpoints import Checkpoints, Region
-from inplace_magic.trace.intercept.hooks import Hooks
-from inplace_magic.trace.ledger import RECORD_KEY
-from inplace_magic.trace.operators import tensors_in
-from inplace_magic.trace.patching import Function, Patch, wrapped
-from inplace_magic.trace.recorder import Recorder
-from inplace_magic.trace.running import current_mode, observe
-from inplace_magic.trace.torch_api import (
+from inplace_magic.model.events import View
+from inplace_magic.torch_compat import nodes
+from inplace_magic.torch_compat.operators import tensors_in
+from inplace_magic.torch_compat.patching import Function, Patch, wrapped
+from inplace_magic.torch_compat.torch_api import (
     RAW_APPLY,
     C,
     base_of,
@@ -28,6 +23,11 @@ from inplace_magic.trace.torch_api import (
     hide_from_compiler,
     is_out_of_date,
 )
+from inplace_magic.trace.intercept.checkpoints import Checkpoints, Region
+from inplace_magic.trace.intercept.hooks import Hooks
+from inplace_magic.trace.ledger import RECORD_KEY
+from inplace_magic.trace.recorder import Recorder
+from inplace_magic.trace.running import current_mode, observe
 
 
 def patches() -> Iterator[Patch]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from inplace_magic.trace.patching import Function, Patch, wrapped
+from inplace_magic.torch_compat.patching import Function, Patch, wrapped
+from inplace_magic.torch_compat.versions import PASSES_HIGHER_ORDER
 from inplace_magic.trace.running import current_mode, mode_off
-from inplace_magic.trace.versions import PASSES_HIGHER_ORDER
 
 
 def patches() -> Iterator[Patch]:

@@ -10,16 +10,16 @@ from typing import Any
 
 from torch import Tensor
 
-from inplace_magic.events import Site
-from inplace_magic.trace import nodes
+from inplace_magic.model.events import Site
+from inplace_magic.torch_compat import nodes
+from inplace_magic.torch_compat.patching import Patch, wrapped_on_instances
+from inplace_magic.torch_compat.torch_api import grad_fn_of, is_computed, is_leaf, is_out_of_date
 from inplace_magic.trace.fingerprint import Fingerprint
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.kept import kept_in, tensor_over
 from inplace_magic.trace.ledger import Memory
-from inplace_magic.trace.patching import Patch, wrapped_on_instances
 from inplace_magic.trace.recorder import Interception, Recorder
 from inplace_magic.trace.running import noting
-from inplace_magic.trace.torch_api import grad_fn_of, is_computed, is_leaf, is_out_of_date
 from inplace_magic.trace.writes import note
 
 KEPT_KEY = "inplace_magic.kept"

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from inplace_magic.source.registry import PACKAGE_FOLDER
-from inplace_magic.trace.patching import Function, Patch, wrapped
+from inplace_magic.torch_compat.patching import Function, Patch, wrapped
 
 
 def patches() -> Iterator[Patch]:

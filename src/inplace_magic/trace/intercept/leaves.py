@@ -7,9 +7,9 @@ from types import FrameType
 
 from torch import Tensor
 
-from inplace_magic.events import Breach
-from inplace_magic.torch_errors import SAVED_DETACHED
-from inplace_magic.trace.patching import Patch, wrapped_on_instances
+from inplace_magic.model.events import Breach
+from inplace_magic.model.torch_errors import SAVED_DETACHED
+from inplace_magic.torch_compat.patching import Patch, wrapped_on_instances
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.running import noting
 

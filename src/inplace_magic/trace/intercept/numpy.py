@@ -12,17 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from inplace_magic.events import Layout, Write
-from inplace_magic.trace.fingerprint import Fingerprint
-from inplace_magic.trace.ledger import Memory, Slot, counter_of, layout_of
-from inplace_magic.trace.operators import Arguments, Keywords, Operator
-from inplace_magic.trace.patching import Patch, wrapped_on_instances
-from inplace_magic.trace.raw_memory import can_read
-from inplace_magic.trace.recorder import Interception, Recorder
-from inplace_magic.trace.running import noting
-from inplace_magic.trace.saves import Call
-from inplace_magic.trace.stack import Step
-from inplace_magic.trace.torch_api import (
+from inplace_magic.model.events import Layout, Write
+from inplace_magic.torch_compat.operators import Arguments, Keywords, Operator
+from inplace_magic.torch_compat.patching import Patch, wrapped_on_instances
+from inplace_magic.torch_compat.raw_memory import can_read
+from inplace_magic.torch_compat.torch_api import (
     base_of,
     is_foreign,
     plain_dispatch,
@@ -30,6 +24,12 @@ from inplace_magic.trace.torch_api import (
     unobserved,
     version_of,
 )
+from inplace_magic.trace.fingerprint import Fingerprint
+from inplace_magic.trace.ledger import Memory, Slot, counter_of, layout_of
+from inplace_magic.trace.recorder import Interception, Recorder
+from inplace_magic.trace.running import noting
+from inplace_magic.trace.saves import Call
+from inplace_magic.trace.stack import FramePosition
 from inplace_magic.trace.witness import Witness
 from inplace_magic.trace.writes import note
 
@@ -163,7 +163,7 @@ class NumpyWatch(Interception):
                 self._shared[memory] = _Contents(content.clone(), call.time, counter)
             self.start(self.recorder.steps(sys._getframe()))
 
-    def start(self, steps: list[Step]) -> None:
+    def start(self, steps: list[FramePosition]) -> None:
         if self.is_on or not steps or sys.gettrace() is not None or self._is_over_allowance():
             return  # a debugger or coverage tool keeps its trace function
         self._drop_changed()  # while we were not looking: the line is unknown
@@ -184,7 +184,7 @@ class NumpyWatch(Interception):
                     frame.f_trace = None
                 frame = frame.f_back
 
-    def resume(self, steps: list[Step]) -> None:
+    def resume(self, steps: list[FramePosition]) -> None:
         if self._shared or any(slot.before for slot in self._slots):
             self.start(steps)
 

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inplace_magic.events import Write
+from inplace_magic.model.events import Write
+from inplace_magic.torch_compat.operators import tensors_in
+from inplace_magic.torch_compat.patching import Function, Patch, wrapped
+from inplace_magic.torch_compat.torch_api import version_of
 from inplace_magic.trace.ledger import Memory
-from inplace_magic.trace.operators import tensors_in
-from inplace_magic.trace.patching import Function, Patch, wrapped
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.running import current_mode, mode_off, observe
-from inplace_magic.trace.torch_api import version_of
 from inplace_magic.trace.witness import Witness
 
 _UPDATES = ("adadelta", "adagrad", "adam", "adamax", "nadam", "radam", "rmsprop", "sgd")

@@ -10,11 +10,11 @@ from typing import Any
 
 from torch import Tensor
 
+from inplace_magic.torch_compat.patching import Function, Patch, wrapped
+from inplace_magic.torch_compat.torch_api import C
 from inplace_magic.trace.ledger import layout_of
-from inplace_magic.trace.patching import Function, Patch, wrapped
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.running import current_mode, observe
-from inplace_magic.trace.torch_api import C
 
 
 def patches() -> Iterator[Patch]:

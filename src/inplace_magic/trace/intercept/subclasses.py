@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inplace_magic.trace.patching import Function, Patch, wrapped
+from inplace_magic.torch_compat.patching import Function, Patch, wrapped
 from inplace_magic.trace.running import current_mode, mode_off
 
 

@@ -19,9 +19,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from inplace_magic.trace.registration import Kernel, overload, registered
-from inplace_magic.trace.torch_api import C, Key, hide_from_compiler, plain_dispatch
-from inplace_magic.trace.versions import hold_kernel
+from inplace_magic.torch_compat.registration import Kernel, overload, registered
+from inplace_magic.torch_compat.torch_api import C, Key, hide_from_compiler, plain_dispatch
+from inplace_magic.torch_compat.versions import hold_kernel
 
 Listener = Callable[[str, Sequence[Tensor], FrameType | None], None]
 

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from inplace_magic.events import Library
+from inplace_magic.model.events import Library
 from inplace_magic.source.registry import is_installed, is_top_level
 from inplace_magic.source.variables import local_variables
+from inplace_magic.torch_compat.torch_api import storage_of
 from inplace_magic.trace.ledger import counter_of, is_counter_of
 from inplace_magic.trace.scopes import Scopes, frames_below
-from inplace_magic.trace.torch_api import storage_of
 
 Path = list[tuple[CodeType, int]]  # the user's frames and their instructions, innermost first
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inplace_magic.events import (
+from inplace_magic.model.events import (
     Backward,
     BackwardFailure,
     Name,
@@ -23,19 +23,10 @@ from inplace_magic.events import (
     Visit,
     Write,
 )
-from inplace_magic.torch_errors import BASE_MODIFIED, FREED, MODIFIED
-from inplace_magic.trace import nodes
-from inplace_magic.trace.backward import LISTED
-from inplace_magic.trace.breaches import read_breach
-from inplace_magic.trace.graph import Graph
-from inplace_magic.trace.intercept import kernel_warnings
-from inplace_magic.trace.ledger import Ledger
-from inplace_magic.trace.light.kernels import KERNELS
-from inplace_magic.trace.light.log import LOG, Entry
-from inplace_magic.trace.patching import Function, wrapped
-from inplace_magic.trace.recorder import Recorder
-from inplace_magic.trace.refusals import read_refusal, split_traceback
-from inplace_magic.trace.torch_api import (
+from inplace_magic.model.torch_errors import BASE_MODIFIED, FREED, MODIFIED
+from inplace_magic.torch_compat import nodes
+from inplace_magic.torch_compat.patching import Function, wrapped
+from inplace_magic.torch_compat.torch_api import (
     C,
     hide_from_compiler,
     is_out_of_date,
@@ -43,6 +34,15 @@ from inplace_magic.trace.torch_api import (
     require_support,
     unobserved,
 )
+from inplace_magic.trace.backward import LISTED
+from inplace_magic.trace.errors.breaches import read_breach
+from inplace_magic.trace.errors.refusals import read_refusal, split_traceback
+from inplace_magic.trace.graph import Graph
+from inplace_magic.trace.intercept import kernel_warnings
+from inplace_magic.trace.ledger import Ledger
+from inplace_magic.trace.light.kernels import KERNELS
+from inplace_magic.trace.light.log import LOG, Entry
+from inplace_magic.trace.recorder import Recorder
 
 _lock = threading.RLock()
 _tracers: list[LightTracer] = []
@@ -119,14 +119,14 @@ class LightTracer:
         recorder, trace = self._recorder, self.trace
         if breach := read_breach(recorder, error):
             trace.breaches.append(breach)
-        if refusal := read_refusal(recorder, error):
-            trace.refusal = refusal
-            if BASE_MODIFIED in refusal.message and refusal.target:
+        if bad_write := read_refusal(recorder, error):
+            trace.bad_write = bad_write
+            if BASE_MODIFIED in bad_write.message and bad_write.target:
                 steps, _ = split_traceback(recorder, error)
                 views = filter(is_out_of_date, recorder.scopes.tensors(steps))
-                view = next((v for v in views if v._cdata == refusal.target.identity), None)
+                view = next((v for v in views if v._cdata == bad_write.target.identity), None)
                 for entry in LOG.writes_to(view)[-1:] if view is not None else ():
-                    refusal.earlier_write = self._write(entry, refusal.target)
+                    bad_write.earlier_write = self._write(entry, bad_write.target)
         message = message_of(error)
         if MODIFIED in message and not any(f.raised == "modified" for f in trace.failures):
             trace.failures.append(BackwardFailure(None, "modified", Scope(), message=message))

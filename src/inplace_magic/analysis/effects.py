@@ -1,0 +1,104 @@
+"""The model of what statements read, write and draw at random."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, get_args
+
+from inplace_magic.analysis import values
+from inplace_magic.analysis.values import Gradient, Value
+from inplace_magic.model.objects import Instance, TensorObject
+
+# "state" is whatever else an object holds: its items, an optimizer's moments, a module's mode.
+Kind = Literal["variable", "attribute", "state", "memory", "gradient", "graph"]
+CONTAINERS = (list, dict, set, deque)
+
+
+class Location(NamedTuple):
+    kind: Kind
+    key: Hashable = None  # None stands for all of its kind
+
+
+@dataclass(frozen=True)
+class Effects:
+    reads: frozenset[Location] = frozenset()
+    writes: frozenset[Location] = frozenset()
+    clears: frozenset[int] = frozenset()  # the gradients of these memories, without reading them
+    steps: frozenset[Location] = frozenset()  # memories that an optimizer updates
+    forwards: frozenset[int] = frozenset()  # memories that a called module computes with
+    accumulates: bool = False  # a backward pass that adds to `.grad`
+    draws: bool = False
+    may_leave: bool = False  # continue, break, return, raise
+    is_unknown: bool = False
+
+    def __or__(self, other: Effects) -> Effects:
+        return total((self, other))
+
+    @property
+    def runs_backward(self) -> bool:
+        return Location("graph") in self.writes
+
+    def may_write(self, kind: Kind, keys: Iterable[Hashable]) -> bool:
+        return self.is_unknown or _meet(self.writes, locations(kind, keys))
+
+    def touches(self, kind: Kind) -> bool:
+        return any(location.kind == kind for location in self.reads | self.writes)
+
+
+NONE, UNKNOWN = Effects(), Effects(is_unknown=True)
+_WHOLE_KINDS = frozenset(map(Location, get_args(Kind)))
+
+
+def locations(kind: Kind, keys: Iterable[Hashable]) -> frozenset[Location]:
+    return frozenset(Location(kind, key) for key in keys)
+
+
+def total(parts: Iterable[Effects]) -> Effects:
+    some = [part for part in parts if part is not NONE]
+    if len(some) < 2:
+        return some[0] if some else NONE
+    columns = zip(*(vars(part).values() for part in some), strict=True)
+    joined: Iterable[Any] = (
+        any(c) if type(c[0]) is bool else frozenset().union(*c) for c in columns
+    )
+    return Effects(*joined)
+
+
+def commute(first: Effects, second: Effects) -> bool:
+    """Whether the two give the same results in either order."""
+    if first.is_unknown or second.is_unknown or first.may_leave or second.may_leave:
+        return False
+    clash = _meet(first.writes, second.reads | second.writes) or _meet(second.writes, first.reads)
+    return not (clash or (first.draws and second.draws))
+
+
+def _meet(first: frozenset[Location], second: frozenset[Location]) -> bool:
+    return not first.isdisjoint(second) or any(
+        location.kind == whole.kind
+        for some, others in ((first, second), (second, first))
+        for whole in _WHOLE_KINDS & others
+        for location in some
+    )
+
+
+def contents(found: Iterable[Value], *, of_any: bool = False) -> frozenset[Location]:
+    places = set()
+    for value in found:
+        if isinstance(value, TensorObject):
+            places.add(Location("memory", value.info.memory))
+        elif isinstance(value, Gradient):
+            places.add(Location("gradient", value.memory))
+        elif isinstance(value, Instance) and value not in (values.COMPUTED, values.FROM_LIBRARY):
+            if value.is_a(*CONTAINERS, tuple) and not of_any:
+                places |= {Location("state", value), *contents(value.items.values(), of_any=True)}
+            elif of_any or value.bases[0].__module__ == "numpy":
+                places.add(Location("state", value))
+    return frozenset(places)
+
+
+def clearing(gradients: Iterable[Value]) -> Effects:
+    memories = [each.memory for each in gradients if isinstance(each, Gradient)]
+    cleared = frozenset(memory for memory in memories if memory is not None)
+    return Effects(writes=locations("gradient", memories), clears=cleared)

@@ -1,0 +1,71 @@
+"""Whether a variable may be read again before it gets another value."""
+
+from __future__ import annotations
+
+import ast
+import functools
+
+from inplace_magic.analysis.bindings import Body, own_nodes, statements_of
+from inplace_magic.analysis.flow import Flow
+from inplace_magic.source.document import Function
+from inplace_magic.source.expressions import names_bound, names_read
+
+
+def is_read(name: str, body: Body, statement: ast.stmt, *, inclusive: bool = False) -> bool:
+    """By the code after the simple `statement`; with `inclusive`, by any `statement` too."""
+    return _Watch(name, body, statement, inclusive).is_read
+
+
+def is_live(name: str, body: Body, statement: ast.stmt, *, inclusive: bool = False) -> bool:
+    """As `is_read`, but what a top level leaves in a variable may be read by later cells."""
+    watch = _Watch(name, body, statement, inclusive)
+    return watch.is_read or (watch.lasts and isinstance(body, ast.Module))
+
+
+class _Watch(Flow[str]):
+    def __init__(self, name: str, body: Body, start: ast.stmt, inclusive: bool) -> None:
+        self._name, self._start, self._inclusive = name, start, inclusive
+        self.is_read = name in _read_by_definitions(body)
+        self.lasts = bool(self.through(statements_of(body), frozenset()))
+
+    def before(self, statement: ast.stmt, facts: frozenset[str]) -> frozenset[str]:
+        return facts | {self._name} if statement is self._start and self._inclusive else facts
+
+    def bind_element(self, loop: ast.For | ast.AsyncFor, facts: frozenset[str]) -> frozenset[str]:
+        return facts - names_bound(loop.target)
+
+    def apply(self, node: ast.AST, facts: frozenset[str]) -> frozenset[str]:
+        if isinstance(node, Function | ast.ClassDef):
+            return facts
+        self.is_read = self.is_read or bool(facts and facts & free_names(node))
+        if node is self._start and not self._inclusive:
+            facts |= {self._name}
+        if facts and isinstance(node, ast.Assign):
+            return facts - names_bound(*node.targets)
+        return facts
+
+
+@functools.lru_cache(maxsize=64)
+def _read_by_definitions(body: Body) -> frozenset[str]:
+    inner = (n for n in own_nodes(*statements_of(body)) if isinstance(n, Function | ast.ClassDef))
+    return frozenset().union(*map(free_names, inner))
+
+
+def free_names(node: ast.AST) -> set[str]:
+    """Those that `node` reads from around it."""
+    if isinstance(node, Function):
+        own = names_bound(node) | {n.arg for n in ast.walk(node) if isinstance(n, ast.arg)}
+        shared = (n.names for n in ast.walk(node) if isinstance(n, ast.Global | ast.Nonlocal))
+        defaults = names_read(*node.args.defaults, *filter(None, node.args.kw_defaults))
+        return (names_read(node) - own.difference(*shared)) | defaults
+    found = set().union(*map(free_names, ast.iter_child_nodes(node)))
+    if generators := getattr(node, "generators", None):
+        own = names_bound(*(generator.target for generator in generators))
+        return (found - own) | free_names(generators[0].iter)
+    if isinstance(node, ast.AugAssign):
+        return found | names_bound(node.target)
+    return (
+        found | {node.id}
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
+        else found
+    )

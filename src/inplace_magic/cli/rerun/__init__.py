@@ -1,0 +1,1 @@
+"""`--verify` and `--fix` run the script again, each time in a child process."""

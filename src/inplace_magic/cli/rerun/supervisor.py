@@ -1,0 +1,35 @@
+"""`--verify` and `--fix`. This process runs none of the script, so it can outlive each run."""
+
+from __future__ import annotations
+
+import time
+from typing import NoReturn
+
+from inplace_magic.cli import output, signals
+from inplace_magic.cli.options import Options
+from inplace_magic.cli.rerun import verify
+from inplace_magic.cli.rerun.children import Children
+from inplace_magic.cli.rerun.fix import Fixer
+from inplace_magic.cli.rerun.jobs import RealRun
+from inplace_magic.recommend import recommend
+
+
+def supervise(options: Options) -> NoReturn:
+    children = Children()
+    with signals.handling(children.pass_on):
+        began = time.time_ns()
+        result, status = children.run(RealRun(), is_shown=True)
+        was_told_to_stop = children.signal  # then the script has decided what that means
+        if result and options.fix and result.report.findings:
+            fixer = Fixer(result, began, options, children)
+            fixer.run()
+            output.save(fixer.result.report, options, fixer.changes)
+            if fixer.changes:
+                status = fixer.result.exit_status(strict=options.strict)
+        elif result:
+            if result.report.findings:
+                verdict = verify.verify(result, result.touched, children)
+                recommend(result.report, result.plan, verdict)
+            output.show(result, options)
+            output.save(result.report, options)
+    signals.exit_now(-children.signal if children.signal and not was_told_to_stop else status)

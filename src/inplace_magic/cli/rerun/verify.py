@@ -1,0 +1,82 @@
+"""`--verify`: searches for a fix with each trial in a child process."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Set
+
+from inplace_magic.cli.checked_run import Ending, Result
+from inplace_magic.cli.rerun.children import Children
+from inplace_magic.cli.rerun.jobs import Trial
+from inplace_magic.cli.terminal import say
+from inplace_magic.rewrite.candidate import AS_WRITTEN, Rewrite
+from inplace_magic.verify.compare import compare
+from inplace_magic.verify.observed_run import TrialLimits
+from inplace_magic.verify.outcome import CannotRun, Outcome
+from inplace_magic.verify.search import Verdict, search, untried
+from inplace_magic.verify.verification import Blocked, Differed, NotRun
+
+
+def obstacle(result: Result, children: Children) -> str | None:
+    """Why the script must not be run again."""
+    if children.signal or result.ending is Ending.SIGNAL:
+        return "the run was interrupted (`--steps N` ends a long one)"
+    if result.has_workers:
+        return "the script starts processes, which a further run could not keep from your files"
+    return None
+
+
+def verify(result: Result, touched: Set[str], children: Children) -> Verdict:
+    plan, findings = result.plan, result.report.findings
+    if result.limits is None or not (plan.fixes or plan.choices):
+        return untried(plan, NotRun())
+    if reason := obstacle(result, children):
+        return untried(plan, Blocked(reason))
+    trials = _Trials(children, touched, result.limits)
+    verdict = search(findings, plan, trials.run, trials.reference, say, runs_every_source=True)
+    if any(isinstance(why, Differed) for why in verdict.refutations) and not trials.repeats():
+        say("the script gives other numbers in each run, so there is no reference")
+        return search(findings, plan, trials.run, lambda: None, _quiet, runs_every_source=True)
+    return verdict
+
+
+def _quiet(words: str) -> None:
+    pass
+
+
+class _Trials:
+    def __init__(self, children: Children, touched: Set[str], limits: TrialLimits) -> None:
+        self._children = children
+        self._touched = touched
+        self._limits = limits
+        self._outcomes: dict[object, Outcome] = {}
+        self.reference = functools.cache(self._compute_reference)
+
+    def run(self, rewrite: Rewrite) -> Outcome:
+        if rewrite.sources not in self._outcomes:
+            self._outcomes[rewrite.sources] = self._run(Trial(self._touched, self._limits, rewrite))
+        return self._outcomes[rewrite.sources]
+
+    def repeats(self) -> bool:
+        """Data drawn from the clock or from an unseeded generator would refute any rewrite."""
+        first, second = self.reference(), self._compute_reference()
+        if first is None or second is None:
+            return False
+        return not isinstance(compare(first, second, AS_WRITTEN), Differed)
+
+    def _compute_reference(self) -> Outcome | None:
+        if not self._limits.has_reference:
+            return None
+        say("computing the reference gradients")
+        try:
+            return self._run(Trial(self._touched, self._limits, AS_WRITTEN, is_reference=True))
+        except CannotRun:
+            return None
+
+    def _run(self, trial: Trial) -> Outcome:
+        answer, status = (None, 0) if self._children.signal else self._children.run(trial)
+        if self._children.signal:
+            raise CannotRun("it was interrupted")
+        if isinstance(answer, Outcome):
+            return answer
+        raise answer or CannotRun(f"a trial's process ended early, with status {status}")

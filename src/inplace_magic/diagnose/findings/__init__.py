@@ -1,0 +1,1 @@
+"""Each module here puts one sort of fault into words, as a `Finding`."""

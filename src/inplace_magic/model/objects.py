@@ -1,0 +1,115 @@
+"""A plain copy of what the user's names led to when a fault showed, and of the graph behind it.
+
+Nothing here is one of the user's objects. Installed modules, classes and functions stand for
+themselves, since they outlive any check.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from inplace_magic.source.document import Document, Function
+
+if TYPE_CHECKING:
+    from inplace_magic.model.events import Backward, TensorInfo, Visit
+
+
+@dataclass(slots=True, eq=False)
+class GraphNode:
+    name: str
+    children: list[GraphNode] = field(default_factory=list)
+    leaf: int | None = None  # the memory that it accumulates a gradient for
+    made: Visit | None = None  # None for views, and for what was not observed
+    saves: bool = False
+    used_by: Backward | None = None
+    is_faulty: bool = False  # freed, or holding a stale tensor
+
+
+def nodes_below(starts: Iterable[GraphNode], stop_at: Iterable[GraphNode] = ()) -> set[GraphNode]:
+    """`starts` and all that they lead to, without entering `stop_at`."""
+    stops, reached, waiting = set(stop_at), set(), list(starts)
+    while waiting:
+        node = waiting.pop()
+        if node not in reached and node not in stops:
+            reached.add(node)
+            waiting += node.children
+    return reached
+
+
+def leaves_below(starts: Iterable[GraphNode], stop_at: Iterable[GraphNode] = ()) -> frozenset[int]:
+    return frozenset(n.leaf for n in nodes_below(starts, stop_at) if n.leaf is not None)
+
+
+@dataclass(slots=True, eq=False)
+class TensorObject:
+    info: TensorInfo
+    node: GraphNode | None = None  # of its base, if it is a view
+    has_gradient_graph: bool = False  # its `.grad` came from `create_graph=True`
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    value: Hashable
+
+
+@dataclass(frozen=True, slots=True)
+class Installed:
+    """A module, class or function that is not the user's own."""
+
+    value: Hashable
+
+
+@dataclass(slots=True, eq=False)
+class UserFunction:
+    document: Document
+    node: Function
+    namespace: int
+    closure: dict[str, Object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    function: UserFunction | Installed
+    owner: Object
+
+
+@dataclass(slots=True, eq=False)
+class Instance:
+    """A container, a model, an optimizer, one of the user's classes or modules, or the like."""
+
+    class_name: str
+    bases: tuple[type, ...]  # its installed classes, nearest first
+    user_class: Instance | None = None
+    attributes: dict[str, Object] = field(default_factory=dict)
+    items: dict[Hashable, Object] = field(default_factory=dict)  # an optimizer's: its parameters
+    buffers: frozenset[str] = frozenset()
+    fields: tuple[str, ...] = ()  # of a named tuple
+    is_class: bool = False
+    complete: bool = True
+
+    def is_a(self, *kinds: type) -> bool:
+        return not self.is_class and any(issubclass(base, kinds) for base in self.bases)
+
+    def members(self) -> Iterator[Object]:
+        yield from self.attributes.values()
+        yield from self.items.values()
+
+
+@dataclass(frozen=True, slots=True)
+class Opaque:
+    """Something of which nothing is known."""
+
+
+Object = TensorObject | Constant | Installed | UserFunction | Method | Instance | Opaque
+OPAQUE = Opaque()
+
+
+@dataclass(slots=True, eq=False)
+class Surroundings:
+    namespaces: dict[int, dict[str, Object]] = field(default_factory=dict)
+    frames: list[dict[str, Object]] = field(default_factory=list)  # locals, outermost first
+    everything: list[Object] = field(default_factory=list)
+    roots: list[GraphNode] = field(default_factory=list)  # of the backward pass, if there was one
+    complete: bool = True

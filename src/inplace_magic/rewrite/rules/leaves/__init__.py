@@ -1,0 +1,1 @@
+"""These rules mend a write to a leaf that requires grad."""

@@ -1,0 +1,33 @@
+"""Works on copies of the parts of a split, which keeps values if nothing leads to the whole."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from inplace_magic.diagnose.regions import may_overlap
+from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.candidate import Candidate, Standing
+from inplace_magic.rewrite.case import Case
+from inplace_magic.rewrite.declined import Declined
+from inplace_magic.rewrite.rule import rule
+from inplace_magic.rewrite.rules.copy.copying import protecting
+from inplace_magic.rewrite.rules.views.splits import Split
+
+
+@rule("work on copies of the parts")
+def copy_parts(case: Case) -> Iterator[Candidate]:
+    split = Split(case)
+    if case.bad_write.earlier_write:
+        raise Declined
+    found = edits.surround(split.frame.document, split.call, "[part.clone() for part in ", "]")
+    # What has saved the written part since the split still needs its own.
+    target = case.bad_write.target
+    later = (save for save in case.bad_write.saves if save.time > split.view.time)
+    saves = [save for save in later if target and may_overlap(save.layout, target.layout)]
+    found += protecting(case, saves, copies_back=True)
+    summary, whole = "work on copies of the parts", split.frame.document.brief(split.whole)
+    if case.aliasing(split.frame).is_private(split.whole):
+        yield Candidate(found, summary, Standing.SAME_VALUES)
+    else:
+        effect, when = f"`{whole}` keeps its values.", f"if `{whole}` was not meant to change"
+        yield Candidate(found, summary, Standing.CHOICE, effect, when)

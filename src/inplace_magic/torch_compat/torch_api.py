@@ -1,0 +1,246 @@
+"""The private parts of PyTorch that the tracer stands on, checked once and named plainly."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.utils._python_dispatch
+import torch.utils.checkpoint
+
+from inplace_magic.torch_compat.versions import READS_SLOTS
+from inplace_magic.torch_compat.versions import hide_from_compiler as hide_from_compiler
+from inplace_magic.torch_compat.versions import saved_tensor_hooks as saved_tensor_hooks
+from inplace_magic.torch_compat.versions import set_version as set_version
+
+C: Any = torch._C
+Key: Any = C.DispatchKey
+ORDINARY = (torch.Tensor, torch.nn.Parameter)
+_SPARSE = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
+RAW_APPLY: Any = vars(C._FunctionBase)["apply"]
+
+REQUIRED = (
+    "_C.DisableTorchFunction",
+    "_C.TensorBase",
+    "_C._ForceDispatchKeyGuard",
+    "_C._RestorePythonTLSSnapshot",
+    "_C._SetExcludeDispatchKeyGuard",
+    "_C._autograd._get_sequence_nr",
+    "_C._autograd._unsafe_set_version_counter",
+    "_C._get_dispatch_stack_at",
+    "_C._pop_torch_dispatch_stack",
+    "autograd._engine_run_backward",
+    "autograd.function._SingleLevelFunction",
+    "utils.checkpoint._CheckpointFrame",
+)
+
+
+class UnsupportedTorchError(RuntimeError):
+    """The installed PyTorch lacks something that tracing needs."""
+
+
+def require_support(*, light: bool = False) -> None:
+    if light and not READS_SLOTS:
+        raise UnsupportedTorchError(
+            f"the light check needs torch 2.11 or later, and this is {torch.__version__}. "
+            "The full check works with it."
+        )
+    for path in REQUIRED:
+        try:
+            operator.attrgetter(path)(torch)
+        except AttributeError:
+            raise UnsupportedTorchError(
+                f"inplace_magic cannot trace with torch {torch.__version__}: torch.{path} is "
+                "missing. It is tested with torch 2.6, 2.11, 2.13 and 2.16."
+            ) from None
+
+
+def key_set(*keys: Any) -> Any:
+    return functools.reduce(operator.or_, map(C.DispatchKeySet, keys))
+
+
+_USUAL_KEYS = key_set(Key.BackendSelect, Key.ADInplaceOrView)
+_AUTOCAST_KEYS = key_set(Key.AutocastCPU, Key.AutocastCUDA)
+_HIDDEN_KEYS = _AUTOCAST_KEYS | key_set(
+    Key.Python, Key.PythonTLSSnapshot, Key.AutogradFunctionality, Key.AutogradOther
+)
+
+
+# Under this guard our own operations reach no mode, transform, autocast or graph.
+plain_dispatch = functools.partial(C._ForceDispatchKeyGuard, _USUAL_KEYS, _HIDDEN_KEYS)
+_STORAGE = C.TensorBase.untyped_storage
+_SET_DATA = C.TensorBase.data.__set__
+
+
+def autograd_dispatch() -> Any:
+    """The dispatcher as user code meets it, even from inside a dispatch handler."""
+    return C._ForceDispatchKeyGuard(_USUAL_KEYS, _AUTOCAST_KEYS)
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    with C.DisableTorchFunction(), plain_dispatch():
+        yield
+
+
+def set_data(tensor: torch.Tensor, value: torch.Tensor) -> None:
+    _SET_DATA(tensor, value)
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """-1 for inference tensors, which have no counter."""
+    return -1 if tensor.is_inference() else tensor._version
+
+
+def storage_of(tensor: torch.Tensor) -> Any:
+    """None for sparse and other tensors that own no plain memory."""
+    try:
+        return _STORAGE(tensor)
+    except (RuntimeError, NotImplementedError):
+        return None
+
+
+def values_of(tensor: torch.Tensor) -> torch.Tensor:
+    """For a sparse tensor, the dense one that holds its values and shares its version."""
+    if tensor.layout not in _SPARSE or type(tensor) not in ORDINARY:
+        return tensor
+    with plain_dispatch():
+        return tensor._values() if tensor.is_sparse else tensor.values()
+
+
+def has_other_holders(tensor: torch.Tensor) -> bool:
+    """Whether any tensor but this one and its base lies in its memory."""
+    own = 2 + (tensor._base is not None)  # one is the Python object of the storage
+    storage = storage_of(tensor)
+    return bool(C._storage_Use_Count(storage._cdata) > own)
+
+
+def is_inside_autocast() -> bool:
+    """Unlike `is_autocast_enabled`, this also holds in a dispatch handler."""
+    C.autocast_increment_nesting()
+    return bool(C.autocast_decrement_nesting())
+
+
+def is_foreign(storage: Any) -> bool:
+    """Whether someone else owns the memory, or shares it: NumPy, a file, another process."""
+    return storage is not None and not storage.resizable()
+
+
+def message_of(error: BaseException | None) -> str:
+    """Autograd raises plain RuntimeErrors, told apart by their text."""
+    return str(error) if isinstance(error, RuntimeError) else ""
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether the values lie in the tensor's own storage, at its strides."""
+    keys = C._dispatch_keys(tensor)
+    return bool(
+        tensor.layout is torch.strided
+        and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta)
+        and not keys.has(Key.Python)
+    )
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def grad_fn_of(tensor: torch.Tensor) -> Any:
+    """Reading `grad_fn` rebuilds that of a view whose base was written, and can raise.
+
+    Rebuilding may replay the view. With autograd switched off, as it is in a handler and in
+    our own steps, that would cut the view from its graph for good.
+    """
+    if tensor._base is None:
+        return tensor.grad_fn
+    with autograd_dispatch():
+        return tensor.grad_fn
+
+
+def is_out_of_date(view: torch.Tensor) -> bool:
+    """Whether PyTorch refuses to rebuild its history."""
+    try:
+        grad_fn_of(view)
+    except RuntimeError:
+        return True
+    return False
+
+
+def is_leaf(tensor: torch.Tensor) -> bool:
+    """Never reads the `grad_fn` of an ordinary view, which can raise.
+
+    A view is a leaf only if it was marked after it was made, as in `x.view(-1).requires_grad_()`.
+    """
+    base = tensor._base
+    if base is None:
+        return tensor.is_leaf
+    return not (base.requires_grad or is_out_of_date(tensor)) and grad_fn_of(tensor) is None
+
+
+def is_computed(tensor: torch.Tensor) -> bool:
+    """Whether it is a result in a graph or a view of one, and so neither a leaf nor a constant."""
+    base = base_of(tensor)
+    return base.requires_grad and not base.is_leaf
+
+
+def has_history(tensor: torch.Tensor) -> bool:
+    return tensor.requires_grad and (tensor._base is not None or not tensor.is_leaf)
+
+
+def leaf_behind(tensor: torch.Tensor) -> torch.Tensor | None:
+    """The leaf that requires grad which `tensor` is, or is a view of."""
+    return next((t for t in (base_of(tensor), tensor) if t.requires_grad and is_leaf(t)), None)
+
+
+@functools.cache  # the answer must not come from our own wrapper
+def function_entry() -> tuple[type, int]:
+    """The class whose `apply` runs custom Functions, and how many frames lie above that `apply`.
+
+    Until torch 2.13 a Python `Function.apply` calls its base class, so wrapping the base also
+    catches an `f = Fn.apply` from before the check. Later there is only the C function.
+    """
+    module = torch.autograd.function
+    is_direct = vars(module.Function)["apply"] is RAW_APPLY
+    return (module.Function, 0) if is_direct else (module._SingleLevelFunction, 1)
+
+
+def file_writers() -> list[tuple[type, str]]:
+    """The methods that open a file in C++, for `torch.save`, `torch.jit.save` and their like."""
+    methods = {"PyTorchFileWriter": "__init__", "ScriptModule": "save", "ScriptFunction": "save"}
+    found = [(getattr(C, kind), name) for kind, name in methods.items() if hasattr(C, kind)]
+    return [*found, (C._autograd._ProfilerResult, "save")]
+
+
+def next_node_number() -> int:
+    """Each thread numbers the graph nodes that it makes."""
+    number: int = C._autograd._get_sequence_nr()
+    return number
+
+
+def top_mode() -> Any:
+    depth = C._len_torch_dispatch_stack()
+    return C._get_dispatch_stack_at(depth - 1) if depth else None
+
+
+def has_mode(mode: object) -> bool:
+    return any(C._get_dispatch_stack_at(i) is mode for i in range(C._len_torch_dispatch_stack()))
+
+
+def push_mode(mode: object) -> None:
+    C._push_on_torch_dispatch_stack(mode)
+
+
+def remove_mode(mode: object) -> bool:
+    """Take `mode` off this thread's stack, leaving any that the user entered after it."""
+    if not has_mode(mode):
+        return False
+    above = []
+    while (top := C._pop_torch_dispatch_stack(None)) is not mode:
+        above.append(top)
+    for other in reversed(above):
+        push_mode(other)
+    return True

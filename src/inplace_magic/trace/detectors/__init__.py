@@ -1,0 +1,1 @@
+"""Detectors gather evidence of what PyTorch does not check, such as a silently wrong gradient."""

@@ -1,0 +1,142 @@
+"""Finds out whether a backward pass really computed with changed values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from inplace_magic.torch_compat import nodes
+from inplace_magic.torch_compat.torch_api import C, set_data, unobserved
+from inplace_magic.torch_compat.versions import is_held_by_node
+from inplace_magic.trace.fingerprint import count_differences
+from inplace_magic.trace.graph import Graph
+from inplace_magic.trace.ledger import Slot
+from inplace_magic.trace.recorder import Recorder
+
+
+class SilentWatch:
+    """Hooks only those nodes whose slots were written to, and only for one backward pass."""
+
+    def __init__(self, recorder: Recorder, graph: Graph) -> None:
+        self._recorder = recorder
+        self._graph = graph
+        self._handles: dict[nodes.Node, list[Any]] = {}
+        self._changed: dict[nodes.Node, dict[Slot, int | None]] = {}
+        self._owners: dict[Slot, nodes.Node] = {}
+        self._entered: set[nodes.Node] = set()
+        self.ran_before_write: set[Slot] = set()
+        self.used: dict[Slot, int | None] = {}  # with the number of changed values
+        for node, record in graph.records.items():
+            for slot in record.slots:
+                if slot.before is not None:
+                    self._hook(node)
+
+    def add(self, slots: Iterable[Slot]) -> None:
+        """For slots that a hook writes to while the pass is running."""
+        if not self._owners:
+            records = self._graph.records.items()
+            self._owners = {slot: node for node, record in records for slot in record.slots}
+        running = C._current_autograd_node()
+        for slot in slots:
+            if (node := self._owners.get(slot)) is None:
+                continue
+            self._hook(node)
+            # The engine runs newer nodes first, and a custom backward has unpacked its own.
+            is_writer = node is running and nodes.is_custom(node)
+            if is_writer or (running is not None and node._sequence_nr() > running._sequence_nr()):
+                self.ran_before_write.add(slot)
+
+    def changed_and_unused(self) -> frozenset[int]:
+        """After an error: the memories whose changed values the pass did not come to."""
+        watched = (node for node in self._handles if node not in self._entered)
+        slots = (slot for node in watched for slot in self._graph.records[node].slots)
+        changed = (slot for slot in slots if not slot.is_stale and slot.compare()[0])
+        return frozenset(slot.first_memory.serial for slot in changed)
+
+    def close(self) -> None:
+        for handles in self._handles.values():
+            for handle in handles:
+                handle.remove()
+        if self._changed:  # a node raised while we were listening
+            self._recorder.heard = None
+
+    def _hook(self, node: nodes.Node) -> None:
+        if node not in self._handles:
+            self._handles[node] = [
+                node.register_prehook(lambda _: self._guarded(self._before, node)),
+                node.register_hook(lambda new, given: self._guarded(self._after, node, new, given)),
+            ]
+
+    def _guarded(self, step: Any, *arguments: Any) -> None:
+        if not self._recorder.is_working:
+            return
+        try:
+            with unobserved():
+                step(*arguments)
+        except Exception as error:
+            self._recorder.fail(error)
+
+    def _before(self, node: nodes.Node) -> None:
+        self._entered.add(node)
+        changed = self._changed[node] = {}
+        for slot in self._graph.records[node].slots:
+            if slot.before is not None and not slot.is_stale and slot not in self.used:
+                differs, count = slot.compare()
+                if differs:
+                    changed[slot] = count
+        if changed and nodes.is_custom(node):
+            self._recorder.heard = set()
+
+    def _after(self, node: nodes.Node, gradients: Any, incoming: Any) -> None:
+        changed = self._changed.pop(node, {})
+        heard = None
+        if changed and nodes.is_custom(node):
+            heard, self._recorder.heard = self._recorder.heard, None
+        if all(gradient is None for gradient in gradients) and not nodes.is_custom(node):
+            return
+        if heard is not None:
+            changed = {
+                s: n for s, n in changed.items() if s.memory.serial in heard or s.array is not None
+            }
+        elif changed and _gives_same_gradients(node, list(changed), gradients, incoming):
+            return
+        self.used.update(changed)
+
+
+def _gives_same_gradients(
+    node: nodes.Node, slots: list[Slot], gradients: Any, incoming: Any
+) -> bool:
+    """Run a built-in node once more on the old values: ReLU, say, looks only at their signs."""
+    swaps: list[tuple[Tensor, Tensor, Tensor]] = []
+    for slot in slots:
+        saved = (v for _, v, _ in nodes.saved_values(node) if isinstance(v, Tensor))
+        tensor = next((value for value in saved if value._cdata == slot.identity), None)
+        if tensor is None or slot.keeper != "node" or not (slot.before and slot.before.is_copy):
+            return False
+        if not is_held_by_node(slot.name):
+            return False
+        swaps.append((tensor, tensor.detach(), slot.before.values))
+    try:
+        for tensor, _, old in swaps:
+            set_data(tensor, old)
+        with torch.no_grad():
+            expected = node(*incoming)
+    except RuntimeError:
+        return False
+    finally:
+        for tensor, current, _ in swaps:
+            set_data(tensor, current)
+    pairs = zip(expected if isinstance(expected, tuple) else (expected,), gradients, strict=False)
+    return not any(_differ(right, got) for right, got in pairs)
+
+
+def _differ(right: Tensor | None, got: Tensor | None) -> bool:
+    if right is None or got is None:
+        return False
+    # The engine has already summed `got` over broadcast dimensions and cast it.
+    right, got = right.to_dense(), got.detach().to_dense()
+    right = right.real if right.is_complex() and not got.is_complex() else right
+    return count_differences(right.sum_to_size(got.shape).to(got.dtype), got) > 0

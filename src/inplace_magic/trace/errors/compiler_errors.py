@@ -1,0 +1,89 @@
+"""`torch.compile` meets a modified saved tensor while it compiles, before any operator has run.
+
+Its traceback still holds the captured graph, where each operation has its source lines and a
+stand-in for its result. The stand-ins share memory and save each other as the real tensors would.
+"""
+
+from __future__ import annotations
+
+import re
+import traceback
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from inplace_magic.model.events import Breach, Site, Visit
+from inplace_magic.model.torch_errors import MODIFIED, MODIFIED_IN_COMPILED
+from inplace_magic.source.expressions import is_in_place_name
+from inplace_magic.source.registry import SOURCES
+from inplace_magic.source.variables import is_a, local_variables
+from inplace_magic.torch_compat import nodes
+from inplace_magic.torch_compat.torch_api import base_of, message_of, storage_of
+from inplace_magic.trace.graph import Graph
+
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+_AUGMENTED = ("iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "setitem")
+
+
+def read_compiler_error(error: BaseException) -> Breach | None:
+    inner = getattr(error, "inner_exception", None) if MODIFIED in message_of(error) else None
+    frames = traceback.walk_tb(inner.__traceback__) if isinstance(inner, Exception) else ()
+    values = (value for frame, _ in frames for value in list(local_variables(frame).values()))
+    captured = next((value for value in values if is_a(value, torch.fx.GraphModule)), None)
+    if captured is None:
+        return None
+    steps = [(step, _result(step)) for step in captured.graph.nodes]
+    results = [base_of(result) for _, result in steps if result is not None]
+    for node in Graph(results, (), accumulates=True).unknown:
+        for name, saved, _ in nodes.saved_values(node):
+            if _is_stale(node, name):
+                return _breach([step for step, _ in steps], node, name, saved)
+    return None
+
+
+def _breach(steps: list[Any], node: nodes.Node, name: str, saved: Tensor) -> Breach | None:
+    def lies_there(step: Any) -> bool:
+        result = _result(step)
+        return result is not None and storage_of(result) is storage_of(saved)
+
+    def has_node(step: Any) -> bool:
+        result = _result(step)
+        return result is not None and base_of(result).grad_fn is node
+
+    saver = next(filter(lies_there if name.startswith("result") else has_node, steps), None)
+    later = steps[steps.index(saver) + 1 :] if saver else []
+    writer = next((step for step in later if _writes(step) and lies_there(step.args[0])), None)
+    if writer is None or not (visit := _visit(writer)):
+        return None
+    return Breach(MODIFIED_IN_COMPILED, visit, origin=_visit(saver))
+
+
+def _result(step: Any) -> Tensor | None:
+    value = getattr(step, "meta", {}).get("example_value")
+    return value if isinstance(value, Tensor) else None
+
+
+def _is_stale(node: nodes.Node, name: str) -> bool:
+    try:
+        getattr(node, f"_saved_{name}", None)
+    except RuntimeError as error:
+        return MODIFIED in str(error)
+    return False
+
+
+def _writes(step: Any) -> bool:
+    name = getattr(step.target, "__name__", str(step.target))
+    is_flagged = step.kwargs.get("inplace") is True
+    return bool(step.args) and (name in _AUGMENTED or is_in_place_name(name) or is_flagged)
+
+
+def _visit(step: Any) -> Visit | None:
+    """At the innermost of the user's own lines."""
+    for file, line in reversed(_FRAME.findall(step.stack_trace or "")):
+        document = SOURCES.document(file)
+        if document and (statement := document.statement_on(int(line))):
+            number = document.typed_line(statement.lineno)
+            site = Site(document, number, statement, statement, (), "", None, 0, 0)
+            return Visit(site, None, 0, ())
+    return None

@@ -1,0 +1,116 @@
+"""What trial runs need from PyTorch's internals, such as a reference gradient."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import checkpoint
+
+from inplace_magic.torch_compat import nodes
+from inplace_magic.torch_compat.operators import tensors_in
+from inplace_magic.torch_compat.patching import Function, replaced, wrapped
+from inplace_magic.torch_compat.torch_api import RAW_APPLY, C, function_entry, unobserved
+from inplace_magic.trace.graph import Graph
+from inplace_magic.trace.ledger import RECORD_KEY
+from inplace_magic.trace.running import witnessed_by
+from inplace_magic.verify.saved_copies import SavedCopies, SavedCopy
+
+# Receives the roots, the leaves behind them, and the result of `autograd.grad`.
+AfterBackward = Callable[[list[Tensor], list[Tensor], list[Tensor]], None]
+
+
+@contextmanager
+def after_each_backward(callback: AfterBackward) -> Iterator[None]:
+    original = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
+    inner: list[Tensor] = []  # a reentrant checkpoint reaches its parameters in a nested pass
+
+    def run_backward(outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        is_nested = C._current_graph_task_id() != -1
+        result = original(outputs, *args, **kwargs)
+        with unobserved():
+            leaves = Graph(outputs, (), True).leaves
+            if is_nested:  # its other leaves are the checkpoint's own stand-ins for its inputs
+                inner.extend(leaf for leaf in leaves if isinstance(leaf, torch.nn.Parameter))
+            else:
+                callback(tensors_in(outputs), leaves + inner, tensors_in((result,)))
+                inner.clear()
+        return result
+
+    with replaced(torch.autograd, "_engine_run_backward", run_backward):
+        yield
+
+
+@contextmanager
+def copying_saved_tensors(*, without_checkpoints: bool) -> Iterator[None]:
+    """Gives the gradient of the computation as written, whatever it overwrites later."""
+    with ExitStack() as stack:
+        copies = SavedCopies()
+        stack.enter_context(witnessed_by(copies))
+        stack.enter_context(torch.autograd.graph.saved_tensors_hooks(copies.save, SavedCopy.values))
+        owner, _ = function_entry()
+        inner = vars(owner).get("apply", RAW_APPLY)
+
+        def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
+            if without_checkpoints and cls is checkpoint.CheckpointFunction:
+                return args[0](*args[2:])
+            result = inner.__get__(None, cls)(*args, **kwargs)
+            for node in {tensor.grad_fn for tensor in tensors_in((result,))}:
+                if nodes.is_custom(node):
+                    _copy_context(node, copies)
+            return result
+
+        stack.enter_context(replaced(owner, "apply", classmethod(apply)))
+        for name in dir(checkpoint) if without_checkpoints else ():
+            if name.startswith("_checkpoint_without_reentrant_generator"):
+                stack.enter_context(replaced(checkpoint, name, lambda *_, **__: iter([None])))
+        yield
+
+
+@contextmanager
+def without_compiling() -> Iterator[None]:
+    """Compiled functions run as plain Python, since a compiled kernel's writes are not seen."""
+    with ExitStack() as stack:
+
+        @functools.cache
+        def switch_off() -> None:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+
+        def switching_off(original: Function) -> Function:
+            def compile(*args: Any, **kwargs: Any) -> Any:
+                switch_off()
+                return original(*args, **kwargs)
+
+            return compile
+
+        if "torch._dynamo" in sys.modules:
+            switch_off()
+        else:  # importing it takes seconds
+            stack.enter_context(wrapped(torch, "compile", switching_off))
+        yield
+
+
+def _copy_context(node: nodes.Node, copies: SavedCopies) -> None:
+    kept: list[SavedCopy] = node.metadata.setdefault(f"{RECORD_KEY} copies", [])
+
+    def copy(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(copy, value))
+        if type(value) is dict:
+            return {key: copy(item) for key, item in value.items()}
+        if type(value) is getattr(sys.modules.get("numpy"), "ndarray", None):
+            return value.copy()
+        if not isinstance(value, Tensor):
+            return value
+        kept.append(copies.save(value))
+        return kept[-1].tensor
+
+    for name, value in list(vars(node).items()):
+        setattr(node, name, copy(value))
+    if record := node.metadata.get(RECORD_KEY):
+        record.slots = [slot for slot in record.slots if slot.keeper != "ctx"]
