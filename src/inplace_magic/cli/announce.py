@@ -33,11 +33,11 @@ class Announcer:
             self._unsaid.clear()
 
     def _look(self) -> None:
-        failures, breaches = self._trace.failures, self._trace.breaches
-        if (len(failures), len(breaches)) == self._looked_at:
+        failures, bad_writes = self._trace.failures, self._trace.bad_writes
+        if (len(failures), len(bad_writes)) == self._looked_at:
             return
         has_raised = any(failure.raised for failure in failures[self._looked_at[0] :])
-        self._looked_at = len(failures), len(breaches)
+        self._looked_at = len(failures), len(bad_writes)
         with suppress(Exception), unobserved():  # the report will name an internal error
             self._unsaid += self._news()
         if not has_raised:
@@ -50,7 +50,7 @@ class Announcer:
     def _news(self) -> Iterator[str]:
         # With no home, the message names the file of each line.
         diagnosis = diagnose(self._trace, "", SOURCES.history)
-        for finding in (*diagnosis.breaches, *(found for found, _ in diagnosis.findings)):
+        for finding in diagnosis.all_findings:
             key = (finding.kind, *finding.writes, *finding.saves)
             if key not in self._known:
                 self._known.add(key)

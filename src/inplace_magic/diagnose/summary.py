@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from inplace_magic.diagnose.findings import light
-from inplace_magic.diagnose.findings.breaches import breach_finding
+from inplace_magic.diagnose.findings.bad_writes import restriction_finding
 from inplace_magic.diagnose.findings.refused import refusal_finding
 from inplace_magic.diagnose.findings.reuse import carried_note, reuse_finding
 from inplace_magic.diagnose.findings.stale import stale_finding, unexplained_finding
 from inplace_magic.diagnose.names import Names
 from inplace_magic.diagnose.overwrites import Overwrite, find_overwrites, first_of_each
 from inplace_magic.diagnose.places import counted, line_words, listed_code, loop_between
-from inplace_magic.model.events import BackwardFailure, BadWrite, Trace
+from inplace_magic.model.events import NOT_SEEN, BackwardFailure, BadWrite, Trace
 from inplace_magic.report import Finding, Report
 from inplace_magic.source.document import Document
 
@@ -31,18 +31,48 @@ _UNSEEN = {
 
 @dataclass
 class Diagnosis:
+    """A diagnosis holds the findings of one trace, each with the fault that it describes."""
+
     names: Names
     home: str
-    documents: Callable[[], Iterable[Document]]  # where a distant cause may stand, latest first
+    documents: Callable[[], Iterable[Document]]  # where a distant origin may stand, latest first
     findings: list[tuple[Finding, Fault]] = field(default_factory=list)
-    breaches: list[Finding] = field(default_factory=list)  # these have advice, and no rewrite
+    without_rules: list[Finding] = field(default_factory=list)  # these carry their own advice
+
+    @property
+    def all_findings(self) -> list[Finding]:
+        return [*self.without_rules, *(finding for finding, _ in self.findings)]
 
     def explains(self, error: BaseException | None) -> bool:
-        """Whether a finding shows the lines behind this very error."""
-        causes = (fault for finding, fault in self.findings if finding.marks)
-        messages = [c.failure.message if isinstance(c, Overwrite) else c.message for c in causes]
-        messages += [breach.message for breach in self.names.trace.breaches if breach.visit]
+        """Return whether a finding shows the lines behind this very error."""
+        faults = (fault for finding, fault in self.findings if finding.marks)
+        messages = [f.failure.message if isinstance(f, Overwrite) else f.message for f in faults]
+        for bad_write in self.names.trace.bad_writes:
+            if not bad_write.restriction.needs_target and bad_write.visit is not NOT_SEEN:
+                messages.append(bad_write.message)
         return error is not None and str(error) in filter(None, messages)
+
+    def advice(self) -> list[str]:
+        """Return the advice of a light check, which asks no rewrite rule."""
+        return [light.ADVICE] if self.names.trace.is_light and self.findings else []
+
+    def blind_spots(self) -> list[str]:
+        trace = self.names.trace
+        if trace.is_light:
+            return [light.BLIND_SPOT]
+        spots = [words for reason, words in _UNSEEN.items() if reason in trace.unseen]
+        for site, name in list(trace.changed_under_hooks.items())[:2]:
+            spots.append(
+                f"The hook or backward of {line_words(site, self.home)} refers to `{name}`, which "
+                "was changed before it ran. If it needs the earlier values, the gradient is wrong."
+            )
+        return spots
+
+    def aftermath(self) -> list[str]:
+        """Say what the run had already changed. That matters only if it then failed."""
+        if self.names.trace.is_light or not self.all_findings:
+            return []
+        return _aftermath(self.names)
 
 
 def diagnose(trace: Trace, home: str, cells: Callable[[], Iterable[Document]]) -> Diagnosis:
@@ -58,9 +88,9 @@ def diagnose(trace: Trace, home: str, cells: Callable[[], Iterable[Document]]) -
             seen.add(key)
             diagnosis.findings.append((finding, fault))
     diagnosis.findings.sort(key=lambda found: found[0].severity != "error")
-    plain = (breach for breach in trace.breaches if breach.bad_write is None)
-    breaches = (breach_finding(breach, diagnosis.names, home) for breach in plain)
-    diagnosis.breaches = first_of_each((finding.message, finding) for finding in breaches)
+    plain = (each for each in trace.bad_writes if not each.has_rules)
+    worded = (restriction_finding(each, diagnosis.names, home) for each in plain)
+    diagnosis.without_rules = first_of_each((finding.message, finding) for finding in worded)
     return diagnosis
 
 
@@ -80,28 +110,17 @@ def _findings(trace: Trace, diagnosis: Diagnosis) -> Iterable[tuple[Finding, Fau
             if now and any(loop_between(s.used_by.visit, now.visit) for s in failure.joins):
                 finding.notes += carried_note(failure)
             yield finding, overwrite
-    for breach in trace.breaches:
-        if breach.bad_write:
-            yield breach_finding(breach, names, home), breach.bad_write
-    if trace.bad_write:
-        yield refusal_finding(trace.bad_write, names, home, diagnosis.documents()), trace.bad_write
+    for bad_write in [each for each in trace.bad_writes if each.has_rules][-1:]:
+        if bad_write.restriction.needs_target:
+            yield refusal_finding(bad_write, names, home, diagnosis.documents()), bad_write
+        else:
+            yield restriction_finding(bad_write, names, home), bad_write
 
 
 def fill(report: Report, diagnosis: Diagnosis, *, failed: bool) -> None:
-    trace = diagnosis.names.trace
-    report.findings = diagnosis.breaches + [finding for finding, _ in diagnosis.findings]
-    if trace.is_light:
-        report.blind_spots = [light.BLIND_SPOT]
-        report.advice = [light.ADVICE] * bool(diagnosis.findings)
-        return
-    report.blind_spots = [words for reason, words in _UNSEEN.items() if reason in trace.unseen]
-    for site, name in list(trace.changed_under_hooks.items())[:2]:
-        report.blind_spots.append(
-            f"The hook or backward of {line_words(site, diagnosis.home)} refers to `{name}`, which "
-            "was changed before it ran. If it needs the earlier values, the gradient is wrong."
-        )
-    if report.findings and failed:
-        report.aftermath = _aftermath(diagnosis.names)
+    report.findings, report.advice = diagnosis.all_findings, diagnosis.advice()
+    report.blind_spots = diagnosis.blind_spots()
+    report.aftermath = diagnosis.aftermath() if failed else []
 
 
 def _aftermath(names: Names) -> list[str]:

@@ -201,6 +201,9 @@ class Visit:
             visit = visit.caller
 
 
+NOT_SEEN = Visit(Site(Document("", ""), 0, None, None, (), "", None, 0, 0), None, 0, ())
+
+
 @dataclass(slots=True, eq=False)
 class View:
     visit: Visit
@@ -311,37 +314,40 @@ class BackwardFailure:
 
 @dataclass(slots=True, eq=False)
 class BadWrite:
-    """A write that PyTorch refused, at once or when the view was next used."""
+    """A write that breaks one of PyTorch's restrictions, whether PyTorch raises for it or not."""
 
-    kind: FindingKind
-    message: str
-    visit: Visit
-    scope: Scope
-    library: Library | None
+    restriction: Restriction
+    visit: Visit = NOT_SEEN  # the line that is to blame
+    library: Library | None = None
+    memory: int | None = None
+    origin: Visit | None = None  # where the tensor was made, or what `restriction.origin` says
+    noticed: Visit | None = None  # where PyTorch raised, or a gradient was spoiled
+    message: str = ""  # of the error
+    scope: Scope = field(default_factory=Scope)
+    has_rules: bool = False  # rewrite rules know its kind, and read the evidence below
+
     target: TensorInfo | None = None
     has_gradient: bool = False
     saves: list[Save] = field(default_factory=list)  # of the target's memory, still alive
     is_leaf: bool = False  # the target, or its base
     views: list[View] = field(default_factory=list)
-    born: Visit | None = None
     made_leaf: tuple[Visit, str | None] | None = None  # with the hook's name, if one did it
     earlier_write: Write | None = None
     surroundings: Surroundings = field(default_factory=Surroundings)
 
+    @classmethod
+    def by(cls, write: Write | None, restriction: Restriction) -> BadWrite:
+        if write is None:
+            return cls(restriction)
+        return cls(restriction, write.visit, write.library, write.memory)
 
-@dataclass(slots=True, eq=False)
-class Breach:
-    """A write that broke one of the rules in `torch_errors`."""
+    @property
+    def kind(self) -> FindingKind:
+        return self.restriction.kind
 
-    rule: Restriction
-    visit: Visit | None  # None if the line that is to blame was not seen
-    library: Library | None = None
-    memory: int | None = None
-    origin: Visit | None = None  # the line that `rule.origin` describes
-    noticed: Visit | None = None  # where it raised, or spoiled a gradient
-    scope: Scope = field(default_factory=Scope)
-    message: str = ""
-    bad_write: BadWrite | None = None  # what a rewrite rule needs, where one applies
+    @property
+    def born(self) -> Visit | None:
+        return self.origin
 
 
 @dataclass(slots=True, eq=False)
@@ -349,8 +355,7 @@ class Trace:
     sites: list[Site] = field(default_factory=list)
     backwards: list[Backward] = field(default_factory=list)  # the first few
     failures: list[BackwardFailure] = field(default_factory=list)
-    bad_write: BadWrite | None = None
-    breaches: list[Breach] = field(default_factory=list)
+    bad_writes: list[BadWrite] = field(default_factory=list)
     changed_under_hooks: dict[Site, str] = field(default_factory=dict)  # what each one had kept
     error: str = ""  # the text of the RuntimeError that ended the run
     is_cut_short: bool = False  # by any exception

@@ -1,4 +1,4 @@
-"""PyTorch's rules about writes, each known by a phrase of the error that it raises."""
+"""PyTorch's restrictions on writes, each known by a phrase of the error that it raises."""
 
 from __future__ import annotations
 
@@ -11,28 +11,25 @@ FREED = "Trying to backward through the graph a second time"
 BASE_MODIFIED = "its base or another view of its base has been modified inplace"
 SAVES = "saves it"
 
-# These have a diagnosis and rewrites of their own, which need the tensor that was written.
-REFUSALS: dict[str, FindingKind] = {
-    "leaf Variable that requires grad is being used in an in-place": "leaf-write",
-    "is being modified inplace": "view-write",
-    BASE_MODIFIED: "view-write",
-    "refers to a single memory location": "overlap-write",
-    "refer to a single memory location": "overlap-write",
-    "functions with out=... arguments don't support automatic differentiation": "out-argument",
-    "Inplace update to inference tensor outside InferenceMode": "inference-write",
-}
-
 
 @dataclass(frozen=True)
 class Restriction:
-    """A rule of PyTorch's that a write can break."""
+    """PyTorch forbids a sort of write, and `phrases` tell its error apart from others.
+
+    The remaining fields word the finding. They are empty where the finding is worked out from the
+    tensor that was written.
+    """
 
     kind: FindingKind
     phrases: tuple[str, ...]
-    deed: str  # completes "line 5 ...", with {name} for the tensor
-    cause: str
-    advice: str
+    deed: str = ""  # completes "line 5 ...", with {name} for the tensor
+    cause: str = ""
+    advice: str = ""
     origin: str = ""  # the label for an earlier line that had a part in it
+
+    @property
+    def needs_target(self) -> bool:
+        return not self.deed
 
 
 # PyTorch raises nothing for these two.
@@ -119,6 +116,16 @@ INFERENCE_USED = Restriction(
 )
 
 RESTRICTIONS = (
+    Restriction("leaf-write", ("leaf Variable that requires grad is being used in an in-place",)),
+    Restriction("view-write", ("is being modified inplace", BASE_MODIFIED)),
+    Restriction(
+        "overlap-write", ("refers to a single memory location", "refer to a single memory location")
+    ),
+    Restriction(
+        "out-argument",
+        ("functions with out=... arguments don't support automatic differentiation",),
+    ),
+    Restriction("inference-write", ("Inplace update to inference tensor outside InferenceMode",)),
     NEGATIVE_SLOPE,
     MEMORY_SWAPPED,
     SAVED_DETACHED,
@@ -294,9 +301,17 @@ RESTRICTIONS = (
 )
 
 
+def broken_restriction(message: str) -> Restriction | None:
+    for restriction in RESTRICTIONS:
+        if any(phrase in message for phrase in restriction.phrases):
+            return restriction
+    return None
+
+
 def refused_kind(message: str) -> FindingKind | None:
-    return next((kind for phrase, kind in REFUSALS.items() if phrase in message), None)
+    """Return the kind of an error that PyTorch raised in place of making a write."""
+    restriction = broken_restriction(message)
+    return restriction.kind if restriction and restriction.needs_target else None
 
 
-def broken_rule(message: str) -> Restriction | None:
-    return next((rule for rule in RESTRICTIONS if any(p in message for p in rule.phrases)), None)
+broken_rule = broken_restriction

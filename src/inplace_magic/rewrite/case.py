@@ -118,8 +118,6 @@ def single_cases(diagnosis: Diagnosis) -> Iterator[Case]:
     """Yield a case for each finding of a kind that has rules."""
     programs: dict[BackwardFailure | BadWrite, Program] = {}
     for _, fault in diagnosis.findings:
-        if fault is None:
-            continue
         event = _event_of(fault)
         if event not in programs:
             trace = diagnosis.names.trace

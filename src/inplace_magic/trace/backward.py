@@ -8,14 +8,22 @@ from typing import Any
 
 from torch import Tensor
 
-from inplace_magic.model.events import Backward, BackwardFailure, Breach, Site, Trace, Write
+from inplace_magic.model.events import (
+    NOT_SEEN,
+    Backward,
+    BackwardFailure,
+    BadWrite,
+    Site,
+    Trace,
+    Write,
+)
 from inplace_magic.model.torch_errors import (
     FREED,
     LEAF_MOVED,
     MODIFIED,
     SHARED_GRADIENT,
     Restriction,
-    broken_rule,
+    broken_restriction,
 )
 from inplace_magic.torch_compat import nodes
 from inplace_magic.torch_compat.operators import tensors_in
@@ -33,7 +41,6 @@ from inplace_magic.trace.detectors.shared_gradients import GradientFlow, Sharing
 from inplace_magic.trace.detectors.silent import SilentWatch
 from inplace_magic.trace.detectors.stale_casts import stale_casts
 from inplace_magic.trace.errors import failures
-from inplace_magic.trace.errors.breaches import by_write
 from inplace_magic.trace.fingerprint import Fingerprint
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import Memory, Slot
@@ -74,14 +81,14 @@ class BackwardPass:
         self._stale_before = {s for s in slots if s.counter._version != s.version}
         self._note_blind_spots()
         recorder.clones.before_backward(self._event, self._graph.leaves, tensors_in(inputs))
-        for breach in stale_casts(recorder, self._graph):
-            self._keep_breach(breach)
+        for bad_write in stale_casts(recorder, self._graph):
+            self._keep_bad_write(bad_write)
         recorder.before_backward(self._graph)
         self._outer = (recorder.outer_steps, recorder.writes.in_backward)
         self._is_nested = recorder.writes.in_backward is not None
         self._watch = SilentWatch(recorder, self._graph)
         self._flow = GradientFlow(self._graph)
-        self._shared: tuple[Tensor, Fingerprint, Breach] | None = None
+        self._shared: tuple[Tensor, Fingerprint, BadWrite] | None = None
         recorder.outer_steps, recorder.writes.in_backward = self.steps, self
 
     def before_write(
@@ -100,15 +107,15 @@ class BackwardPass:
                 with plain_dispatch():
                     fork = Sharing(self._flow, running, self._has_accumulated).fork(gradient)
                     if fork is not None:
-                        breach = by_write(SHARED_GRADIENT, write)
-                        breach.origin = self._recorder.maker_of(fork)
-                        self._shared = (target, Fingerprint(target), breach)
+                        bad_write = BadWrite.by(write, SHARED_GRADIENT)
+                        bad_write.origin = self._recorder.maker_of(fork)
+                        self._shared = (target, Fingerprint(target), bad_write)
 
     def after_write(self) -> None:
         shared, self._shared = self._shared, None
         with plain_dispatch():
             if shared and not shared[1].matches(shared[0]):
-                self._keep_breach(shared[2])
+                self._keep_bad_write(shared[2])
 
     def unhook(self) -> None:
         """Also after an internal error."""
@@ -154,11 +161,13 @@ class BackwardPass:
         if "graph" in trace.unseen or any(r.time <= began for r in self._graph.records.values()):
             trace.uses_earlier_graph = True
 
-    def _keep_breach(self, breach: Breach) -> None:
+    def _keep_bad_write(self, bad_write: BadWrite) -> None:
         trace = self._recorder.trace
-        if breach.visit and not _is_known(trace, breach.rule, breach.visit.site):
-            breach.noticed = self._event.visit
-            trace.breaches.append(breach)
+        if bad_write.visit is not NOT_SEEN and not _is_known(
+            trace, bad_write.restriction, bad_write.visit.site
+        ):
+            bad_write.noticed = self._event.visit
+            trace.bad_writes.append(bad_write)
 
     def _has_accumulated(self, leaf: Tensor | None) -> bool:
         states = zip(self._graph.leaves, self._gradients, strict=True)
@@ -191,10 +200,10 @@ class BackwardPass:
 
     def _note_failure(self, error: BaseException) -> None:
         message = message_of(error)
-        if broken_rule(message) is LEAF_MOVED:
+        if broken_restriction(message) is LEAF_MOVED:
             moved = (self._recorder.ledger.memory(t) for t in self._graph.leaves if not is_leaf(t))
             write = next((memory.last_write for memory in moved if memory), None)
-            self._recorder.writes.suspects[LEAF_MOVED] = by_write(LEAF_MOVED, write)
+            self._recorder.writes.suspects[LEAF_MOVED] = BadWrite.by(write, LEAF_MOVED)
         is_modified = MODIFIED in message
         if not (is_modified or FREED in message):
             return
@@ -264,7 +273,7 @@ class BackwardPass:
 
 
 def _is_known(trace: Trace, rule: Restriction, site: Site) -> bool:
-    return any(b.rule is rule and b.visit and b.visit.site is site for b in trace.breaches)
+    return any(b.restriction is rule and b.visit.site is site for b in trace.bad_writes)
 
 
 def _gradient_state(leaf: Tensor) -> tuple[int, int] | None:

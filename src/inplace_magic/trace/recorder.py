@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
-from inplace_magic.model.events import Breach, Detail, Trace, View, Visit, Write
+from inplace_magic.model.events import BadWrite, Detail, Trace, View, Visit, Write
 from inplace_magic.source.expressions import called_name
 from inplace_magic.torch_compat.operators import Arguments, Keywords, Operator, tensors_in
 from inplace_magic.torch_compat.torch_api import (
@@ -228,7 +228,7 @@ class Recorder:
             ):
                 prepared.append(found)
         if records and (rule := operator.rule_broken_in_backward(args)):
-            self.writes.suspects[rule] = Breach(rule, call.visit, call.library)
+            self.writes.suspects[rule] = BadWrite(rule, call.visit, call.library)
         return call, operands, prepared, records
 
     def end(

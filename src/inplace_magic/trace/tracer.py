@@ -22,8 +22,8 @@ from inplace_magic.torch_compat.torch_api import (
 from inplace_magic.trace import intercept
 from inplace_magic.trace.backward import LISTED
 from inplace_magic.trace.earlier_graphs import abandon, note_unchecked_saves
-from inplace_magic.trace.errors import failures, refusals
-from inplace_magic.trace.errors.breaches import read_breach
+from inplace_magic.trace.errors import failures
+from inplace_magic.trace.errors.bad_writes import read_bad_write
 from inplace_magic.trace.ledger import SHARED_LEDGER, Ledger, Slot
 from inplace_magic.trace.mode import TracingMode
 from inplace_magic.trace.recorder import Recorder
@@ -83,11 +83,8 @@ class Tracer:
         try:
             with unobserved():
                 recorder.settle()
-                recorder.trace.bad_write = (
-                    refusals.read_refusal(recorder, error) or recorder.trace.bad_write
-                )
-                if breach := read_breach(recorder, error):
-                    recorder.trace.breaches.append(breach)
+                if bad_write := read_bad_write(recorder, error):
+                    recorder.trace.bad_writes.append(bad_write)
         except Exception as internal_error:
             recorder.fail(internal_error)
 
@@ -141,7 +138,7 @@ class Tracer:
         trace.stepped = {memory.serial for memory in recorder.writes.stepped}
         message = trace.error = message_of(error)
         is_explained = any(failure.raised == "modified" for failure in trace.failures)
-        is_explained |= any(breach.message == message for breach in trace.breaches)
+        is_explained |= any(bad_write.message == message for bad_write in trace.bad_writes)
         if MODIFIED in message and not is_explained:  # by a pass that we did not see
             trace.failures.append(BackwardFailure(None, "modified", trace.scope, message=message))
         if not any(failure.raised for failure in trace.failures) and self._doomed_slots():
@@ -182,7 +179,7 @@ def _share(nested: Recorder, enclosing: Recorder) -> None:
     outer.failures += [failure for failure in inner.failures if failure.backward]
     outer.operations += inner.operations
     outer.backward_passes += inner.backward_passes
-    outer.breaches += [breach for breach in inner.breaches if not breach.message]
+    outer.bad_writes += [bad_write for bad_write in inner.bad_writes if not bad_write.message]
     outer.changed_under_hooks |= inner.changed_under_hooks
     outer.last_backward_time = max(outer.last_backward_time, inner.last_backward_time)
     outer.has_unread_saves |= inner.has_unread_saves

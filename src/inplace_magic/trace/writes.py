@@ -10,7 +10,7 @@ from typing import Protocol
 from torch import Tensor
 from torch.nn.parameter import Parameter, is_lazy
 
-from inplace_magic.model.events import Breach, Circumstance, Route, Sighting, Site, Visit, Write
+from inplace_magic.model.events import BadWrite, Circumstance, Route, Sighting, Site, Visit, Write
 from inplace_magic.model.torch_errors import Restriction
 from inplace_magic.torch_compat.torch_api import (
     ORDINARY,
@@ -55,7 +55,7 @@ class WriteLog:
         self.latest: Write | None = None
         self.in_backward: RunningPass | None = None
         self.functions_running = 0
-        self.suspects: dict[Restriction, Breach] = {}  # the line to blame if PyTorch raises later
+        self.suspects: dict[Restriction, BadWrite] = {}  # the line to blame if PyTorch raises later
         # The last write to each leaf inside `autocast`, with the number of the next node.
         self.under_autocast: dict[int, tuple[int, Write]] = {}
 

@@ -80,9 +80,9 @@ def refusal_finding(
         case _:
             finding.message = f"{writer} writes to {name}, which was made under `inference_mode`"
             finding.notes = ["Such a tensor has no version counter, so outside it is read-only."]
-            if bad_write.born and bad_write.born.site.line:
+            if bad_write.origin and bad_write.origin.site.line:
                 finding.marks.append(
-                    mark(bad_write.born.site, "cause", "made under `inference_mode`")
+                    mark(bad_write.origin.site, "cause", "made under `inference_mode`")
                 )
     finding.marks = [each for each in finding.marks if each.line]
     return finding
@@ -119,8 +119,8 @@ def _explain_leaf(finding: Finding, bad_write: BadWrite, writer: str, name: str)
         is_ours = hook is None or visit.site.function.rpartition(".")[2] == hook
         by = "`requires_grad_` here" if is_ours else f"the hook `{hook}`, run inside this call,"
         finding.marks.append(mark(visit.site, "cause", f"{by} makes it a leaf"))
-    elif bad_write.born and expressions.keyword(bad_write.born.site.node, "requires_grad"):
-        finding.marks.append(mark(bad_write.born.site, "cause", "made as a leaf"))
+    elif bad_write.origin and expressions.keyword(bad_write.origin.site.node, "requires_grad"):
+        finding.marks.append(mark(bad_write.origin.site, "cause", "made as a leaf"))
 
 
 def _explain_view(finding: Finding, bad_write: BadWrite, writer: str, name: str, home: str) -> None:

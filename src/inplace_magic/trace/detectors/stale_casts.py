@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_magic.model.events import Breach
+from inplace_magic.model.events import BadWrite
 from inplace_magic.model.torch_errors import STALE_CAST
 from inplace_magic.source.expressions import called_name
 from inplace_magic.torch_compat.torch_api import is_inside_autocast
-from inplace_magic.trace.errors.breaches import by_write
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.recorder import Recorder
 
 _TYPED_CASTS = ("to", "type", "type_as", "half", "bfloat16", "float", "double", "cpu", "cuda")
 
 
-def stale_casts(recorder: Recorder, graph: Graph) -> Iterator[Breach]:
+def stale_casts(recorder: Recorder, graph: Graph) -> Iterator[BadWrite]:
     """Each cast in `graph` that was made before a write to its leaf, and was used after it."""
     written = recorder.writes.under_autocast
     if not written:
@@ -29,8 +28,8 @@ def stale_casts(recorder: Recorder, graph: Graph) -> Iterator[Breach]:
         last_use = max((user._sequence_nr() for user in graph.parents.get(cast, ())), default=0)
         is_typed = maker is not None and called_name(maker.site.node) in _TYPED_CASTS
         if cast._sequence_nr() < number <= last_use and not is_typed:
-            breach = by_write(STALE_CAST, write)
-            breach.origin = maker
-            yield breach
+            bad_write = BadWrite.by(write, STALE_CAST)
+            bad_write.origin = maker
+            yield bad_write
     if not is_inside_autocast():
         written.clear()

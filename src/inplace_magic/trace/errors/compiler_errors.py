@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inplace_magic.model.events import Breach, Site, Visit
+from inplace_magic.model.events import BadWrite, Site, Visit
 from inplace_magic.model.torch_errors import MODIFIED, MODIFIED_IN_COMPILED
 from inplace_magic.source.expressions import is_in_place_name
 from inplace_magic.source.registry import SOURCES
@@ -26,7 +26,7 @@ _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _AUGMENTED = ("iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "setitem")
 
 
-def read_compiler_error(error: BaseException) -> Breach | None:
+def read_compiler_error(error: BaseException) -> BadWrite | None:
     inner = getattr(error, "inner_exception", None) if MODIFIED in message_of(error) else None
     frames = traceback.walk_tb(inner.__traceback__) if isinstance(inner, Exception) else ()
     values = (value for frame, _ in frames for value in list(local_variables(frame).values()))
@@ -38,11 +38,11 @@ def read_compiler_error(error: BaseException) -> Breach | None:
     for node in Graph(results, (), accumulates=True).unknown:
         for name, saved, _ in nodes.saved_values(node):
             if _is_stale(node, name):
-                return _breach([step for step, _ in steps], node, name, saved)
+                return _bad_write([step for step, _ in steps], node, name, saved)
     return None
 
 
-def _breach(steps: list[Any], node: nodes.Node, name: str, saved: Tensor) -> Breach | None:
+def _bad_write(steps: list[Any], node: nodes.Node, name: str, saved: Tensor) -> BadWrite | None:
     def lies_there(step: Any) -> bool:
         result = _result(step)
         return result is not None and storage_of(result) is storage_of(saved)
@@ -56,7 +56,7 @@ def _breach(steps: list[Any], node: nodes.Node, name: str, saved: Tensor) -> Bre
     writer = next((step for step in later if _writes(step) and lies_there(step.args[0])), None)
     if writer is None or not (visit := _visit(writer)):
         return None
-    return Breach(MODIFIED_IN_COMPILED, visit, origin=_visit(saver))
+    return BadWrite(MODIFIED_IN_COMPILED, visit, origin=_visit(saver))
 
 
 def _result(step: Any) -> Tensor | None:

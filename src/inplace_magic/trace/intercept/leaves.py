@@ -7,7 +7,7 @@ from types import FrameType
 
 from torch import Tensor
 
-from inplace_magic.model.events import Breach
+from inplace_magic.model.events import BadWrite
 from inplace_magic.model.torch_errors import SAVED_DETACHED
 from inplace_magic.torch_compat.patching import Patch, wrapped_on_instances
 from inplace_magic.trace.recorder import Recorder
@@ -37,5 +37,5 @@ def _note_detach(recorder: Recorder, frame: FrameType, tensor: Tensor) -> None:
     recorder.clones.note_use(memory, "has its own gradient")
     if slot := next((s for s in memory.live_slots() if s.identity == tensor._cdata), None):
         call, _ = recorder.call_at(frame)
-        breach = Breach(SAVED_DETACHED, call.visit, call.library, memory.serial, slot.visit)
-        recorder.writes.suspects[SAVED_DETACHED] = breach
+        bad_write = BadWrite(SAVED_DETACHED, call.visit, call.library, memory.serial, slot.visit)
+        recorder.writes.suspects[SAVED_DETACHED] = bad_write

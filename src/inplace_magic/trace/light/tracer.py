@@ -35,8 +35,8 @@ from inplace_magic.torch_compat.torch_api import (
     unobserved,
 )
 from inplace_magic.trace.backward import LISTED
-from inplace_magic.trace.errors.breaches import read_breach
-from inplace_magic.trace.errors.refusals import read_refusal, split_traceback
+from inplace_magic.trace.errors.bad_writes import read_bad_write
+from inplace_magic.trace.errors.targets import split_traceback
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.intercept import kernel_warnings
 from inplace_magic.trace.ledger import Ledger
@@ -117,10 +117,8 @@ class LightTracer:
 
     def _read_error(self, error: BaseException) -> None:
         recorder, trace = self._recorder, self.trace
-        if breach := read_breach(recorder, error):
-            trace.breaches.append(breach)
-        if bad_write := read_refusal(recorder, error):
-            trace.bad_write = bad_write
+        if bad_write := read_bad_write(recorder, error):
+            trace.bad_writes.append(bad_write)
             if BASE_MODIFIED in bad_write.message and bad_write.target:
                 steps, _ = split_traceback(recorder, error)
                 views = filter(is_out_of_date, recorder.scopes.tensors(steps))

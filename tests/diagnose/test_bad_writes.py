@@ -7,10 +7,11 @@ import typing
 import pytest
 import torch
 
-from inplace_magic.model.torch_errors import REFUSALS, RESTRICTIONS
+from inplace_magic.model.torch_errors import RESTRICTIONS
 from inplace_magic.report import FindingKind
 from tests.support import ROOT, summary
 
+WORDED = [each for each in RESTRICTIONS if not each.needs_target]
 SETUP = """
     from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
     w = torch.ones(3, requires_grad=True)
@@ -79,7 +80,7 @@ def test_the_error_gets_its_line_cause_and_advice(notebook, kind, cell):
     (finding,) = report.findings
     assert notebook.error is not None and finding.kind == kind
     assert [place.code for place in finding.writes] == re.findall(r"\S.*# <-", cell)
-    assert any(finding.notes == [rule.cause, rule.advice] for rule in RESTRICTIONS)
+    assert any(finding.notes == [rule.cause, rule.advice] for rule in WORDED)
     assert (report.fix is not None) == (kind == "inference-saved") and not report.alternatives
 
 
@@ -92,9 +93,10 @@ def test_an_error_that_is_not_in_the_table_is_not_denied(notebook):
 
 def test_the_docs_name_each_kind_and_key(notebook):
     page = (ROOT / "docs" / "report.md").read_text(encoding="utf-8")
-    own_page = {*REFUSALS.values(), "saved-modified", "silent-write", "graph-reused"}
-    assert set(typing.get_args(FindingKind)) - own_page == {rule.kind for rule in RESTRICTIONS}
-    assert all(f"`{rule.kind}`" in page for rule in RESTRICTIONS)
+    refused = {each.kind for each in RESTRICTIONS if each.needs_target}
+    own_page = {*refused, "saved-modified", "silent-write", "graph-reused"}
+    assert set(typing.get_args(FindingKind)) - own_page == {rule.kind for rule in WORDED}
+    assert all(f"`{rule.kind}`" in page for rule in WORDED)
     cell = textwrap.dedent(SETUP) + "row = nn.ReLU(inplace=True)(h.exp())[0].add_(1).exp()"
     keys = re.findall(r"'(\w+)': ", str(notebook.check(cell).to_dict()["lines"]))
     assert {*keys, "inside", "package"} <= set(re.findall(r"\w+", page))

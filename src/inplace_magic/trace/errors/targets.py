@@ -1,4 +1,4 @@
-"""Writes that PyTorch refuses before or inside the operator, read from the exception."""
+"""Finds the tensor that PyTorch refused to write, among the variables of the error's traceback."""
 
 from __future__ import annotations
 
@@ -9,32 +9,23 @@ from types import FrameType
 from torch import Tensor
 
 from inplace_magic.model.events import BadWrite, Save, Site, Trace, Visit
-from inplace_magic.model.torch_errors import BASE_MODIFIED, refused_kind
+from inplace_magic.model.torch_errors import BASE_MODIFIED
 from inplace_magic.report import FindingKind
 from inplace_magic.source import expressions
 from inplace_magic.source.registry import PACKAGE_FOLDER, is_top_level
 from inplace_magic.source.variables import is_a, local_variables, look_up
 from inplace_magic.torch_compat.operators import tensors_in
-from inplace_magic.torch_compat.torch_api import is_out_of_date, leaf_behind, message_of
+from inplace_magic.torch_compat.torch_api import is_out_of_date, leaf_behind
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.stack import FramePosition
-from inplace_magic.trace.surroundings import copy_surroundings
 
 
-def read_refusal(recorder: Recorder, error: BaseException) -> BadWrite | None:
-    kind = refused_kind(message_of(error))
-    if kind is None:
-        return read_refusal(recorder, error.__cause__) if error.__cause__ else None
-    steps, below = split_traceback(recorder, error)
-    visit = recorder.stack.revisit(steps, recorder.ledger.time)
-    scope = recorder.scopes.everything(steps)
-    bad_write = BadWrite(kind, str(error), visit, scope, recorder.scopes.library(below))
-    if not steps:
-        return bad_write
-    bad_write.surroundings = copy_surroundings(steps, recorder.ledger)
-
+def describe_target(
+    bad_write: BadWrite, recorder: Recorder, frame: FrameType, below: list[FrameType]
+) -> None:
+    """Find the tensor that was to be written, and add what is known of it to `bad_write`."""
+    kind, visit = bad_write.kind, bad_write.visit
     is_late = BASE_MODIFIED in bad_write.message
-    frame = steps[-1][0]
     operands = _operands(visit.site.statement, frame)
     in_library = _in_library(below)
     if is_late:
@@ -46,7 +37,8 @@ def read_refusal(recorder: Recorder, error: BaseException) -> BadWrite | None:
         target = target if target is not None else next(iter(_written(visit.site, frame)), None)
     memory = None if target is None else recorder.ledger.memory(target)
     if target is None or memory is None:
-        return _with_unnamed_target(bad_write, recorder)
+        _find_unnamed_target(bad_write, recorder)
+        return
 
     leaf = leaf_behind(target)
     bad_write.target = recorder.ledger.info(target)
@@ -58,9 +50,8 @@ def read_refusal(recorder: Recorder, error: BaseException) -> BadWrite | None:
         if save.memory == memory.serial and (save.visit, save.ordinal) not in alive:
             bad_write.saves.append(save)
     bad_write.views = list(memory.views or ())
-    bad_write.born, bad_write.made_leaf = memory.born, memory.made_leaf
+    bad_write.origin, bad_write.made_leaf = memory.born, memory.made_leaf
     bad_write.earlier_write = memory.last_write if is_late else None
-    return bad_write
 
 
 def _saves_of_statement(trace: Trace, refused: Visit) -> Iterator[Save]:
@@ -71,7 +62,7 @@ def _saves_of_statement(trace: Trace, refused: Visit) -> Iterator[Save]:
             yield save
 
 
-def _with_unnamed_target(bad_write: BadWrite, recorder: Recorder) -> BadWrite:
+def _find_unnamed_target(bad_write: BadWrite, recorder: Recorder) -> None:
     """In `crop(image).add_(1)` the target is gone, but it was the last view to be made."""
     target = bad_write.visit.site.write_target
     views = [
@@ -85,7 +76,6 @@ def _with_unnamed_target(bad_write: BadWrite, recorder: Recorder) -> BadWrite:
     ):
         bad_write.target = last.results[0]
         bad_write.views = [view for view in views if view.source.memory == last.source.memory]
-    return bad_write
 
 
 def split_traceback(
