@@ -11,14 +11,14 @@ from torch import nn
 from torch.autograd.function import FunctionCtx
 
 from inplace_magic.analysis import values
-from inplace_magic.analysis.bindings import bindings_of, is_local, own_nodes, parameters_of
 from inplace_magic.analysis.flow import Flow
 from inplace_magic.analysis.frames import Frame
-from inplace_magic.analysis.liveness import free_names, is_live
+from inplace_magic.analysis.liveness import is_live
 from inplace_magic.analysis.treatments import ANYTHING, Treatment, Treatments, arguments_of
 from inplace_magic.model.objects import Constant, Installed, UserFunction
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Function
+from inplace_magic.source.names import bindings_of, free_names, is_local, own_nodes, parameters_of
 
 
 class Origin(NamedTuple):

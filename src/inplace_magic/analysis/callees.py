@@ -12,10 +12,6 @@ import torch
 from torch import Tensor, nn
 
 from inplace_magic.analysis import torch_facts, values
-from inplace_magic.analysis.bindings import (
-    defaults_of,
-    parameters_of,
-)
 from inplace_magic.analysis.values import (
     COMPUTED,
     FROM_LIBRARY,
@@ -31,6 +27,10 @@ from inplace_magic.model.objects import (
     Instance,
     Method,
     UserFunction,
+)
+from inplace_magic.source.names import (
+    defaults_of,
+    parameters_of,
 )
 
 if TYPE_CHECKING:

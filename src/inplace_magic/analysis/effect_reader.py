@@ -7,7 +7,6 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 
 from inplace_magic.analysis import torch_facts, values
-from inplace_magic.analysis.bindings import is_local, own_nodes
 from inplace_magic.analysis.callees import (
     Callee,
     LayerCall,
@@ -34,6 +33,7 @@ from inplace_magic.analysis.library_effects import layer_effects, library_effect
 from inplace_magic.analysis.values import Gradient, union
 from inplace_magic.model.objects import OPAQUE, Instance
 from inplace_magic.source import expressions
+from inplace_magic.source.names import is_local, own_nodes
 
 
 class EffectReader:

@@ -10,14 +10,6 @@ from collections.abc import Mapping
 from torch import nn
 
 from inplace_magic.analysis import torch_facts, values
-from inplace_magic.analysis.bindings import (
-    Binding,
-    Body,
-    bindings_of,
-    own_nodes,
-    parameters_of,
-    statements_of,
-)
 from inplace_magic.analysis.callees import (
     Callee,
     LayerCall,
@@ -46,6 +38,14 @@ from inplace_magic.model.objects import (
     UserFunction,
 )
 from inplace_magic.source.document import Document
+from inplace_magic.source.names import (
+    Binding,
+    Body,
+    bindings_of,
+    own_nodes,
+    parameters_of,
+    statements_of,
+)
 from inplace_magic.source.registry import is_installed
 
 _LISTING = ("parameters", "named_parameters", "buffers", "named_buffers", "state_dict")

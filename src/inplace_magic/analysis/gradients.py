@@ -7,7 +7,6 @@ import dataclasses
 from dataclasses import dataclass
 
 from inplace_magic.analysis import values
-from inplace_magic.analysis.bindings import bindings_of, own_nodes
 from inplace_magic.analysis.callees import UserCall, indirect_callees
 from inplace_magic.analysis.effects import Effects, Location
 from inplace_magic.analysis.flow import Flow
@@ -15,6 +14,7 @@ from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.program import Program
 from inplace_magic.model.objects import OPAQUE
 from inplace_magic.source import expressions
+from inplace_magic.source.names import bindings_of, own_nodes
 
 
 @dataclass(frozen=True)

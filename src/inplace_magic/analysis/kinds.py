@@ -9,12 +9,12 @@ from collections.abc import Iterator
 import torch
 
 from inplace_magic.analysis import values
-from inplace_magic.analysis.bindings import defaults_of, own_nodes
 from inplace_magic.analysis.callees import Operation
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.program import Program
 from inplace_magic.model.objects import Constant
 from inplace_magic.source.document import Function
+from inplace_magic.source.names import defaults_of, own_nodes
 
 _BOOL = "torch.bool"
 _CASTS = {

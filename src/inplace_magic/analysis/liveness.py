@@ -5,10 +5,9 @@ from __future__ import annotations
 import ast
 import functools
 
-from inplace_magic.analysis.bindings import Body, own_nodes, statements_of
 from inplace_magic.analysis.flow import Flow
 from inplace_magic.source.document import Function
-from inplace_magic.source.expressions import names_bound, names_read
+from inplace_magic.source.names import Body, free_names, names_bound, own_nodes, statements_of
 
 
 def is_read(name: str, body: Body, statement: ast.stmt, *, inclusive: bool = False) -> bool:
@@ -49,23 +48,3 @@ class _Watch(Flow[str]):
 def _read_by_definitions(body: Body) -> frozenset[str]:
     inner = (n for n in own_nodes(*statements_of(body)) if isinstance(n, Function | ast.ClassDef))
     return frozenset().union(*map(free_names, inner))
-
-
-def free_names(node: ast.AST) -> set[str]:
-    """Those that `node` reads from around it."""
-    if isinstance(node, Function):
-        own = names_bound(node) | {n.arg for n in ast.walk(node) if isinstance(n, ast.arg)}
-        shared = (n.names for n in ast.walk(node) if isinstance(n, ast.Global | ast.Nonlocal))
-        defaults = names_read(*node.args.defaults, *filter(None, node.args.kw_defaults))
-        return (names_read(node) - own.difference(*shared)) | defaults
-    found = set().union(*map(free_names, ast.iter_child_nodes(node)))
-    if generators := getattr(node, "generators", None):
-        own = names_bound(*(generator.target for generator in generators))
-        return (found - own) | free_names(generators[0].iter)
-    if isinstance(node, ast.AugAssign):
-        return found | names_bound(node.target)
-    return (
-        found | {node.id}
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
-        else found
-    )

@@ -12,7 +12,6 @@ from torch.optim import Optimizer
 
 from inplace_magic.analysis import effects, values
 from inplace_magic.analysis.aliasing import Aliasing
-from inplace_magic.analysis.bindings import Body, own_nodes, parameters_of
 from inplace_magic.analysis.callees import UserCall
 from inplace_magic.analysis.calls import is_backward, user_frames
 from inplace_magic.analysis.effect_reader import EffectReader
@@ -29,6 +28,7 @@ from inplace_magic.model.objects import (
     UserFunction,
 )
 from inplace_magic.source.document import Document, Function
+from inplace_magic.source.names import Body, own_nodes, parameters_of
 
 MAX_FRAMES = 2000
 

@@ -14,7 +14,6 @@ from torch.autograd.function import FunctionCtx
 from torch.utils import checkpoint
 
 from inplace_magic.analysis import torch_facts, values
-from inplace_magic.analysis.bindings import parameters_of
 from inplace_magic.analysis.callees import (
     Callee,
     LayerCall,
@@ -27,6 +26,7 @@ from inplace_magic.analysis.calls import is_backward, is_grad, written_by
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.model.objects import Installed, Instance
 from inplace_magic.source import expressions
+from inplace_magic.source.names import parameters_of
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,6 @@ import warnings
 from collections.abc import Iterator
 from functools import cached_property
 
-from inplace_magic.source.expressions import names_bound
-
 Loop = ast.For | ast.AsyncFor | ast.While
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Located = ast.expr | ast.stmt
@@ -62,10 +60,6 @@ class Document:
                 elif (getattr(node, "module", None) or alias.name).partition(".")[0] == "torch":
                     names.add((alias.asname or alias.name).partition(".")[0])
         return frozenset(names)
-
-    @cached_property
-    def assigned(self) -> set[str]:
-        return names_bound(self.tree)
 
     @cached_property
     def _parents(self) -> dict[ast.AST, ast.AST]:

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import ast
-import functools
 from collections.abc import Container, Iterator
+
+from inplace_magic.source import names as _names
+
+# These live in `source.names`, from where new code imports them.
+names_bound, names_in, names_read = _names.names_bound, _names.names_in, _names.names_read
 
 
 def operands(node: ast.AST | None) -> list[ast.expr]:
@@ -103,27 +107,6 @@ def is_in(node: ast.expr, modules: Container[str]) -> bool:
 def walk(*trees: ast.AST) -> Iterator[ast.AST]:
     for tree in trees:
         yield from ast.walk(tree)
-
-
-def names_read(*trees: ast.AST) -> set[str]:
-    return set().union(*(_read_and_bound(tree)[0] for tree in trees))
-
-
-def names_bound(*trees: ast.AST) -> set[str]:
-    return set().union(*(_read_and_bound(tree)[1] for tree in trees))
-
-
-@functools.lru_cache(maxsize=8192)  # rules ask about each statement for each other one
-def _read_and_bound(tree: ast.AST) -> tuple[frozenset[str], frozenset[str]]:
-    nodes = list(ast.walk(tree))
-    names = [node for node in nodes if isinstance(node, ast.Name)]
-    updated = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
-    read = frozenset(n.id for n in names if isinstance(n.ctx, ast.Load) or n in updated)
-    return read, frozenset(n.id for n in names if isinstance(n.ctx, ast.Store))
-
-
-def names_in(*trees: ast.AST) -> set[str]:
-    return names_read(*trees) | names_bound(*trees)
 
 
 def start(node: ast.stmt | ast.expr) -> tuple[int, int]:

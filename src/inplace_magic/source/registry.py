@@ -16,6 +16,7 @@ from typing import Protocol
 
 from inplace_magic.source.document import Document
 from inplace_magic.source.files import encoding_of
+from inplace_magic.source.names import names_bound
 
 # Spelled as in our code objects: `Path` would drop the "./" of a relative entry in `sys.path`.
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -67,7 +68,7 @@ class SourceRegistry:
         """What `document` calls PyTorch and its modules. Cells share their imports."""
         others = self.history() if document.is_cell else ()
         imported = document.torch_imports.union(*(cell.torch_imports for cell in others))
-        return imported - document.assigned
+        return imported - names_bound(document.tree)
 
     def history(self) -> Iterable[Document]:
         """The cells that have run, latest first."""

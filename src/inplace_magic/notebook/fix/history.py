@@ -17,10 +17,9 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from inplace_magic.analysis import torch_facts
-from inplace_magic.analysis.bindings import bindings_of, own_nodes
-from inplace_magic.analysis.liveness import free_names
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
+from inplace_magic.source.names import bindings_of, free_names, own_nodes
 from inplace_magic.source.variables import MISSING, Survey, is_a, look_up
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)

@@ -12,12 +12,11 @@ from typing import Any
 
 from torch import Tensor
 
-from inplace_magic.analysis.bindings import own_nodes
-from inplace_magic.analysis.liveness import free_names
 from inplace_magic.diagnose.places import listed_code
 from inplace_magic.notebook.fix.history import DEFINITIONS, History, PastStatement, whole_cell
 from inplace_magic.source.document import Document
 from inplace_magic.source.expressions import names_bound
+from inplace_magic.source.names import free_names, own_nodes
 from inplace_magic.source.variables import is_a
 
 _ASSIGNING = (ast.Assign, ast.AnnAssign, ast.AugAssign)
