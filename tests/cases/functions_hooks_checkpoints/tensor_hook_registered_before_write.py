@@ -1,0 +1,26 @@
+"""A gradient hook sits on the activation before it is scaled; it reverses the gradient."""
+# kind: saved-modified
+# rewrite: fix
+# verify: verified
+# set: first blind set
+# compare: body.weight.grad; head.weight.grad; seen[0]
+
+# %% setup
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+torch.manual_seed(0)
+
+body, head = nn.Linear(3, 4), nn.Linear(4, 1)
+x = torch.randn(5, 3)
+seen = []
+
+def reverse(g):
+    seen.append(g.clone())
+    return -g.clamp(-0.1, 0.1)
+
+# %% check
+h = body(x).tanh()  # <- saves
+h.register_hook(reverse)
+h *= 3  # <- writes
+head(h).pow(2).mean().backward()

@@ -1,0 +1,23 @@
+# kind: inference-write
+# rewrite: fix
+# verify: no reference
+# set: aimed at the rules
+# compare: student.weight
+# %% setup
+import numpy as np
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+torch.manual_seed(0)
+teacher, student = nn.Linear(4, 3), nn.Linear(4, 3)
+opt = torch.optim.SGD(student.parameters(), lr=0.1)
+# %% check
+for it in range(2):
+    with torch.inference_mode():
+        x = torch.randn(5, 4).flip(1)
+        t = teacher(x)
+    t /= 2.0  # <- writes
+    loss = F.mse_loss(student(x), t)
+    opt.zero_grad()
+    loss.backward()
+    opt.step()

@@ -1,0 +1,23 @@
+"""An optimised image is clamped to the pixel range after every step."""
+# kind: leaf-write
+# rewrite: fix
+# verify: no reference
+# set: first blind set
+# compare: canvas
+
+# %% setup
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+torch.manual_seed(0)
+
+probe = nn.Conv2d(1, 2, 3).requires_grad_(False)
+canvas = torch.rand(1, 1, 5, 5, requires_grad=True)
+opt = torch.optim.Adam([canvas], lr=0.2)
+
+# %% check
+for step in range(4):
+    opt.zero_grad()
+    (-probe(canvas)[:, 0].pow(2).mean()).backward()
+    opt.step()
+    canvas.clamp_(0, 1)  # <- writes

@@ -1,0 +1,19 @@
+# kind: leaf-write
+# rewrite: choice
+# set: aimed at the rules
+# compare: w
+# %% setup
+import torch, torch.nn as nn, torch.nn.functional as F
+torch.manual_seed(0)
+X, Y = torch.randn(8, 4), torch.randn(8, 1)
+def flat(*ms): return torch.cat([p.detach().flatten() for m in ms for p in m.parameters()])
+def mlp(i=4, o=1): return nn.Sequential(nn.Linear(i, 6), nn.Tanh(), nn.Linear(6, o))
+def sgd(*ms): return torch.optim.SGD([p for m in ms for p in m.parameters()], lr=0.1)
+# %% check
+w = torch.randn(4, 1, requires_grad=True); opt = torch.optim.SGD([w], lr=.1)
+for i in range(3):
+    fast = w
+    for k in range(2):
+        g, = torch.autograd.grad(F.mse_loss(X[:4] @ fast, Y[:4]), fast)
+        fast -= 0.1 * g  # <- writes
+    opt.zero_grad(); F.mse_loss(X[4:] @ fast, Y[4:]).backward(); opt.step()

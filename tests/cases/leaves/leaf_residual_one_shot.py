@@ -1,0 +1,17 @@
+# kind: leaf-write
+# rewrite: choice
+# set: aimed at the rules
+# compare: w.grad; w
+# %% setup
+import torch, torch.nn as nn, torch.nn.functional as F
+torch.manual_seed(0)
+X, Y = torch.randn(8, 4), torch.randn(8, 1)
+def flat(*ms): return torch.cat([p.detach().flatten() for m in ms for p in m.parameters()])
+def mlp(i=4, o=1): return nn.Sequential(nn.Linear(i, 6), nn.Tanh(), nn.Linear(6, o))
+def sgd(*ms): return torch.optim.SGD([p for m in ms for p in m.parameters()], lr=0.1)
+# %% check
+w = torch.randn(4, requires_grad=True)
+err = w
+err -= X[0]  # <- writes
+loss = err.pow(2).sum() + 0.1 * w.pow(2).sum()
+loss.backward()

@@ -1,0 +1,23 @@
+# kind: saved-modified
+# rewrite: fix
+# verify: no reference
+# set: aimed at the rules
+# compare: flat(m)
+# %% setup
+import torch, torch.nn as nn, torch.nn.functional as F
+torch.manual_seed(0)
+X, Y = torch.randn(8, 4), torch.randn(8, 1)
+def flat(*ms): return torch.cat([p.detach().flatten() for m in ms for p in m.parameters()])
+def mlp(i=4, o=1): return nn.Sequential(nn.Linear(i, 6), nn.Tanh(), nn.Linear(6, o))
+def sgd(*ms): return torch.optim.SGD([p for m in ms for p in m.parameters()], lr=0.1)
+# %% check
+m = mlp()
+for i in range(4):
+    loss = F.mse_loss(m(X), Y)  # <- saves
+    pass
+    with torch.no_grad():
+        for p in m.parameters():
+            if p.grad is not None:
+                p -= 0.1 * p.grad  # <- writes
+    loss.backward()
+    m.zero_grad(set_to_none=False)
