@@ -1,4 +1,7 @@
-"""Changes to the text as typed. Everything outside an edit stays byte for byte."""
+"""Edits work on the text as the user typed it. Everything outside an edit stays byte for byte.
+
+Each function raises `Declined` where the code is laid out so that its edit would not be safe.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +16,14 @@ from inplace_magic.source.document import Document, Located, split_lines
 from inplace_magic.source.expressions import keyword, walk
 
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
+_TRANSLATED = "IPython translates this line before it runs, so it cannot be edited as typed"
+_SHARES_LINE = "the rewrite needs whole lines, and this statement shares its line with other code"
 
 
 @dataclass(frozen=True)
 class Edit:
+    """An edit replaces the characters from `start` to `end` of one cell or file with `text`."""
+
     document: Document
     start: int
     end: int
@@ -26,7 +33,7 @@ class Edit:
 def span(document: Document, node: Located | ast.keyword) -> tuple[int, int]:
     found = document.span(node)
     if found is None:
-        raise Declined
+        raise Declined(_TRANSLATED, at=node)
     return found
 
 
@@ -43,12 +50,12 @@ def prefix(document: Document, node: Located, text: str) -> Edit:
 
 
 def surround(document: Document, node: Located, opening: str, closing: str) -> list[Edit]:
-    """As insertions, so that edits inside `node` do not clash with it."""
+    """Wrap `node` with two insertions, which do not clash with edits inside it."""
     return [prefix(document, node, opening), insert(document, span(document, node)[1], closing)]
 
 
 def as_atom(document: Document, node: ast.expr) -> str:
-    """The text of `node`, in parentheses unless `.method()` can follow it."""
+    """Return the text of `node`, in parentheses unless `.method()` can follow it."""
     text = document.segment(node)
     return text if isinstance(node, _ATOMS) else f"({text})"
 
@@ -66,19 +73,19 @@ def add_argument(document: Document, call: ast.Call, text: str) -> Edit:
         return insert(document, close, text)
     end = max(span(document, argument)[1] for argument in arguments)
     if ")" in document.text[end:close] or end > close:
-        raise Declined
+        raise Declined(
+            "the parentheses at the end of this call leave no safe place for another argument",
+            at=call,
+        )
     return insert(document, end, f", {text}")
 
 
 def set_argument(document: Document, call: ast.Call, name: str, value: str) -> Edit:
-    given = keyword(call, name)
     if any(each.arg is None for each in call.keywords):
-        raise Declined  # `**options` may hold it too
-    return (
-        replace(document, given.value, value)
-        if given
-        else add_argument(document, call, f"{name}={value}")
-    )
+        raise Declined(f"this call passes arguments with `**`, which may include `{name}`", at=call)
+    if given := keyword(call, name):
+        return replace(document, given.value, value)
+    return add_argument(document, call, f"{name}={value}")
 
 
 def remove_argument(document: Document, call: ast.Call, argument: ast.keyword) -> Edit:
@@ -92,14 +99,16 @@ def remove_argument(document: Document, call: ast.Call, argument: ast.keyword) -
 def line_range(
     document: Document, first: ast.stmt, last: ast.stmt | None = None
 ) -> tuple[int, int]:
-    """The whole lines of some statements, which must share them with no other."""
-    opening, closing = document.corners(first), document.corners(last or first)
+    """Return the offsets of the whole lines of some statements, which no other code may share."""
+    last = last or first
+    opening, closing = document.corners(first), document.corners(last)
     if opening is None or closing is None:
-        raise Declined
+        raise Declined(_TRANSLATED, at=last if opening else first)
     (line, column), (end_line, end_column) = opening[0], closing[1]
-    rest = document.line_text(end_line)[end_column:]
-    if document.line_text(line)[:column].strip() or not re.fullmatch(r"\s*;?\s*(#.*)?", rest):
-        raise Declined
+    if document.line_text(line)[:column].strip():
+        raise Declined(_SHARES_LINE, at=first)
+    if not re.fullmatch(r"\s*;?\s*(#.*)?", document.line_text(end_line)[end_column:]):
+        raise Declined(_SHARES_LINE, at=last)
     return document.line_start(line), document.line_start(end_line + 1)
 
 
@@ -109,6 +118,7 @@ def indentation(document: Document, statement: ast.stmt) -> str:
 
 
 def indent_step(document: Document) -> str:
+    """Return the white space by which this source indents a block."""
     for node in ast.walk(document.tree):
         if isinstance(node, ast.stmt) and (body := getattr(node, "body", None)):
             outer, inner = indentation(document, node), indentation(document, body[0])
@@ -118,14 +128,14 @@ def indent_step(document: Document) -> str:
 
 
 def on_its_line(document: Document, statement: ast.stmt) -> list[ast.stmt]:
-    """`statement` and those that semicolons join it to."""
+    """Return `statement` and the statements that semicolons join it to."""
     groups: list[list[ast.stmt]] = []
     for each in document.block_of(statement):
         if not (groups and groups[-1][-1].end_lineno == each.lineno):
             groups.append([])
         groups[-1].append(each)
     group = next(group for group in groups if statement in group)
-    line_range(document, group[0], group[-1])  # declines `if done: a; b`
+    line_range(document, group[0], group[-1])  # This declines `if done: a; b`.
     return group
 
 
@@ -137,25 +147,23 @@ def lines_of(document: Document, first: ast.stmt, last: ast.stmt | None = None) 
 
 
 def delete(document: Document, statements: Collection[ast.stmt]) -> list[Edit]:
-    found = []
-    for statement in statements:
-        group = on_its_line(document, statement)
-        index = group.index(statement)
-        if all(each in statements for each in group):
-            found.append(Edit(document, *line_range(document, group[0], group[-1]), ""))
-        elif all(each in statements for each in group[:index]):
-            found.append(
-                Edit(
-                    document, span(document, statement)[0], span(document, group[index + 1])[0], ""
-                )
-            )
-        else:
-            found.append(
-                Edit(
-                    document, span(document, group[index - 1])[1], span(document, statement)[1], ""
-                )
-            )
-    return found
+    return [
+        Edit(document, *_range_to_delete(document, each, statements), "") for each in statements
+    ]
+
+
+def _range_to_delete(
+    document: Document, statement: ast.stmt, deleted: Collection[ast.stmt]
+) -> tuple[int, int]:
+    """Return the whole line if nothing on it stays, or else `statement` with one semicolon."""
+    group = on_its_line(document, statement)
+    if all(each in deleted for each in group):
+        return line_range(document, group[0], group[-1])
+    index = group.index(statement)
+    start, end = span(document, statement)
+    if all(each in deleted for each in group[:index]):
+        return start, span(document, group[index + 1])[0]
+    return span(document, group[index - 1])[1], end
 
 
 def insert_lines_after(document: Document, statement: ast.stmt, text: str) -> Edit:
@@ -171,7 +179,7 @@ def insert_lines_after(document: Document, statement: ast.stmt, text: str) -> Ed
 
 
 def insert_lines_before(document: Document, first: ast.stmt, text: str) -> Edit:
-    """Above the line that `first` is on."""
+    """Insert `text` above the line that `first` is on."""
     group = on_its_line(document, first)
     return insert(document, line_range(document, group[0], group[-1])[0], text)
 
@@ -182,49 +190,51 @@ def move_after(document: Document, moved: Sequence[ast.stmt], anchor: ast.stmt) 
 
 
 def insert_before(document: Document, statement: ast.stmt, *lines: str) -> Edit:
+    """Insert code before `statement`, with semicolons if that does not begin its line."""
     start = span(document, statement)[0]
     indent = indentation(document, statement)
     if getattr(statement, "decorator_list", None):
-        raise Declined
-    if start - len(indent) == document.line_start(document.typed_line(statement.lineno)):
-        if document.text.startswith("elif", start):
-            raise Declined
-        return insert(document, start, "".join(line + document.newline + indent for line in lines))
-    return insert(document, start, _in_one_line(lines) + "; ")
+        raise Declined("no line can go between this definition and its decorator", at=statement)
+    if start - len(indent) != document.line_start(document.typed_line(statement.lineno)):
+        return insert(document, start, _in_one_line(lines, beside=statement) + "; ")
+    if document.text.startswith("elif", start):
+        raise Declined("no line can go just before this `elif`", at=statement)
+    return insert(document, start, "".join(line + document.newline + indent for line in lines))
 
 
 def insert_after(document: Document, statement: ast.stmt, *lines: str) -> Edit:
+    """Insert code after `statement`, with semicolons if no new line can follow it."""
     if isinstance(statement, ast.Return):
-        raise Declined
+        raise Declined("a line after this `return` would never run", at=statement)
+    indent = indentation(document, statement)
+    text = "".join(indent + line + document.newline for line in lines)
     try:
-        indent = indentation(document, statement)
-        text = "".join(indent + line + document.newline for line in lines)
         return insert_lines_after(document, statement, text)
     except Declined:
         if hasattr(statement, "body"):
             raise
         end = span(document, statement)[1]
-        return insert(document, end, "; " + _in_one_line(lines))
+        return insert(document, end, "; " + _in_one_line(lines, beside=statement))
 
 
-def _in_one_line(lines: Sequence[str]) -> str:
+def _in_one_line(lines: Sequence[str], beside: ast.stmt) -> str:
     if any(line.endswith(":") for line in lines):
-        raise Declined
+        raise Declined(_SHARES_LINE, at=beside)
     return "; ".join(lines)
 
 
 def reindent(document: Document, statements: Sequence[ast.stmt], indent: str) -> str:
-    """The lines of `statements`, moved to another depth."""
+    """Return the lines of `statements`, moved to another depth."""
     for node in walk(*statements):
         if isinstance(node, ast.Constant | ast.JoinedStr) and node.lineno != node.end_lineno:
-            raise Declined  # indenting would change a string
+            raise Declined("indenting this code may change its multi-line string", at=node)
     old = indentation(document, statements[0])
     lines = split_lines(lines_of(document, statements[0], statements[-1]))
     return "".join(indent + line.removeprefix(old) if line.strip() else line for line in lines)
 
 
 def put_under(document: Document, statements: Sequence[ast.stmt], *header: str) -> Edit:
-    """Indents `statements` beneath some new lines, the last of which opens a block."""
+    """Indent `statements` beneath some new lines, the last of which opens a block."""
     indent = indentation(document, statements[0])
     opening = "".join(indent + line + document.newline for line in header)
     body = reindent(document, statements, indent + indent_step(document))
@@ -232,18 +242,20 @@ def put_under(document: Document, statements: Sequence[ast.stmt], *header: str) 
 
 
 def apply(edits: Iterable[Edit]) -> list[EditedSource]:
+    """Return each cell or file that `edits` touch, with its text before and after them."""
     by_source: dict[tuple[str, str], list[Edit]] = {}
     for edit in dict.fromkeys(edits):
         by_source.setdefault((edit.document.name, edit.document.text), []).append(edit)
-    changes = []
-    for found in by_source.values():
-        document = found[0].document
-        pieces, done = [], 0
-        for edit in sorted(found, key=lambda edit: (edit.start, edit.end)):
-            if edit.start < done:
-                raise Declined
-            pieces += [document.text[done : edit.start], edit.text]
-            done = edit.end
-        after = "".join(pieces) + document.text[done:]
-        changes.append(EditedSource(document.name, document.text, after, document.is_cell))
-    return changes
+    return [_apply_to_one_source(group) for group in by_source.values()]
+
+
+def _apply_to_one_source(edits: Sequence[Edit]) -> EditedSource:
+    document = edits[0].document
+    pieces, done = [], 0
+    for edit in sorted(edits, key=lambda edit: (edit.start, edit.end)):
+        if edit.start < done:
+            raise Declined("two edits would replace the same piece of code")
+        pieces += [document.text[done : edit.start], edit.text]
+        done = edit.end
+    after = "".join(pieces) + document.text[done:]
+    return EditedSource(document.name, document.text, after, document.is_cell)
