@@ -49,11 +49,12 @@ MODE_SENSITIVE = (
     "quantile.scalar",
 )
 _BACKENDS = (Key.AutogradCPU, Key.AutogradCUDA)
+_has_kernel = C._dispatch_has_kernel_for_dispatch_key
 
 
 def patches() -> Iterator[Patch]:
-    has_own = C._dispatch_has_kernel_for_dispatch_key
-    yield registered([k for k in _kernels() if not has_own(k.operator, k.key)])
+    free = [kernel for kernel in _kernels() if not _has_kernel(kernel.operator, kernel.key)]
+    yield registered(free)
 
 
 @functools.cache
@@ -61,15 +62,19 @@ def _kernels() -> list[Kernel]:
     kernels = []
     for name in MODE_SENSITIVE:
         func = overload(name)
-        keys = ("CompositeImplicitAutograd", "CPU", "CUDA")
-        has = [func and C._dispatch_has_kernel_for_dispatch_key(func.name(), key) for key in keys]
-        if has == [True, False, False]:
+        if func is not None and _is_only_composite(func.name()):
             kernel = _kernel(describe(func))
             kernels += [Kernel(f"aten::{name}", backend, kernel) for backend in _BACKENDS]
     return kernels
 
 
+def _is_only_composite(name: str) -> bool:
+    has_backend_kernel = _has_kernel(name, "CPU") or _has_kernel(name, "CUDA")
+    return _has_kernel(name, "CompositeImplicitAutograd") and not has_backend_kernel
+
+
 def _kernel(operator: Operator) -> Callable[..., Any]:
+    """Make a kernel that runs `operator` with the mode off, and records it as one call."""
     composite = functools.partial(operator.func._op_dk, Key.CompositeImplicitAutograd)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:

@@ -27,29 +27,30 @@ def patches() -> Iterator[Patch]:
 
 
 def _note_thread(recorder: Recorder, frame: FrameType, thread: Any) -> None:
+    # A `Timer` keeps its task in `function`, and a subclass may override `run`.
     task = vars(thread).get("_target") or vars(thread).get("function") or thread.run
     if _is_users(task, frame):
         _note(recorder, "thread")
 
 
 def _note_process(recorder: Recorder, frame: FrameType, process: Any) -> None:
-    given = vars(process)
+    attributes = vars(process)
     # `torch.multiprocessing.spawn` passes the user's function first among the arguments.
-    tasks = (given.get("_target"), process.run, *given.get("_args", ())[:1])
+    tasks = (attributes.get("_target"), process.run, *attributes.get("_args", ())[:1])
     if any(map(_is_users, tasks)):
         _note(recorder, "process")
 
 
 def _note_task(recorder: Recorder, frame: FrameType, pool: Any, task: Any = None, *_: Any) -> None:
     if _is_users(task, frame):
-        _note(
-            recorder, "thread" if isinstance(pool, ThreadPoolExecutor | ThreadPool) else "process"
-        )
+        uses_threads = isinstance(pool, ThreadPoolExecutor | ThreadPool)
+        _note(recorder, "thread" if uses_threads else "process")
 
 
 def _is_users(task: Any, caller: FrameType | None = None) -> bool:
-    """A task without code of its own, such as a built-in method, counts as its caller's."""
-    code = getattr(getattr(task, "func", task), "__code__", caller and caller.f_code)
+    """Tell whether a task is the user's code. A built-in has none, and counts as its caller's."""
+    function = getattr(task, "func", task)  # as in a `functools.partial`
+    code = getattr(function, "__code__", caller and caller.f_code)
     return code is not None and SOURCES.document(code.co_filename) is not None
 
 

@@ -1,4 +1,7 @@
-"""A kernel's warning names the Python line that called it, which under a mode is ours."""
+"""Gives a kernel's warning the line that it would have without a check.
+
+Such a warning names the Python line that called the kernel, and under a mode that line is ours.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""Keeps `Subclass([...])` working.
+"""Keeps `Subclass([...])` working, by constructing a tensor subclass with our mode off.
 
-A mode gives the new tensor a plain Python object, which the subclass then cannot claim.
+A mode would give the new tensor a plain Python object, which the subclass then cannot claim.
 """
 
 from __future__ import annotations
