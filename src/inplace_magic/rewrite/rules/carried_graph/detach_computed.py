@@ -16,6 +16,7 @@ from inplace_magic.rewrite.old_graph import (
 )
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.carried_graph.computed_once import detaching_once
+from inplace_magic.rewrite.rules.carried_graph.detaching import cut_off
 
 
 @rule("detach the result that is computed once from something that learns")
@@ -30,6 +31,6 @@ def detach_computed(case: Case) -> Iterator[Candidate]:
         Standing.CHOICE,
         "No gradient flows through it.",
         f"if {names} is meant to stay fixed, as a target or an advantage is",
-        case.named(old.only_behind),
+        case.named(cut_off(case, old.entries)),
         is_last_resort=old.is_only_summed,  # a constant term of the loss would do nothing
     )

@@ -32,7 +32,7 @@ from inplace_magic.rewrite.old_graph import (
     old_graph,
 )
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.carried_graph.detaching import detached, detaching, in_use
+from inplace_magic.rewrite.rules.carried_graph.detaching import cut_off, detached, detaching, in_use
 from inplace_magic.rewrite.rules.carried_graph.stores import stores_of
 from inplace_magic.source.expressions import start
 
@@ -42,7 +42,7 @@ def detach_state(case: Case) -> Iterator[Candidate]:
     old = old_graph(case)
     holders, edit = _after_backward(case, old) or _on_entry(case, old)
     names = listed_code(dict.fromkeys(ast.unparse(holder.whole) for holder in holders))
-    is_state = old.is_recurrent and not (stores_of(old) or _may_get_learner(case, old, holders))
+    is_state = _is_recurrent(old) and not (stores_of(old) or _may_get_learner(case, old, holders))
     yield Candidate(
         (*without_retain_graph(case), edit),
         f"detach {names} after each backward",
@@ -51,8 +51,13 @@ def detach_state(case: Case) -> Iterator[Candidate]:
         "if only this iteration's part should be trained on"
         if old.is_only_summed
         else f"if {names} should carry its values over",
-        case.named(old.only_behind),
+        case.named(cut_off(case, old.entries)),
     )
+
+
+def _is_recurrent(old: OldGraph) -> bool:
+    is_state = not (old.is_only_summed or old.is_accumulated)
+    return is_state and all(map(old.feeds_itself, old.entries))
 
 
 def _may_get_learner(case: Case, old: OldGraph, holders: list[Holder]) -> bool:

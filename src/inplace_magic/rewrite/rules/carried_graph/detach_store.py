@@ -24,11 +24,10 @@ from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.old_graph import (
     OldGraph,
-    cut_off,
     old_graph,
 )
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.carried_graph.detaching import detached
+from inplace_magic.rewrite.rules.carried_graph.detaching import cut_off, detached
 from inplace_magic.rewrite.rules.carried_graph.stores import stores_of
 from inplace_magic.source import expressions
 
@@ -60,7 +59,7 @@ def detach_store(case: Case) -> Iterator[Candidate]:
     is_bank = not (old.is_only_summed or is_window) and all(
         _is_read_first(case, old, store.held) for store in stores
     )
-    stopped = old.only_behind if is_bank else cut_off(case, list(held))
+    stopped = cut_off(case, old.entries) if is_bank else cut_off(case, list(held))
     yield Candidate(
         (*found, *without_retain_graph(case)),
         f"detach what goes into {listed_code(names)}",

@@ -12,7 +12,14 @@ from inplace_magic.analysis.bindings import bindings_of, is_local, own_nodes
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.liveness import is_read
 from inplace_magic.analysis.values import Value
-from inplace_magic.model.objects import OPAQUE, Constant, Instance, TensorObject
+from inplace_magic.model.objects import (
+    OPAQUE,
+    Constant,
+    GraphNode,
+    Instance,
+    TensorObject,
+    leaves_below,
+)
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
@@ -20,6 +27,14 @@ from inplace_magic.rewrite.old_graph import Holder
 from inplace_magic.source import expressions
 
 _MOST_LINES = 4
+
+
+def cut_off(case: Case, nodes: list[GraphNode]) -> frozenset[int]:
+    """Return the trained leaves that no loss would reach if `nodes` were detached."""
+    roots, line = case.program.surroundings.roots, case.backward.visit.site.node
+    others = (other.leaves for other in case.trace.backwards if other.visit.site.node is not line)
+    reached = leaves_below(roots, nodes).union(*others)
+    return leaves_below(nodes) & case.program.trained - reached
 
 
 def in_use(
