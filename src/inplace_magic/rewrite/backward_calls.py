@@ -1,8 +1,9 @@
-"""Edits to the arguments of a backward call: `inputs=` and `retain_graph=`."""
+"""Works out which gradients a backward call must compute, and edits the call's arguments."""
 
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from torch import nn
@@ -10,195 +11,216 @@ from torch.optim import Optimizer
 
 from inplace_magic.analysis import values
 from inplace_magic.analysis.bindings import own_nodes
+from inplace_magic.analysis.callees import Callee
 from inplace_magic.analysis.calls import is_backward, is_grad
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.gradients import Reader, readers
 from inplace_magic.analysis.paths import stable_paths
 from inplace_magic.analysis.values import Value
+from inplace_magic.diagnose.places import listed_code
 from inplace_magic.model.events import Backward, Site
 from inplace_magic.model.objects import OPAQUE, TensorObject, nodes_below
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.case import Case, statement_of
+from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.source import expressions
 
 SAME_UPDATES = "Each update uses the same gradients as written."
-_MOST_PARTS = 4
+GRADIENTS_UNUSED = "no step was found that uses the gradients from this line"
+_NOT_DIRECT = "this line does not seem to call `backward()` directly"
+_BY_POSITION = "this line passes several of its arguments by position"
+_MOST_PARTS = 4  # of a list of modules and tensors that is still easy to read
 
 
 @dataclass(frozen=True)
 class Demand:
-    """The leaves whose gradient from one backward call is read before it is cleared."""
+    """A demand holds the leaves whose gradient from one backward call may be read.
+
+    Every other gradient of that call is cleared first or never read. So the call can be told to
+    compute only these, and each step still does what it did.
+    """
 
     call: ast.Call
     frame: Frame
     leaves: frozenset[int]
-    may_change: bool  # as the code freezes and thaws parameters
-    optimizer: ast.expr | None = None  # if it is another one each time
+    may_change: bool  # the code freezes and thaws parameters
+    optimizer: ast.expr | None = None  # set if the optimizer may be another one each time
 
 
 def demand_of(case: Case, backward: Backward) -> Demand:
     site = backward.visit.site
     if not isinstance(site.node, ast.Call):
-        raise Declined
+        raise Declined(_NOT_DIRECT, at=site)
     return demand_at(case, site.node, case.frame(site), backward.leaves)
 
 
 def demand_at(case: Case, call: ast.Call, frame: Frame, reached: frozenset[int]) -> Demand:
+    """Return the demand on a call that need not have run, and that reaches the given leaves."""
     if not all(map(is_backward, frame.callees(call))):
-        raise Declined
+        raise Declined(_NOT_DIRECT, at=call)
     program = case.program
     if any("Checkpoint" in node.name for node in nodes_below(program.surroundings.roots)):
-        raise Declined  # a reentrant checkpoint refuses `inputs=` and `autograd.grad`
+        raise Declined("a reentrant `checkpoint` does not let backward compute only some gradients")
     # A branch that has not run yet may lead to more of what a step updates.
     reachable = reached | program.used_by_other_branches
-    found = [r for r in readers(program, call, program.leaves | reached) if r.memories & reachable]
-    if optimizer := _own_optimizer(call, frame, found):
+    all_readers = readers(program, call, program.leaves | reached)
+    found = [reader for reader in all_readers if reader.memories & reachable]
+    if optimizer := _varying_optimizer(call, frame, found):
         leaves = values.parameters(frame.current(optimizer) or OPAQUE)
     else:
         leaves = frozenset().union(*(reader.memories for reader in found))
     return Demand(call, frame, leaves, program.freezes, optimizer)
 
 
-def _own_optimizer(call: ast.Call, frame: Frame, found: list[Reader]) -> ast.expr | None:
-    """`opts[i]` in `opts[i].zero_grad(); loss.backward(); opts[i].step()`."""
+def _varying_optimizer(call: ast.Call, frame: Frame, found: list[Reader]) -> ast.expr | None:
+    """Return `opts[i]` in `opts[i].zero_grad(); loss.backward(); opts[i].step()`."""
     statement = frame.document.statement_of(call)
     block = frame.document.block_of(statement)
     index = block.index(statement)
-    before, after = set(own_nodes(*block[:index])), set(own_nodes(*block[index + 1 :]))
+    before, after = own_nodes(*block[:index]), own_nodes(*block[index + 1 :])
     match list({reader.node for reader in found}):
         case [ast.Call(ast.Attribute(optimizer, "step")) as step] if step in after:
-            pass
-        case _:
-            return None
-    options = frame.resolve(optimizer)
-    if len(options) < 2 or not all(values.is_a(each, Optimizer) for each in options):
-        return None
-    is_cleared = any(
-        expressions.called_name(node) == "zero_grad"
-        and ast.dump(expressions.receiver(node) or node) == ast.dump(optimizer)
-        for node in before
-    )
-    is_rebound = expressions.names_read(optimizer) & expressions.names_bound(*block)
-    return optimizer if is_cleared and not is_rebound else None
+            options = frame.resolve(optimizer)
+            varies = len(options) > 1 and all(values.is_a(each, Optimizer) for each in options)
+            is_cleared = any(_is_zero_grad_of(optimizer, node) for node in before)
+            is_rebound = expressions.names_read(optimizer) & expressions.names_bound(*block)
+            if varies and is_cleared and not is_rebound:
+                return optimizer
+    return None
 
 
-def restriction(demand: Demand) -> Edit:
-    """Makes the call compute the demanded gradients and no others."""
-    call = demand.call
-    if len(call.args) > 1 or expressions.keyword(call, "inputs"):
-        raise Declined
-    return edits.set_argument(demand.frame.document, call, "inputs", as_list(demand))
+def _is_zero_grad_of(optimizer: ast.expr, node: ast.AST) -> bool:
+    match node:
+        case ast.Call(ast.Attribute(owner, "zero_grad")):
+            return ast.dump(owner) == ast.dump(optimizer)
+    return False
 
 
 def never_stepped(case: Case, dropped: frozenset[int]) -> tuple[str, ...]:
-    """Those that an optimizer holds, but whose step is not in the code that was checked."""
+    """Name the dropped leaves that an optimizer holds, but that the checked code never steps."""
     stepped = {location.key for location in case.program.everything.steps} | case.trace.stepped
-    return case.named(dropped & case.program.held - stepped)
+    return case.named(dropped & (case.program.held - stepped))
 
 
-def as_list(demand: Demand) -> str:
+def in_words(case: Case, leaves: Iterable[int]) -> str:
+    """Name some leaves for use in a sentence."""
+    return listed_code(case.named(leaves), 2)
+
+
+def passing_inputs(demand: Demand) -> Edit:
+    """Return the edit that makes the call compute the demanded gradients and no others."""
+    call = demand.call
+    if expressions.keyword(call, "inputs"):
+        raise Declined("this line passes `inputs=` already", at=call)
+    if len(call.args) > 1:
+        raise Declined(_BY_POSITION, at=call)
+    return edits.set_argument(demand.frame.document, call, "inputs", code_for_inputs(demand))
+
+
+def code_for_inputs(demand: Demand) -> str:
+    """Return an expression that lists the demanded leaves, in the names of the call's frame."""
     if not demand.leaves:
-        raise Declined
+        raise Declined(GRADIENTS_UNUSED, at=demand.call)
     frame = demand.frame
     if demand.optimizer:
-        text, options = frame.document.brief(demand.optimizer), frame.resolve(demand.optimizer)
-        return _of_optimizer(demand, text, options)
-    return (not demand.may_change and _by_owners(demand)) or _by_optimizers(demand)
+        code, options = frame.document.brief(demand.optimizer), frame.resolve(demand.optimizer)
+        return _parameters_of_optimizer(demand, code, options)
+    if not demand.may_change and (listing := _listed_by_owners(demand)):
+        return listing
+    return _listed_by_optimizers(demand)
 
 
-def _by_owners(demand: Demand) -> str | None:
+def _listed_by_owners(demand: Demand) -> str | None:
+    """List whole modules and then single tensors, if a few of them cover the demand."""
     paths = list(stable_paths(demand.frame))
-    parts, left = [], set(demand.leaves)
-    for text, value in sorted(paths, key=lambda path: -len(values.parameters(path[1]))):
+    modules, left = _whole_modules(paths, demand.leaves)
+    if len(modules) == 1 and not left:
+        return f"list({modules[0]}.parameters())"
+    parts = [f"*{module}.parameters()" for module in modules]
+    for code, value in paths:
+        if (leaf := _leaf_memory(value)) in left:
+            parts.append(code)
+            left -= {leaf}
+    return None if left or len(parts) > _MOST_PARTS else f"[{', '.join(parts)}]"
+
+
+def _leaf_memory(value: Value) -> int | None:
+    if isinstance(value, TensorObject) and value.info.is_plain_leaf:
+        return value.info.memory
+    return None
+
+
+def _whole_modules(
+    paths: list[tuple[str, Value]], leaves: frozenset[int]
+) -> tuple[list[str], frozenset[int]]:
+    """Return the largest modules that hold nothing but `leaves`, and the leaves that remain."""
+    modules = []
+    for code, value in sorted(paths, key=lambda path: -len(values.parameters(path[1]))):
         held = values.parameters(value)
-        is_module = values.is_a(value, nn.Module) and not _has_frozen(value)
-        if is_module and held and held <= left:
-            parts.append(f"*{text}.parameters()")
-            left -= held
-    for text, value in paths:
-        if (
-            isinstance(value, TensorObject)
-            and value.info.is_plain_leaf
-            and value.info.memory in left
-        ):
-            parts.append(text)
-            left.remove(value.info.memory)
-    if left or len(parts) > _MOST_PARTS:
-        return None
-    is_one_module = len(parts) == 1 and parts[0].startswith("*")
-    return f"list({parts[0][1:]})" if is_one_module else f"[{', '.join(parts)}]"
+        if values.is_a(value, nn.Module) and held and held <= leaves and not _has_frozen(value):
+            modules.append(code)
+            leaves -= held
+    return modules, leaves
 
 
-def _by_optimizers(demand: Demand) -> str:
-    parts, left = [], set(demand.leaves)
-    for text, value in stable_paths(demand.frame):
+def _listed_by_optimizers(demand: Demand) -> str:
+    parts, left = [], demand.leaves
+    for code, value in stable_paths(demand.frame):
         held = values.parameters(value) if values.is_a(value, Optimizer) else frozenset()
         if left & held and held <= demand.leaves:
-            parts.append(_of_optimizer(demand, text, values.only(value)))
+            parts.append(_parameters_of_optimizer(demand, code, values.only(value)))
             left -= held
     if left:
-        raise Declined
+        reason = "no short way was found to list the parameters that this line should train"
+        raise Declined(reason, at=demand.call)
     return " + ".join(parts)
 
 
-def _of_optimizer(demand: Demand, text: str, options: values.Values) -> str:
-    trained = " if p.requires_grad" * (demand.may_change or any(map(_has_frozen, options)))
-    return f'[p for g in {text}.param_groups for p in g["params"]{trained}]'
+def _parameters_of_optimizer(demand: Demand, code: str, options: values.Values) -> str:
+    may_be_frozen = demand.may_change or any(map(_has_frozen, options))
+    condition = " if p.requires_grad" if may_be_frozen else ""
+    return f'[p for g in {code}.param_groups for p in g["params"]{condition}]'
 
 
 def _has_frozen(owner: Value) -> bool:
     return any(t.info.is_parameter and not t.info.requires_grad for t in values.own_tensors(owner))
 
 
-def keeping_graph(call: ast.AST | None, frame: Frame) -> Edit:
-    if not isinstance(call, ast.Call):
-        raise Declined
-    callees = frame.callees(call)
-    has_room = len(call.args) < 2 or (all(map(is_grad, callees)) and len(call.args) < 4)
-    if not (has_room and all(is_backward(callee) or is_grad(callee) for callee in callees)):
-        raise Declined
+def is_backward_or_grad(callee: Callee) -> bool:
+    return is_backward(callee) or is_grad(callee)
+
+
+def backward_call_at(case: Case, site: Site) -> ast.Call:
+    """Return the call at `site`, provided that it runs a backward pass and nothing else."""
+    call = site.node
+    if isinstance(call, ast.Call) and all(map(is_backward_or_grad, case.frame(site).callees(call))):
+        return call
+    raise Declined(_NOT_DIRECT, at=site)
+
+
+def keeping_graph(call: ast.Call, frame: Frame) -> Edit:
+    """Return the edit that passes `retain_graph=True` to `backward` or `autograd.grad`."""
+    arguments_before_flag = 3 if all(map(is_grad, frame.callees(call))) else 1
+    if len(call.args) > arguments_before_flag:
+        raise Declined(_BY_POSITION, at=call)
     return edits.set_argument(frame.document, call, "retain_graph", "True")
 
 
 def keeping_freed_graphs(case: Case) -> list[Edit]:
+    """Return the edits that keep earlier calls from freeing what the failing backward needs."""
     sites = dict.fromkeys(freeing.visit.site for _, freeing in case.failure.freed)
-    return [keeping_graph(site.node, case.frame(site)) for site in sites]
-
-
-def later_backwards(case: Case, site: Site) -> list[ast.Call]:
-    """Those after `site` in its block, whose loss comes from something computed before it."""
-    frame, statement = case.frame(site), statement_of(site)
-    block = site.document.block_of(statement)
-    roots = set(case.program.surroundings.roots)
-    ours = {node for node in nodes_below(roots) if node.is_faulty}
-    found = []
-    stale = {
-        name
-        for name, value in frame.seen.items()
-        if isinstance(value, TensorObject)
-        and value.node
-        and not ours.isdisjoint(nodes_below([value.node]))
-    }
-    for later in block[block.index(statement) + 1 :]:
-        for call in (node for node in own_nodes(later) if isinstance(node, ast.Call)):
-            is_pass = all(is_backward(c) or is_grad(c) for c in frame.callees(call))
-            found += [call] * (is_pass and bool(expressions.names_read(call) & stale))
-        bound = expressions.names_bound(later)
-        stale = stale | bound if expressions.names_read(later) & stale else stale - bound
-    return found
+    return [keeping_graph(backward_call_at(case, site), case.frame(site)) for site in sites]
 
 
 def without_retain_graph(case: Case) -> list[Edit]:
-    """Where the flag was only there to get past the error: on the program's one backward call."""
+    """Remove `retain_graph=` from a program's only backward call, where it just hid the error."""
     site = case.backward.visit.site
     calls = {
         node
         for frame in case.program.frames
         for node in own_nodes(*frame.statements)
-        if isinstance(node, ast.Call)
-        and any(is_backward(c) or is_grad(c) for c in frame.callees(node))
+        if isinstance(node, ast.Call) and any(map(is_backward_or_grad, frame.callees(node)))
     }
     flag = expressions.keyword(site.node, "retain_graph")
     if flag is None or calls != {site.node}:

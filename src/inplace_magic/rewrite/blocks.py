@@ -1,4 +1,4 @@
-"""Statements that stand side by side, and which of them an event happened under."""
+"""Finds the statements of one block during which events happened."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from inplace_magic.analysis.effects import NONE, Effects, commute
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.diagnose.places import loop_between
 from inplace_magic.model.events import Site, Visit
@@ -16,7 +15,7 @@ from inplace_magic.source.document import Function
 
 
 def around(site: Site) -> Iterator[ast.stmt]:
-    """The statement of `site`, then those around it in the same function."""
+    """Yield the statement of `site`, and then the statements around it in the same function."""
     for node in (statement_of(site), *site.document.ancestors(statement_of(site))):
         if isinstance(node, Function):
             return
@@ -25,54 +24,61 @@ def around(site: Site) -> Iterator[ast.stmt]:
 
 
 def statement_in(block: Sequence[ast.stmt], visit: Visit) -> ast.stmt | None:
-    """The statement of `block` during which `visit` happened."""
+    """Return the statement of `block` during which `visit` happened."""
     levels = (level for level in visit.chain() if level.site.statement)
     return next((s for level in levels for s in around(level.site) if s in block), None)
 
 
 @dataclass
 class Order:
-    """Some events and a later one, as statements of one block."""
+    """An order places some earlier events and a last one among the statements of one block.
+
+    The events may happen deep inside calls or nested blocks. Rules move whole statements, so they
+    work with the statements that lead to the events.
+    """
 
     frame: Frame
     block: list[ast.stmt]
-    earlier: list[int]
-    last: int
+    earlier: list[ast.stmt]
+    last: ast.stmt
 
     @property
-    def first(self) -> int:
-        return self.earlier[0]
+    def between(self) -> list[ast.stmt]:
+        """The statements from the first of the earlier ones up to, but without, the last."""
+        return self.block[self.block.index(self.earlier[0]) : self.block.index(self.last)]
+
+    def above(self, statement: ast.stmt) -> list[ast.stmt]:
+        return self.block[: self.block.index(statement)]
+
+    def below(self, statement: ast.stmt) -> list[ast.stmt]:
+        return self.block[self.block.index(statement) + 1 :]
 
 
-def order_of(case: Case, earlier: Sequence[Visit], last: Visit) -> Order:
-    """Only within one call of the block's function, and one pass of the loops around it."""
-    for level in last.chain() if earlier else ():
-        if any(loop_between(visit, level) or not _is_same_call(visit, level) for visit in earlier):
-            continue
-        for statement in around(level.site):
-            block = level.site.document.block_of(statement)
-            found = [statement_in(block[: block.index(statement)], visit) for visit in earlier]
-            if all(found):
-                indices = sorted({block.index(each) for each in found if each})
-                return Order(case.frame(level.site), block, indices, block.index(statement))
-    raise Declined
+def order_of(case: Case, earlier: Sequence[Visit], last: Visit, what: str) -> Order:
+    """Return the innermost block that ran the `earlier` visits and then `last`, in one pass.
 
-
-def _is_same_call(visit: Visit, level: Visit) -> bool:
-    return any(other.caller is level.caller for other in visit.chain())
-
-
-def deferred(order: Order, effects: Sequence[Effects]) -> list[ast.stmt]:
-    """The earlier statements and all that depends on them, if these can follow the last one.
-
-    `effects` has those of each statement from the first to the last.
+    `what` names the earlier visits for the user, as in "the write".
     """
-    moved: list[ast.stmt] = []
-    together = NONE
-    for index, own in enumerate(effects, order.first):
-        if index in order.earlier or not commute(together, own):
-            if index == order.last or own.runs_backward or own.may_leave or own.is_unknown:
-                raise Declined
-            moved.append(order.block[index])
-            together |= own
-    return moved
+    if not earlier:
+        raise Declined(f"{what} was not seen")
+    for level in last.chain():
+        is_one_pass = all(_is_in_same_pass(visit, level) for visit in earlier)
+        if is_one_pass and (order := _order_around(case, earlier, level.site)):
+            return order
+    if any(loop_between(visit, last) for visit in earlier):
+        raise Declined(f"{what} ran in an earlier iteration than this line", at=last.site)
+    raise Declined(f"{what} is not further up in the same block of code as this line", at=last.site)
+
+
+def _is_in_same_pass(visit: Visit, level: Visit) -> bool:
+    is_same_call = any(other.caller is level.caller for other in visit.chain())
+    return is_same_call and not loop_between(visit, level)
+
+
+def _order_around(case: Case, earlier: Sequence[Visit], site: Site) -> Order | None:
+    for last in around(site):
+        block = site.document.block_of(last)
+        found = {statement_in(block[: block.index(last)], visit) for visit in earlier}
+        if None not in found:
+            return Order(case.frame(site), block, [s for s in block if s in found], last)
+    return None

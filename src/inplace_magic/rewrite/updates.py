@@ -1,81 +1,84 @@
-"""An update that comes between a forward pass and its backward."""
+"""Finds the updates of weights that come between a forward pass and its backward."""
 
 from __future__ import annotations
 
+import ast
+from dataclasses import replace
+
 from inplace_magic.diagnose.overwrites import Overwrite
 from inplace_magic.diagnose.places import loop_passes
-from inplace_magic.model.objects import (
-    leaves_below,
-    nodes_below,
-)
-from inplace_magic.rewrite.backward_calls import (
-    demand_of,
-)
+from inplace_magic.model.objects import leaves_below, nodes_below
+from inplace_magic.rewrite.backward_calls import demand_of
 from inplace_magic.rewrite.blocks import Order, order_of, statement_in
 from inplace_magic.rewrite.case import Case
+from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.situations import is_update
 
 
 class Interruption:
-    """The statements that update, and the backward that they spoil, in one block."""
+    """An interruption holds the updates that come between a forward pass and the failing backward.
+
+    In `order`, the earlier statements make the updates and the last one runs the backward.
+    `updated` holds the memories of the weights. If the backward failed on a freed graph, there
+    may be no update at all, and then both `order.earlier` and `updated` are empty.
+    """
 
     def __init__(self, case: Case) -> None:
         self.case = case
         if isinstance(case.fault, Overwrite):
-            self.order = order_of(
-                case, [w.visit for w in case.overwrite.writes], case.backward.visit
-            )
+            writes = [write.visit for write in case.overwrite.writes]
+            self.order = order_of(case, writes, case.backward.visit, "the step")
             self.updated = frozenset(case.overwrite.memories)
         else:
-            self.order, self.updated = self._after_first_backward()
-
-    def _after_first_backward(self) -> tuple[Order, frozenset[int]]:
-        """A freed graph has no stale tensors to point at the updates, so look at the code."""
-        case = self.case
-        order = order_of(case, [each.visit for _, each in case.failure.freed], case.backward.visit)
-        found: dict[int, frozenset[int]] = {}
-        for index in range(order.first, order.last):
-            done = case.effects([order.block[index]], order.frame)
-            later = order.block[index + 1 :]
-            nodes = nodes_below(case.program.surroundings.roots)
-            early = leaves_below(n for n in nodes if n.made and not statement_in(later, n.made))
-            written = (
-                leaf for leaf in early & case.failure.written if done.may_write("memory", [leaf])
-            )
-            found[index] = frozenset(written)
-        updating = [index for index, leaves in found.items() if leaves]
-        return Order(order.frame, order.block, updating, order.last), frozenset().union(
-            *found.values()
-        )
+            # A freed graph has no stale tensors that point at the updates, so read the code.
+            freeing = [backward.visit for _, backward in case.failure.freed]
+            order = order_of(case, freeing, case.backward.visit, "the first backward")
+            updates = {each: _updated_by(case, order, each) for each in order.between}
+            self.order = replace(order, earlier=[each for each in updates if updates[each]])
+            self.updated = frozenset().union(*updates.values())
 
     @property
     def has_own_gradients(self) -> bool:
-        """Whether another backward has run for the update, since the forward that it spoils."""
+        """True if another backward ran for the update, after the forward pass that it spoils."""
         case = self.case
         if not isinstance(case.fault, Overwrite):
             return True
-        began = min((save.time for save in case.overwrite.saves), default=0)
-        earlier = (
-            b for b in case.trace.backwards if began < b.time < case.overwrite.writes[-1].time
-        )
-        # Only the first backward passes are listed; later ones are taken to be like them.
-        is_listed = case.backward in case.trace.backwards
-        others = (b for b in case.trace.backwards if b.visit.site is not case.backward.visit.site)
-        return any(b.leaves & self.updated for b in (earlier if is_listed else others))
+        passes = case.trace.backwards
+        if case.backward in passes:
+            saved_at = min((save.time for save in case.overwrite.saves), default=0)
+            updated_at = case.overwrite.writes[-1].time
+            others = [each for each in passes if saved_at < each.time < updated_at]
+        else:
+            # The trace lists only the first backward passes. Later ones are taken to be like them.
+            others = [each for each in passes if each.visit.site is not case.backward.visit.site]
+        return any(other.leaves & self.updated for other in others)
+
+
+def _updated_by(case: Case, order: Order, statement: ast.stmt) -> frozenset[int]:
+    """Return the leaves that `statement` may update after the failing graph has used them."""
+    effects, later = case.effects([statement], order.frame), order.below(statement)
+    nodes = nodes_below(case.program.surroundings.roots)
+    used = leaves_below(node for node in nodes if node.made and not statement_in(later, node.made))
+    written = used & case.failure.written
+    return frozenset(leaf for leaf in written if effects.may_write("memory", [leaf]))
 
 
 def hides_old_weights(case: Case) -> bool:
-    """Whether a copy would only hide that a step is given a gradient for weights that are gone."""
+    """Tell whether a copy would only hide that a step gets a gradient for weights that are gone."""
     updated = {write.memory for write in case.overwrite.writes if is_update(case, write)}
     if not updated or not case.failure.backward or not case.backward.accumulates:
         return False
-    return bool(updated & demand_of(case, case.backward).leaves) or is_in_vain(case)
+    try:
+        return bool(updated & demand_of(case, case.backward).leaves) or is_in_vain(case)
+    except Declined as unknown:
+        reason = "a copy may only hide that this line computes gradients for outdated weights"
+        raise Declined(reason, at=case.backward.visit.site) from unknown
 
 
 def is_in_vain(case: Case) -> bool:
-    """Whether a loop clears all that the failing backward computes before any step reads it."""
+    """Tell whether a loop clears all that the failing backward computes before a step reads it."""
     backward = case.backward
     is_read = backward.leaves & demand_of(case, backward).leaves
-    return bool(loop_passes(backward.visit)) and not (
-        is_read or Interruption(case).has_own_gradients
-    )
+    if is_read or not loop_passes(backward.visit):
+        return False
+    return not Interruption(case).has_own_gradients

@@ -1,4 +1,4 @@
-"""`inputs=` on the failing backward, when the gradients that are read avoid the spoiled part."""
+"""A backward need not enter the spoiled part of its graph if no step reads what lies behind it."""
 
 from __future__ import annotations
 
@@ -6,33 +6,56 @@ import contextlib
 from collections.abc import Iterator
 
 from inplace_magic.rewrite.backward_calls import (
+    GRADIENTS_UNUSED,
     SAME_UPDATES,
     demand_at,
     demand_of,
-    later_backwards,
+    in_words,
     never_stepped,
-    restriction,
+    passing_inputs,
 )
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
-from inplace_magic.rewrite.old_graph import (
-    spoiled_leaves,
-)
+from inplace_magic.rewrite.old_graph import spoiled_leaves
 from inplace_magic.rewrite.rule import rule
+from inplace_magic.rewrite.rules.backward_args.shared_graph import later_backwards
 
 
 @rule("pass `inputs=` to the failing backward")
 def restrict_backward(case: Case) -> Iterator[Candidate]:
+    """Ask the failing backward only for the gradients that a step uses.
+
+    Before:
+        features = gen(x)
+        features.sum().backward(retain_graph=True)
+        gen_opt.step()
+        dis(features).sum().backward()
+        dis_opt.step()
+
+    After:
+        features = gen(x)
+        features.sum().backward(retain_graph=True)
+        gen_opt.step()
+        dis(features).sum().backward(inputs=list(dis.parameters()))
+        dis_opt.step()
+    """
     backward, spoiled = case.backward, spoiled_leaves(case)
     demand = demand_of(case, backward)
-    if demand.leaves & spoiled or not demand.leaves & backward.leaves:
-        raise Declined
-    found = [restriction(demand)]
-    for call in later_backwards(case, backward.visit.site):  # they would fail next
+    if needed := demand.leaves & spoiled:
+        reason = (
+            f"this line's gradient for {in_words(case, needed)} may be used later, "
+            "and backward fails on the way there"
+        )
+        raise Declined(reason, at=demand.call)
+    if not demand.leaves & backward.leaves:
+        raise Declined(GRADIENTS_UNUSED, at=demand.call)
+    found = [passing_inputs(demand)]
+    for call in later_backwards(case):  # These would fail next.
         with contextlib.suppress(Declined):
             later = demand_at(case, call, demand.frame, case.program.leaves)
-            found += [] if later.leaves & spoiled else [restriction(later)]
+            if not later.leaves & spoiled:
+                found.append(passing_inputs(later))
     yield Candidate(
         found,
         "ask backward only for the gradients that a step uses",

@@ -1,4 +1,4 @@
-"""`retain_graph=True`, where no update can come between the two uses of the graph."""
+"""A graph can serve a second backward as long as none of its weights is updated in between."""
 
 from __future__ import annotations
 
@@ -9,96 +9,108 @@ from inplace_magic.analysis.program import body_of
 from inplace_magic.diagnose.overwrites import Overwrite
 from inplace_magic.diagnose.places import loop_passes
 from inplace_magic.rewrite.backward_calls import (
+    backward_call_at,
+    in_words,
     keeping_freed_graphs,
     keeping_graph,
-    later_backwards,
 )
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
-from inplace_magic.rewrite.edits import Edit
-from inplace_magic.rewrite.old_graph import (
-    OldGraph,
-    old_graph,
-)
+from inplace_magic.rewrite.old_graph import OldGraph, old_graph
 from inplace_magic.rewrite.rule import rule
+from inplace_magic.rewrite.rules.backward_args.shared_graph import (
+    later_backwards,
+    require_no_update_between,
+)
 from inplace_magic.rewrite.rules.carried_graph.detaching import in_use
-from inplace_magic.rewrite.updates import Interruption
 from inplace_magic.source import expressions
-from inplace_magic.source.expressions import start
+from inplace_magic.source.document import Loop
 
 
 @rule("pass `retain_graph=True`")
 def retain_graph(case: Case) -> Iterator[Candidate]:
+    """Keep the graph for the next backward that needs it.
+
+    Before:
+        y = w.exp()
+        y.sum().backward()
+        y.mean().backward()
+
+    After:
+        y = w.exp()
+        y.sum().backward(retain_graph=True)
+        y.mean().backward()
+    """
     if isinstance(case.fault, Overwrite):
-        raise Declined
-    site = case.backward.visit.site
+        raise Declined("keeping the graph does not bring back the values that were overwritten")
     try:
         old = old_graph(case)
     except Declined:
-        found, is_counted_again = _in_one_iteration(case), False
+        old = None
+        _require_reusable_in_one_iteration(case)
     else:
-        is_counted_again = old.is_accumulated and old.is_made_in_loop
-        _require_no_update(case, old)
-        found = [*keeping_freed_graphs(case), keeping_graph(site.node, case.frame(site))]
-    later = later_backwards(case, site)
-    if later:  # all but the last of them would free it again
-        found += [keeping_graph(call, case.frame(site)) for call in [site.node, *later[:-1]]]
+        _require_reusable_across_iterations(case, old)
+
+    found = keeping_freed_graphs(case)
+    site, later = case.backward.visit.site, later_backwards(case)
+    if old or later:  # Every call but the very last would free the graph again.
+        calls = [backward_call_at(case, site), *later[:-1]]
+        found += [keeping_graph(call, case.frame(site)) for call in calls]
     summary = "keep the graph for the next backward"
-    if is_counted_again:
+    if old and old.is_accumulated and old.is_made_in_loop:
         when = "if each backward should go through the earlier iterations too"
         yield Candidate(found, summary, Standing.CHOICE, "Their gradients count again.", when)
     else:
         yield Candidate(found, summary, Standing.SAME_VALUES)
 
 
-def _in_one_iteration(case: Case) -> list[Edit]:
+def _require_reusable_in_one_iteration(case: Case) -> None:
     freeing = [backward for _, backward in case.failure.freed]
     if not freeing or any(backward not in case.trace.backwards for backward in freeing):
-        raise Declined  # the cell with the backward call was run twice
-    if case.backward.leaves & case.failure.written and Interruption(case).updated:
-        raise Declined
-    return keeping_freed_graphs(case)
+        raise Declined("the graph may be left over from code that ran before this check")
+    if case.backward.leaves & case.failure.written:
+        require_no_update_between(case)
 
 
-def _require_no_update(case: Case, old: OldGraph) -> None:
-    """Of the old part's parameters, in any loop that does not make that part afresh."""
-    if old.is_left_over or old.leaves & case.program.held_later:
-        raise Declined
-    learning = old.leaves & case.program.trained
-    if not learning:
-        if old.is_made_in_loop and case.program.everything.steps:
-            raise Declined  # the graph would grow for as long as training runs
-        return
+def _require_reusable_across_iterations(case: Case, old: OldGraph) -> None:
+    if old.is_left_over:
+        raise Declined("the graph is left over from code that ran before this check")
+    if trained_later := old.leaves & case.program.held_later:
+        weights = in_words(case, trained_later)
+        raise Declined(f"an optimizer may later update {weights}, which would outdate the graph")
+    if learning := old.leaves & case.program.trained:
+        _require_no_update_in_loops(case, old, learning)
+    elif old.is_made_in_loop and case.program.everything.steps:
+        raise Declined("the graph would grow for as long as training runs")
+
+
+def _require_no_update_in_loops(case: Case, old: OldGraph, learning: frozenset[int]) -> None:
+    """Decline if a loop updates the old graph's weights, unless it also makes that graph anew."""
+    weights = in_words(case, learning)
     if old.loop is None:
-        raise Declined
+        raise Declined(f"{weights} may be updated between two calls, which would outdate the graph")
     for loop, _, level in loop_passes(case.backward.visit):
-        frame = case.frame(level.site)
-        updates = case.effects([loop], frame).may_write("memory", learning)
-        if updates and (loop is old.loop or not _starts_afresh(old, loop)):
-            raise Declined
+        updates = case.effects([loop], case.frame(level.site)).may_write("memory", learning)
+        if updates and (loop is old.loop or not _starts_afresh(old, old.loop, loop)):
+            reason = f"this loop may update {weights}, which would outdate the graph"
+            raise Declined(reason, at=loop)
 
 
-def _starts_afresh(old: OldGraph, outer: ast.stmt) -> bool:
-    """Whether each pass of `outer` assigns the holders anew before the inner loop."""
+def _starts_afresh(old: OldGraph, inner: Loop, outer: Loop) -> bool:
+    """Tell whether each pass of `outer` resets the variables that carry the graph in `inner`."""
     holders = [holder for entry in old.entries for holder in old.holders(entry, old.level.site)]
-    assert old.loop is not None
-    inside = (
-        set(ast.walk(outer))
-        if old.loop in ast.walk(outer)
-        else set(ast.walk(body_of(old.level.site)))
-    )
-    resets = [
-        node
-        for node in inside - set(ast.walk(old.loop))
-        if isinstance(node, ast.Assign) and start(node) < start(old.loop)
-    ]
-    return bool(holders) and all(
-        any(
-            name in expressions.names_bound(reset) - expressions.names_read(reset)
-            for reset in resets
-        )
-        for name in (
-            ast.unparse(holder.whole) for holder in in_use(holders, old.loop, inclusive=True)
-        )
-    )
+    if not holders:
+        return False
+    carriers = {ast.unparse(holder.whole) for holder in in_use(holders, inner, inclusive=True)}
+    around = outer if inner in ast.walk(outer) else body_of(old.level.site)
+    return carriers <= _reset_before(inner, around)
+
+
+def _reset_before(loop: Loop, around: ast.AST) -> set[str]:
+    """Return the names that get a value above `loop` which does not come from their old one."""
+    names: set[str] = set()
+    for node in ast.walk(around):
+        if isinstance(node, ast.Assign) and expressions.start(node) < expressions.start(loop):
+            names |= expressions.names_bound(node) - expressions.names_read(node)
+    return names

@@ -1,6 +1,7 @@
-"""Computes the later gradients before the step, and adds them where the backward stood.
+"""A later loss's gradients can be computed early, and handed over where its backward stood.
 
-Nothing else moves, so it also serves across a `continue` or a helper that clears everything.
+No line of the user's moves, so this also works across a `continue`, or across a helper that
+clears every gradient.
 """
 
 from __future__ import annotations
@@ -12,60 +13,73 @@ from inplace_magic.analysis.effects import Effects, commute
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.backward_calls import (
     SAME_UPDATES,
-    as_list,
+    Demand,
+    code_for_inputs,
     demand_of,
+    in_words,
     keeping_freed_graphs,
     never_stepped,
 )
+from inplace_magic.rewrite.blocks import Order
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.updates import Interruption
+from inplace_magic.rewrite.rules.reorder.moving import (
+    NOT_PLAIN,
+    require_known,
+    require_not_assigned,
+    require_other_weights,
+    step_between_backwards,
+)
 from inplace_magic.source import expressions
 
 
 @rule("compute the later gradients before the step")
 def gradients_before_step(case: Case) -> Iterator[Candidate]:
-    interruption, backward = Interruption(case), case.backward
-    order, site = interruption.order, backward.visit.site
-    demand = demand_of(case, backward)
-    if (
-        not (order.earlier and interruption.has_own_gradients)
-        or demand.leaves & interruption.updated
-    ):
-        raise Declined
-    match statement_of(site):
-        case ast.Expr(ast.Call(ast.Attribute(loss, "backward"), [], [])) if (
-            demand.frame.body is order.frame.body
-        ):
-            pass
-        case _:
-            raise Declined
-    between = order.block[order.first : order.last + 1]
-    crossed = case.effects(between[:-1], order.frame)
-    own = case.effects([loss], order.frame)
-    is_stable = not expressions.names_read(loss) & expressions.names_bound(*between)
-    stays = commute(own, Effects(crossed.reads, crossed.writes)) and not (
-        own.draws or crossed.is_unknown
-    )
-    if not (is_stable and stays and demand.leaves <= backward.leaves) or demand.optimizer:
-        raise Declined
+    """Compute the second loss's gradients before the step, and add them to `.grad` after it.
 
-    document, frame = site.document, order.frame
-    name, imports = case.torch(frame)
+    Before:
+        dis_loss, gen_loss = dis(x).sum(), dis(gen(x)).sum()
+        dis_loss.backward()
+        dis_opt.step()
+        gen_loss.backward()
+        gen_opt.step()
+
+    After:
+        dis_loss, gen_loss = dis(x).sum(), dis(gen(x)).sum()
+        dis_loss.backward()
+        trained = list(gen.parameters())
+        gradients = torch.autograd.grad(gen_loss, trained)
+        dis_opt.step()
+        torch.autograd.backward(trained, gradients)
+        gen_opt.step()
+    """
+    interruption, backward = step_between_backwards(case), case.backward
+    order, site = interruption.order, backward.visit.site
+    frame, document, statement = order.frame, site.document, statement_of(site)
+    demand = demand_of(case, backward)
+    require_other_weights(interruption, demand.leaves)
+    loss = _loss_of(statement)
+    if demand.frame.body is not frame.body:
+        raise Declined("this line is not in the same function as the step", at=site)
+    _require_same_before_step(case, order, loss)
+    _require_fixed_inputs(case, demand)
+
+    torch, imports = case.torch(frame)
     inputs, gradients = (case.program.unused_name(wish, frame) for wish in ("trained", "gradients"))
-    keeping = ", retain_graph=True" * crossed.runs_backward
-    adding = f"{name}.autograd.backward({inputs}, {gradients})"
-    lines = (
-        f"{inputs} = {as_list(demand)}",
-        f"{gradients} = {name}.autograd.grad({document.brief(loss)}, {inputs}{keeping})",
+    is_needed_again = case.effects(order.between, frame).runs_backward
+    keeping = ", retain_graph=True" if is_needed_again else ""
+    computing = (
+        f"{inputs} = {code_for_inputs(demand)}",
+        f"{gradients} = {torch}.autograd.grad({document.brief(loss)}, {inputs}{keeping})",
     )
+    adding = f"{torch}.autograd.backward({inputs}, {gradients})"
     yield Candidate(
         (
             *keeping_freed_graphs(case),
-            edits.insert_before(document, between[0], *imports, *lines),
-            edits.replace(document, statement_of(site), adding),
+            edits.insert_before(document, order.earlier[0], *imports, *computing),
+            edits.replace(document, statement, adding),
         ),
         "compute the second loss's gradients before the step, and add them after it",
         Standing.READING,
@@ -75,3 +89,36 @@ def gradients_before_step(case: Case) -> Iterator[Candidate]:
         only_drops_unread_gradients=True,
         added_passes=(adding,),
     )
+
+
+def _loss_of(statement: ast.stmt) -> ast.expr:
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(loss, "backward"), [], [])):
+            return loss
+    raise Declined(NOT_PLAIN, at=statement)
+
+
+def _require_same_before_step(case: Case, order: Order, loss: ast.expr) -> None:
+    """Decline unless `loss` gives the same value above the step as where it stands."""
+    require_not_assigned(expressions.names_read(loss), [*order.between, order.last])
+    computing = case.effects([loss], order.frame)
+    require_known(loss, computing)
+    if computing.draws:
+        raise Declined("this line may draw random numbers, whose order would change", at=loss)
+    for statement in order.between:
+        crossed = case.effects([statement], order.frame)
+        require_known(statement, crossed)
+        # A jump does no harm here: it only leaves the early gradients unused.
+        if not commute(computing, Effects(crossed.reads, crossed.writes)):
+            code = order.frame.document.brief(loss)
+            raise Declined(f"`{code}` may depend on this line", at=statement)
+
+
+def _require_fixed_inputs(case: Case, demand: Demand) -> None:
+    """Decline unless the loss always reaches all the inputs, as `autograd.grad` requires."""
+    if unreached := demand.leaves - case.backward.leaves:
+        reason = f"this loss did not reach {in_words(case, unreached)}, which a step may update too"
+        raise Declined(reason, at=demand.call)
+    if demand.optimizer:
+        code = demand.frame.document.brief(demand.optimizer)
+        raise Declined(f"`{code}` may be a different optimizer each time", at=demand.optimizer)

@@ -1,4 +1,7 @@
-"""Runs the spoiled part of the forward pass after the write."""
+"""The spoiled part of a forward pass can run after the write, and see the new values.
+
+A statement moves there. If a line on the way needs its result, it also stays, and so runs twice.
+"""
 
 from __future__ import annotations
 
@@ -7,165 +10,222 @@ from collections.abc import Collection, Iterator
 
 from inplace_magic.analysis.bindings import own_nodes
 from inplace_magic.analysis.calls import written_by
-from inplace_magic.analysis.effects import locations
+from inplace_magic.analysis.effects import Effects, Location, locations
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.liveness import is_read
 from inplace_magic.diagnose.overwrites import Overwrite
 from inplace_magic.diagnose.places import listed_code, loop_between
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.backward_calls import (
-    demand_of,
-)
+from inplace_magic.rewrite.backward_calls import demand_of
 from inplace_magic.rewrite.blocks import Order, order_of, statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
-from inplace_magic.rewrite.old_graph import (
-    faulty_and_above,
-)
+from inplace_magic.rewrite.edits import Edit
+from inplace_magic.rewrite.old_graph import faulty_and_above
 from inplace_magic.rewrite.rule import rule
+from inplace_magic.rewrite.rules.reorder.moving import require_movable, step_between_backwards
 from inplace_magic.rewrite.situations import is_update
 from inplace_magic.rewrite.updates import Interruption
 from inplace_magic.source import expressions
 
 
-@rule("run the forward pass again after the write")
+@rule("run the forward pass after the write or the step")
 def new_forward(case: Case) -> Iterator[Candidate]:
-    spoiled = faulty_and_above(case)
-    order, written_at = _order(case)
-    frame, block = order.frame, order.block
-    before = block[: order.last + 1]
-    made = {node.made for node in spoiled if node.made and node.made.time < written_at}
-    sources = {statement_in(block[: order.last], visit) for visit in made}
-    if None in sources or not sources:
-        raise Declined
-    _require_before_backward(case, frame, block[order.last])
+    """Compute what the write or the step has spoiled after it.
 
-    again = _with_companions(block[: order.last], sources, frame)
-    staying = [statement for statement in before if statement not in again]
-    for statement in reversed(again):
-        if expressions.names_bound(statement) & expressions.names_read(
-            *(s for s in staying if block.index(s) > block.index(statement))
-        ):
-            staying.append(statement)
-    for statement in again:
-        _require_repeatable(case, frame, statement, before, again, stays=statement in staying)
+    Before:
+        out = model(x)
+        out.sum().backward(retain_graph=True)
+        opt.step()
+        opt.zero_grad()
+        out.pow(2).sum().backward()
+        opt.step()
 
-    document = frame.document
-    text = "".join(edits.lines_of(document, statement) for statement in again)
-    found = [edits.insert_lines_after(document, block[order.last], text)]
-    found += edits.delete(document, [each for each in again if each not in staying])
-    is_step = not isinstance(case.fault, Overwrite) or any(
-        is_update(case, w) for w in case.overwrite.writes
-    )
+    After:
+        out = model(x)
+        out.sum().backward(retain_graph=True)
+        opt.step()
+        out = model(x)
+        opt.zero_grad()
+        out.pow(2).sum().backward()
+        opt.step()
+    """
+    is_step = _is_spoiled_by_step(case)
     what = "the step" if is_step else "the write"
-    names = listed_code(sorted(expressions.names_bound(again[-1]))) or "that part"
-    yield Candidate(
+    order = _forward_and_write(case, what)
+    _require_backward_follows(case, order, what)
+    staying = _still_needed(order)
+    for statement in order.earlier:
+        _require_repeatable(case, order, statement, stays=statement in staying)
+
+    document = order.frame.document
+    text = "".join(edits.lines_of(document, statement) for statement in order.earlier)
+    found = [edits.insert_lines_after(document, order.last, text)]
+    found += edits.delete(document, [each for each in order.earlier if each not in staying])
+    yield _candidate(case, found, order.earlier[-1], is_step=is_step)
+
+
+def _candidate(case: Case, found: list[Edit], computing: ast.stmt, *, is_step: bool) -> Candidate:
+    names = listed_code(sorted(expressions.names_bound(computing))) or "that part"
+    what, updated = ("the step", "weights") if is_step else ("the write", "values")
+    return Candidate(
         found,
         f"compute {names} after {what}",
         Standing.READING if is_step and _trains_what_is_stale(case) else Standing.CHOICE,
-        f"This changes the computation: it sees the updated {'weights' if is_step else 'values'}.",
+        f"This changes the computation: it sees the updated {updated}.",
         f"if {names} should see the result of {what}",
         is_last_resort=not is_step,
     )
 
 
-def _require_before_backward(case: Case, frame: Frame, writing: ast.stmt) -> None:
-    """What follows `writing` comes too late if it also holds the failing backward."""
-    failing = case.backward.visit
-    if not (isinstance(case.fault, Overwrite) and statement_in([writing], failing)):
-        return
-    between = loop_between(case.overwrite.writes[-1].visit, failing)
-    if between is None:
-        raise Declined
-    loop, _, _, level = between
-    if statement_in([writing], level) and loop not in frame.document.loops_around(writing):
-        raise Declined
+def _is_spoiled_by_step(case: Case) -> bool:
+    if not isinstance(case.fault, Overwrite):
+        return True
+    return any(is_update(case, write) for write in case.overwrite.writes)
+
+
+def _forward_and_write(case: Case, what: str) -> Order:
+    """Return the statements to run again as the earlier ones, and the last write as the last."""
+    if isinstance(case.fault, Overwrite):
+        writes, saves = case.overwrite.writes, [save.visit for save in case.overwrite.saves]
+        if not writes:
+            raise Declined(f"{what} was not seen")
+        order = order_of(case, saves, writes[-1].visit, "the forward pass")
+        writing, spoiled_at = order.last, writes[0].time
+    else:
+        order = step_between_backwards(case).order
+        writing, spoiled_at = order.earlier[-1], case.failure.freed[0][1].time
+    above = order.above(writing)
+    sources = _spoiled_statements(case, above, spoiled_at, what)
+    return Order(order.frame, order.block, _with_companions(above, sources, order.frame), writing)
+
+
+def _spoiled_statements(
+    case: Case, above: list[ast.stmt], spoiled_at: int, what: str
+) -> set[ast.stmt]:
+    """Return the statements that had made spoiled nodes of the graph by the time `spoiled_at`."""
+    visits = [node.made for node in faulty_and_above(case) if node.made]
+    found = set()
+    for visit in sorted(visits, key=lambda visit: visit.time):
+        if visit.time >= spoiled_at:
+            break
+        statement = statement_in(above, visit)
+        if statement is None:
+            reason = f"this line would have to run again, but is not above {what} in the same block"
+            raise Declined(reason, at=visit.site)
+        found.add(statement)
+    if not found:
+        raise Declined("the forward pass was not seen")
+    return found
 
 
 def _with_companions(
-    block: list[ast.stmt], sources: Collection[ast.stmt | None], frame: Frame
+    block: list[ast.stmt], sources: Collection[ast.stmt], frame: Frame
 ) -> list[ast.stmt]:
-    """Adds what makes no node in this run: aliases, other branches, the start of a loop's sum."""
+    """Return the sources, with the statements that belong to them but made no node in this run."""
     again: list[ast.stmt] = []
     for index, statement in enumerate(block):
-        made = expressions.names_bound(*again)
-        is_alias = isinstance(statement, ast.Assign) and isinstance(
-            statement.value, ast.Name | ast.Subscript
-        )
-        written = filter(None, (written_by(node, frame) for node in own_nodes(statement)))
-        changed = expressions.names_bound(statement) | expressions.names_read(*written)
-        is_branch = hasattr(statement, "body") and bool(changed & made)
-        if (
-            statement in sources
-            or is_branch
-            or (is_alias and expressions.names_read(statement) & made)
-        ):
-            for name in _own_inputs(statement) - made if hasattr(statement, "body") else ():
-                binders = [s for s in block[:index] if name in expressions.names_bound(s)]
-                again += binders[-1:]
+        remade = expressions.names_bound(*again)
+        if statement in sources or _is_companion(statement, remade, frame):
+            if hasattr(statement, "body"):  # A loop that sums needs its `total = 0` too.
+                again += _last_assignments(_updated_names(statement) - remade, block[:index])
             again.append(statement)
     return [statement for statement in block if statement in again]
 
 
-def _own_inputs(statement: ast.stmt) -> set[str]:
-    """The variables that it reads and then gives another value."""
+def _is_companion(statement: ast.stmt, remade: set[str], frame: Frame) -> bool:
+    """Tell whether `statement` is an alias of a remade variable, or a block that may change one."""
+    match statement:
+        case ast.Assign(value=ast.Name() | ast.Subscript()):
+            return bool(expressions.names_read(statement) & remade)
+        case _ if hasattr(statement, "body"):
+            written = filter(None, (written_by(node, frame) for node in own_nodes(statement)))
+            changed = expressions.names_bound(statement) | expressions.names_read(*written)
+            return bool(changed & remade)
+    return False
+
+
+def _last_assignments(names: set[str], block: list[ast.stmt]) -> list[ast.stmt]:
+    last = {name: each for each in block for name in expressions.names_bound(each)}
+    return [last[name] for name in names if name in last]
+
+
+def _updated_names(statement: ast.stmt) -> set[str]:
+    """Return the variables that `statement` reads and then gives another value."""
     alone = ast.Module([statement], [])
-    return {
-        name
-        for name in expressions.names_bound(statement)
-        if is_read(name, alone, statement, inclusive=True)
-    }
+    bound = expressions.names_bound(statement)
+    return {name for name in bound if is_read(name, alone, statement, inclusive=True)}
 
 
-def _order(case: Case) -> tuple[Order, int]:
-    """Ends with the last statement that spoils the graph. Also, when the spoiling began."""
-    if isinstance(case.fault, Overwrite):
-        writes, saves = case.overwrite.writes, case.overwrite.saves
-        if not (writes and saves):
-            raise Declined
-        return order_of(case, [save.visit for save in saves], writes[-1].visit), writes[0].time
-    order = Interruption(case).order
-    if not order.earlier:
-        raise Declined
-    return Order(order.frame, order.block, [], order.earlier[-1]), case.failure.freed[0][1].time
+def _require_backward_follows(case: Case, order: Order, what: str) -> None:
+    """Decline if the writing statement also runs the failing backward, before the new lines."""
+    writing, failing = order.last, case.backward.visit
+    if not (isinstance(case.fault, Overwrite) and statement_in([writing], failing)):
+        return
+    if between := loop_between(case.overwrite.writes[-1].visit, failing):
+        loop, _, _, level = between
+        is_repeated = loop in order.frame.document.loops_around(writing)
+        if is_repeated or not statement_in([writing], level):
+            return  # The backward fails only when the statement next runs.
+    raise Declined(f"both {what} and the failing backward happen within this line", at=writing)
 
 
-def _require_repeatable(
-    case: Case,
-    frame: Frame,
-    statement: ast.stmt,
-    before: list[ast.stmt],
-    again: list[ast.stmt],
-    *,
-    stays: bool,
-) -> None:
-    own = case.effects([statement], frame)
-    if own.is_unknown or own.may_leave or own.runs_backward or own.touches("gradient"):
-        raise Declined
-    if stays and any(location.kind in ("state", "attribute") for location in own.writes):
-        raise Declined  # it would append, or count, twice
+def _still_needed(order: Order) -> set[ast.stmt]:
+    """Return the forward statements whose results are read before the write is over."""
+    staying, read_below = set(), set[str]()
+    for statement in reversed([*order.between, order.last]):
+        if statement not in order.earlier:
+            read_below |= expressions.names_read(statement)
+        elif expressions.names_bound(statement) & read_below:
+            read_below |= expressions.names_read(statement)
+            staying.add(statement)
+    return staying
+
+
+def _require_repeatable(case: Case, order: Order, statement: ast.stmt, *, stays: bool) -> None:
+    """Decline unless `statement` does the same after the write, apart from the written values."""
+    effects = case.effects([statement], order.frame)
+    require_movable(statement, effects)
+    if effects.touches("gradient"):
+        raise Declined("this line would run again, and may use or change gradients", at=statement)
+    if stays:
+        _require_harmless_twice(order, statement, effects)
+    for other in _crossed_by(statement, order):
+        crossed = case.effects([other], order.frame)
+        if any(location.kind != "memory" for location in crossed.writes & effects.reads):
+            raise Declined("this line may change what the forward pass starts from", at=other)
+        if not stays and _in_objects(effects.writes & crossed.reads):
+            raise Declined("this line may need something that the forward pass stores", at=other)
+
+
+def _crossed_by(statement: ast.stmt, order: Order) -> list[ast.stmt]:
+    below = order.below(statement)
+    return [each for each in below[: below.index(order.last) + 1] if each not in order.earlier]
+
+
+def _require_harmless_twice(order: Order, statement: ast.stmt, effects: Effects) -> None:
+    twice = "this line would run twice"
+    if _in_objects(effects.writes):
+        raise Declined(f"{twice}, and may change an object each time", at=statement)
     calls = (node for node in own_nodes(statement) if isinstance(node, ast.Call))
-    if stays and any(frame.refers_to(call.func, next) for call in calls):
-        raise Declined  # it would take another batch
-    # Its inputs have to hold what they held the first time, apart from the weights.
-    start = before.index(statement) + (not stays)
-    crossed = case.effects([s for s in before[start:] if s not in again], frame)
-    remade = expressions.names_bound(*again[: again.index(statement)])
-    changed = (each for each in crossed.writes & own.reads if each.kind != "memory")
-    is_missed = not stays and any(
-        each.kind in ("state", "attribute") for each in own.writes & crossed.reads
-    )
-    if any(changed) or is_missed or (stays and _own_inputs(statement) - remade):
-        raise Declined
+    if any(order.frame.refers_to(call.func, next) for call in calls):
+        raise Declined(f"{twice}, and `next` would take another item", at=statement)
+    remade = expressions.names_bound(*order.earlier[: order.earlier.index(statement)])
+    if updated := _updated_names(statement) - remade:
+        raise Declined(f"{twice}, and update {listed_code(sorted(updated))} twice", at=statement)
+
+
+def _in_objects(found: frozenset[Location]) -> bool:
+    return any(location.kind in ("state", "attribute") for location in found)
 
 
 def _trains_what_is_stale(case: Case) -> bool:
-    """Whether a step that follows the failing backward updates the weights that went stale."""
+    """Tell whether a step below the failing backward updates the weights that went stale."""
     if not case.backward.accumulates:
         return False
-    is_fault = isinstance(case.fault, Overwrite)
-    stale = case.overwrite.memories if is_fault else Interruption(case).updated
+    is_overwrite = isinstance(case.fault, Overwrite)
+    stale = case.overwrite.memories if is_overwrite else Interruption(case).updated
     demand = demand_of(case, case.backward)
     statement = demand.frame.document.statement_of(demand.call)
     block = demand.frame.document.block_of(statement)

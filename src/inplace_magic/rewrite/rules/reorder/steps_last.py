@@ -1,51 +1,64 @@
-"""Moves an update behind the backward that still needs the old weights."""
+"""Two losses that train different weights can both run backward before either step is taken."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_magic.analysis.effects import Effects, Location, locations
-from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.backward_calls import (
     SAME_UPDATES,
     demand_of,
     keeping_freed_graphs,
     never_stepped,
-    restriction,
+    passing_inputs,
 )
-from inplace_magic.rewrite.blocks import deferred
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.updates import Interruption
+from inplace_magic.rewrite.rules.reorder.moving import (
+    effects_until_backward,
+    move_below_backward,
+    require_other_weights,
+    step_between_backwards,
+)
 
 
 @rule("move the step below the last backward")
 def steps_last(case: Case) -> Iterator[Candidate]:
-    interruption, backward = Interruption(case), case.backward
-    order = interruption.order
-    if not (order.earlier and interruption.has_own_gradients):
-        raise Declined
-    call = backward.visit.site.node
-    assert call is not None
-    reached, found = frozenset[int](), keeping_freed_graphs(case)
-    is_restricted = False
+    """Move a step below the later backward that still needs the old weights.
+
+    Before:
+        dis_loss, gen_loss = dis(x).sum(), dis(gen(x)).sum()
+        dis_loss.backward()
+        dis_opt.step()
+        gen_loss.backward()
+        gen_opt.step()
+
+    After:
+        dis_loss, gen_loss = dis(x).sum(), dis(gen(x)).sum()
+        dis_loss.backward()
+        gen_loss.backward(inputs=list(gen.parameters()))
+        dis_opt.step()
+        gen_opt.step()
+    """
+    interruption, backward = step_between_backwards(case), case.backward
+    order, site = interruption.order, backward.visit.site
+    if site.node is None:
+        raise Declined("the backward call on this line could not be found", at=site)
+    found = keeping_freed_graphs(case)
+    needs_inputs = backward.accumulates and not backward.restricted
+    reached = frozenset[int]()
     if backward.accumulates:
         demand = demand_of(case, backward)
-        is_restricted = not backward.restricted
-        reached = demand.leaves if is_restricted else backward.leaves
-        if reached & interruption.updated:
-            raise Declined
-        found += [restriction(demand)] if is_restricted else []
-    # The backward is to see the old weights, so it does not depend on the update.
-    own = Effects(writes=locations("gradient", reached) | {Location("graph")})
-    reader = case.program.reading_backwards({call: own})
-    statements = order.block[order.first : order.last + 1]
-    moved = deferred(order, [reader.of([statement], order.frame) for statement in statements])
-    found += edits.move_after(order.frame.document, moved, statements[-1])
+        reached = demand.leaves if needs_inputs else backward.leaves
+        require_other_weights(interruption, reached)
+        if needs_inputs:
+            found.append(passing_inputs(demand))
+    effects = effects_until_backward(case, order, site.node, reached)
+    found += move_below_backward(order, effects, "the step")
+
     summary = "take the step after both backward passes"
-    if not is_restricted:
+    if not needs_inputs:
         yield Candidate(found, summary, Standing.SAME_VALUES)
         return
     yield Candidate(
