@@ -10,7 +10,6 @@ from torch import nn
 from torch.optim import Optimizer
 
 from inplace_magic.analysis import values
-from inplace_magic.analysis.bindings import own_nodes
 from inplace_magic.analysis.callees import Callee
 from inplace_magic.analysis.calls import is_backward, is_grad
 from inplace_magic.analysis.frames import Frame
@@ -25,6 +24,7 @@ from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.source import expressions
+from inplace_magic.source.names import names_bound, names_read, own_nodes
 
 SAME_UPDATES = "Each update uses the same gradients as written."
 GRADIENTS_UNUSED = "no step was found that uses the gradients from this line"
@@ -84,7 +84,7 @@ def _varying_optimizer(call: ast.Call, frame: Frame, found: list[Reader]) -> ast
             options = frame.resolve(optimizer)
             varies = len(options) > 1 and all(values.is_a(each, Optimizer) for each in options)
             is_cleared = any(_is_zero_grad_of(optimizer, node) for node in before)
-            is_rebound = expressions.names_read(optimizer) & expressions.names_bound(*block)
+            is_rebound = names_read(optimizer) & names_bound(*block)
             if varies and is_cleared and not is_rebound:
                 return optimizer
     return None

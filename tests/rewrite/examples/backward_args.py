@@ -27,15 +27,19 @@ FIXES = {
 # Each cell stands with a piece of the reason, and the code of the line that the reason names.
 LEAVES = {
     "restrict_backward": [
-        (two_players(), "", None),
-        (SAME_WEIGHTS, "", None),
+        (two_players(), "gradient for `G.0.weight`", "other.backward()"),
+        (SAME_WEIGHTS, "gradient for `G.0.weight`", "second.backward()"),
     ],
     "restrict_first_backward": [
-        (GAN.replace("    g.zero_grad()\n", ""), "", None),
+        (
+            GAN.replace("    g.zero_grad()\n", ""),
+            "gradient for `G.0.weight`",
+            "D(fake).sum().backward()",
+        ),
     ],
     "retain_graph": [
-        (RNN, "", None),
-        (shared_features("g.step()"), "", None),
-        (ONCE.replace("o.step()", "if i == 9: o.step()"), "", None),
+        (RNN, "may update `cell.weight_hh`", "for i in range(3):"),
+        (shared_features("g.step()"), "between the two backward passes", "g.step()"),
+        (ONCE.replace("o.step()", "if i == 9: o.step()"), "may update `w`", "for i in range(3):"),
     ],
 }

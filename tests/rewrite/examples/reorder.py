@@ -32,32 +32,52 @@ FIXES = {
 # Each cell stands with a piece of the reason, and the code of the line that the reason names.
 LEAVES = {
     "write_after_backward": [
-        (loop("y = w * b", "b += 1", "if i == 2: continue", "y.sum().backward()"), "", None),
-        ("def f():\n    return b.sum()\ny = w * b\nb += 1\ny = y * f()" + BACK, "", None),
+        (
+            loop("y = w * b", "b += 1", "if i == 2: continue", "y.sum().backward()"),
+            "may skip the lines below",
+            "if i == 2: continue",
+        ),
+        (
+            "def f():\n    return b.sum()\ny = w * b\nb += 1\ny = y * f()" + BACK,
+            "may depend on the write",
+            "y = y * f()",
+        ),
         (
             "class K:\n    @property\n    def total(self):\n        return b.sum()\n"
             "k = K()\ny = w * b\nb += 1\ny = y * k.total" + BACK,
-            "",
-            None,
+            "may depend on the write",
+            "y = y * k.total",
         ),
-        ("y = w * b\nb += 1\nglobals()['print']()" + BACK, "", None),
-        ("y = w * b\nb.normal_()\ny = y * torch.rand(())" + BACK, "", None),
+        (
+            "y = w * b\nb += 1\nglobals()['net']()" + BACK,
+            "effects are not known",
+            "globals()['net']()",
+        ),
+        (
+            "y = w * b\nb.normal_()\ny = y * torch.rand(())" + BACK,
+            "may depend on the write",
+            "y = y * torch.rand(())",
+        ),
     ],
     "split_backward": [
-        (STATISTICS + "loss = a + z\nloss /= 4\nloss.backward()", "", None),
-        (STATISTICS + "g.zero_grad()\n(a + z).backward()", "", None),
+        (STATISTICS + "loss = a + z\nloss /= 4\nloss.backward()", "changes `loss`", "loss /= 4"),
+        (STATISTICS + "g.zero_grad()\n(a + z).backward()", "change gradients", "g.zero_grad()"),
     ],
     "steps_last": [
-        (two_players("if i == 2: continue"), "", None),
-        (two_players("other = other * D(x).sum().item()"), "", None),
-        (two_players(clear_d="pass"), "", None),
+        (two_players("if i == 2: continue"), "may skip the lines below", "if i == 2: continue"),
+        (
+            two_players("other = other * D(x).sum().item()"),
+            "may depend on the step",
+            "other = other * D(x).sum().item()",
+        ),
+        (two_players(clear_d="pass"), "may also train `D.0.weight`", "other.backward()"),
     ],
     "gradients_before_step": [
-        (two_players("other = other * 2"), "", None),
-        (SAME_WEIGHTS, "", None),
+        (two_players("other = other * 2"), "assigns `other`", "other = other * 2"),
+        (SAME_WEIGHTS, "may also train `G.2.weight`", "second.backward()"),
     ],
     "step_after_backward": [
-        (two_players(), "", None),
+        (two_players(), "follows a backward of its own", "d.step()"),
     ],
     "new_forward": [
         (
@@ -65,14 +85,14 @@ LEAVES = {
             .replace("    own, o", "    z = x\n    own, o")
             .replace("G(x)", "G(z)")
             .replace("d.step()", "z = None; d.step()"),
-            "",
-            None,
+            "may assign a variable",
+            "z = None; d.step()",
         ),
     ],
     "one_step": [
-        (two_players(), "", None),
+        (two_players(), "does not seem to train `D.0.weight`", "other.backward()"),
     ],
     "one_backward": [
-        (ONCE.replace("o.step()", "if i: o.step()"), "", None),
+        (ONCE.replace("o.step()", "if i: o.step()"), "only single lines", "if i: o.step()"),
     ],
 }

@@ -45,7 +45,7 @@ def restrict_backward(case: Case) -> Iterator[Candidate]:
     if needed := demand.leaves & spoiled:
         reason = (
             f"this line's gradient for {in_words(case, needed)} may be used later, "
-            "and backward fails on the way there"
+            "and computing it is what fails"
         )
         raise Declined(reason, at=demand.call)
     if not demand.leaves & backward.leaves:

@@ -49,7 +49,7 @@ def restrict_first_backward(case: Case) -> Iterator[Candidate]:
         if needed := demand.leaves & spoiled_leaves(case):
             reason = (
                 f"this line's gradient for {in_words(case, needed)} may be used later, "
-                "and the way there is what the second backward needs too"
+                "and computing it frees what the second backward needs"
             )
             raise Declined(reason, at=demand.call)
         if not demand.leaves & backward.leaves:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 from collections.abc import Iterator
 
 from inplace_magic.analysis.program import body_of
@@ -26,6 +27,7 @@ from inplace_magic.rewrite.rules.backward_args.shared_graph import (
 from inplace_magic.rewrite.rules.carried_graph.detaching import in_use
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Loop
+from inplace_magic.source.names import names_bound, names_read
 
 
 @rule("pass `retain_graph=True`")
@@ -44,13 +46,13 @@ def retain_graph(case: Case) -> Iterator[Candidate]:
     """
     if isinstance(case.fault, Overwrite):
         raise Declined("keeping the graph does not bring back the values that were overwritten")
-    try:
+    old = None
+    with contextlib.suppress(Declined):
         old = old_graph(case)
-    except Declined:
-        old = None
-        _require_reusable_in_one_iteration(case)
-    else:
+    if old:
         _require_reusable_across_iterations(case, old)
+    else:
+        _require_reusable_in_one_iteration(case)
 
     found = keeping_freed_graphs(case)
     site, later = case.backward.visit.site, later_backwards(case)
@@ -112,5 +114,5 @@ def _reset_before(loop: Loop, around: ast.AST) -> set[str]:
     names: set[str] = set()
     for node in ast.walk(around):
         if isinstance(node, ast.Assign) and expressions.start(node) < expressions.start(loop):
-            names |= expressions.names_bound(node) - expressions.names_read(node)
+            names |= names_bound(node) - names_read(node)
     return names

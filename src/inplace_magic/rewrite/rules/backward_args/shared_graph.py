@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import ast
 
-from inplace_magic.analysis.bindings import own_nodes
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.model.objects import TensorObject, nodes_below
 from inplace_magic.rewrite.backward_calls import in_words, is_backward_or_grad
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.updates import Interruption
-from inplace_magic.source import expressions
+from inplace_magic.source.names import names_bound, names_read, own_nodes
 
 
 def require_no_update_between(case: Case) -> None:
@@ -32,11 +31,11 @@ def later_backwards(case: Case) -> list[ast.Call]:
     found = []
     for statement in block[block.index(failing) + 1 :]:
         calls = _backward_calls(statement, frame)
-        found += [call for call in calls if expressions.names_read(call) & spoiled]
-        if expressions.names_read(statement) & spoiled:
-            spoiled |= expressions.names_bound(statement)
+        found += [call for call in calls if names_read(call) & spoiled]
+        if names_read(statement) & spoiled:
+            spoiled |= names_bound(statement)
         else:
-            spoiled -= expressions.names_bound(statement)
+            spoiled -= names_bound(statement)
     return found
 
 

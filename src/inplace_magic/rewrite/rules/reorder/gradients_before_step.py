@@ -32,7 +32,7 @@ from inplace_magic.rewrite.rules.reorder.moving import (
     require_other_weights,
     step_between_backwards,
 )
-from inplace_magic.source import expressions
+from inplace_magic.source.names import names_read
 
 
 @rule("compute the later gradients before the step")
@@ -100,7 +100,7 @@ def _loss_of(statement: ast.stmt) -> ast.expr:
 
 def _require_same_before_step(case: Case, order: Order, loss: ast.expr) -> None:
     """Decline unless `loss` gives the same value above the step as where it stands."""
-    require_not_assigned(expressions.names_read(loss), [*order.between, order.last])
+    require_not_assigned(names_read(loss), [*order.between, order.last])
     computing = case.effects([loss], order.frame)
     require_known(loss, computing)
     if computing.draws:

@@ -14,7 +14,7 @@ from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.updates import Interruption
-from inplace_magic.source import expressions
+from inplace_magic.source.names import names_bound
 
 NOT_PLAIN = "this line is not a plain `loss.backward()`"
 
@@ -43,7 +43,7 @@ def require_movable(statement: ast.stmt, effects: Effects) -> None:
 def require_not_assigned(names: set[str], statements: Iterable[ast.stmt]) -> None:
     """Decline if a loss cannot be read before `statements`, because they assign its variables."""
     for statement in statements:
-        if assigned := names & expressions.names_bound(statement):
+        if assigned := names & names_bound(statement):
             reason = f"this line assigns {listed_code(sorted(assigned))}, which the loss needs"
             raise Declined(reason, at=statement)
 
@@ -52,7 +52,7 @@ def step_between_backwards(case: Case) -> Interruption:
     """Return the update that follows a backward of its own and precedes the failing one."""
     interruption = Interruption(case)
     if not interruption.order.earlier:
-        raise Declined("no step between the two backward passes changes the graph that they share")
+        raise Declined("no update of the shared weights was found between the two backward passes")
     if not interruption.has_own_gradients:
         reason = "no backward ran for this step after the forward pass"
         raise Declined(reason, at=interruption.order.earlier[0])
@@ -97,7 +97,8 @@ def move_below_backward(order: Order, effects: Mapping[ast.stmt, Effects], what:
         if commute(effects[statement], effects[order.last]):
             continue
         if statement in order.earlier:
-            raise Declined(f"this line runs the backward, but may depend on {what}", at=order.last)
+            reason = f"this line runs the backward, but may need the line with {what} to run first"
+            raise Declined(reason, at=order.last)
         reason = f"this line may depend on {what}, and the backward may depend on this line"
         raise Declined(reason, at=statement)
     return edits.move_after(order.frame.document, moved, order.last)

@@ -8,7 +8,6 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection, Iterator
 
-from inplace_magic.analysis.bindings import own_nodes
 from inplace_magic.analysis.calls import written_by
 from inplace_magic.analysis.effects import Effects, Location, locations
 from inplace_magic.analysis.frames import Frame
@@ -27,7 +26,7 @@ from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.reorder.moving import require_movable, step_between_backwards
 from inplace_magic.rewrite.situations import is_update
 from inplace_magic.rewrite.updates import Interruption
-from inplace_magic.source import expressions
+from inplace_magic.source.names import names_bound, names_read, own_nodes
 
 
 @rule("run the forward pass after the write or the step")
@@ -67,7 +66,7 @@ def new_forward(case: Case) -> Iterator[Candidate]:
 
 
 def _candidate(case: Case, found: list[Edit], computing: ast.stmt, *, is_step: bool) -> Candidate:
-    names = listed_code(sorted(expressions.names_bound(computing))) or "that part"
+    names = listed_code(sorted(names_bound(computing))) or "that part"
     what, updated = ("the step", "weights") if is_step else ("the write", "values")
     return Candidate(
         found,
@@ -126,7 +125,7 @@ def _with_companions(
     """Return the sources, with the statements that belong to them but made no node in this run."""
     again: list[ast.stmt] = []
     for index, statement in enumerate(block):
-        remade = expressions.names_bound(*again)
+        remade = names_bound(*again)
         if statement in sources or _is_companion(statement, remade, frame):
             if hasattr(statement, "body"):  # A loop that sums needs its `total = 0` too.
                 again += _last_assignments(_updated_names(statement) - remade, block[:index])
@@ -138,23 +137,23 @@ def _is_companion(statement: ast.stmt, remade: set[str], frame: Frame) -> bool:
     """Tell whether `statement` is an alias of a remade variable, or a block that may change one."""
     match statement:
         case ast.Assign(value=ast.Name() | ast.Subscript()):
-            return bool(expressions.names_read(statement) & remade)
+            return bool(names_read(statement) & remade)
         case _ if hasattr(statement, "body"):
             written = filter(None, (written_by(node, frame) for node in own_nodes(statement)))
-            changed = expressions.names_bound(statement) | expressions.names_read(*written)
+            changed = names_bound(statement) | names_read(*written)
             return bool(changed & remade)
     return False
 
 
 def _last_assignments(names: set[str], block: list[ast.stmt]) -> list[ast.stmt]:
-    last = {name: each for each in block for name in expressions.names_bound(each)}
+    last = {name: each for each in block for name in names_bound(each)}
     return [last[name] for name in names if name in last]
 
 
 def _updated_names(statement: ast.stmt) -> set[str]:
     """Return the variables that `statement` reads and then gives another value."""
     alone = ast.Module([statement], [])
-    bound = expressions.names_bound(statement)
+    bound = names_bound(statement)
     return {name for name in bound if is_read(name, alone, statement, inclusive=True)}
 
 
@@ -176,9 +175,9 @@ def _still_needed(order: Order) -> set[ast.stmt]:
     staying, read_below = set(), set[str]()
     for statement in reversed([*order.between, order.last]):
         if statement not in order.earlier:
-            read_below |= expressions.names_read(statement)
-        elif expressions.names_bound(statement) & read_below:
-            read_below |= expressions.names_read(statement)
+            read_below |= names_read(statement)
+        elif names_bound(statement) & read_below:
+            read_below |= names_read(statement)
             staying.add(statement)
     return staying
 
@@ -193,8 +192,10 @@ def _require_repeatable(case: Case, order: Order, statement: ast.stmt, *, stays:
         _require_harmless_twice(order, statement, effects)
     for other in _crossed_by(statement, order):
         crossed = case.effects([other], order.frame)
-        if any(location.kind != "memory" for location in crossed.writes & effects.reads):
-            raise Declined("this line may change what the forward pass starts from", at=other)
+        changed = {location.kind for location in crossed.writes & effects.reads} - {"memory"}
+        if changed:
+            change = "assign a variable" if "variable" in changed else "change an object"
+            raise Declined(f"this line may {change} that the forward pass uses", at=other)
         if not stays and _in_objects(effects.writes & crossed.reads):
             raise Declined("this line may need something that the forward pass stores", at=other)
 
@@ -211,7 +212,7 @@ def _require_harmless_twice(order: Order, statement: ast.stmt, effects: Effects)
     calls = (node for node in own_nodes(statement) if isinstance(node, ast.Call))
     if any(order.frame.refers_to(call.func, next) for call in calls):
         raise Declined(f"{twice}, and `next` would take another item", at=statement)
-    remade = expressions.names_bound(*order.earlier[: order.earlier.index(statement)])
+    remade = names_bound(*order.earlier[: order.earlier.index(statement)])
     if updated := _updated_names(statement) - remade:
         raise Declined(f"{twice}, and update {listed_code(sorted(updated))} twice", at=statement)
 

@@ -17,8 +17,8 @@ from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.old_graph import old_graph
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.reorder.moving import NOT_PLAIN, require_known, require_no_backward
-from inplace_magic.source import expressions
 from inplace_magic.source.document import Document, Loop
+from inplace_magic.source.names import names_bound, names_read
 
 
 @rule("run one backward after the loop")
@@ -94,7 +94,9 @@ def _loop(case: Case) -> tuple[Loop | None, bool]:
 
 def _loss_of(backward: ast.stmt, loop: Loop) -> ast.expr:
     if backward not in loop.body:
-        raise Declined("this line is in a nested block or function, not in the loop itself", backward)
+        raise Declined(
+            "this line is in a nested block or function, not in the loop itself", backward
+        )
     match backward:
         case ast.Expr(ast.Call(ast.Attribute(loss, "backward"), [])):
             return loss
@@ -116,8 +118,10 @@ def _training_statements(
             _require_single_step(statement, effects)
             stepping.append(statement)
     for statement in (*clearing, *stepping):
-        if names := expressions.names_read(statement) & expressions.names_bound(loop):
-            reason = f"this line would have to leave the loop, but uses {listed_code(sorted(names))}"
+        if names := names_read(statement) & names_bound(loop):
+            reason = (
+                f"this line would have to leave the loop, but uses {listed_code(sorted(names))}"
+            )
             raise Declined(reason, at=statement)
     return clearing, stepping
 

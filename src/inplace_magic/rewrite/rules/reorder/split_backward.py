@@ -23,6 +23,7 @@ from inplace_magic.rewrite.rules.reorder.moving import (
     require_not_assigned,
 )
 from inplace_magic.source import expressions
+from inplace_magic.source.names import names_in, names_read
 
 
 @rule("run the backward of part of the loss before the write")
@@ -79,8 +80,8 @@ def _loss(case: Case, order: Order) -> ast.expr:
 
 
 def _only_value(name: str, between: list[ast.stmt]) -> ast.expr:
-    match [statement for statement in between if name in expressions.names_in(statement)]:
-        case [ast.Assign([ast.Name()], value)] if name not in expressions.names_read(value):
+    match [statement for statement in between if name in names_in(statement)]:
+        case [ast.Assign([ast.Name()], value)] if name not in names_read(value):
             return value
         case [_, other, *_]:
             raise Declined(f"this line also uses or changes `{name}` before the backward", at=other)
@@ -112,7 +113,7 @@ def _graph_nodes(term: ast.expr, frame: Frame) -> set[GraphNode]:
 
 def _require_same_before_write(case: Case, order: Order, terms: list[ast.expr]) -> None:
     """Decline unless the terms, and their backward, do the same above the write as below it."""
-    require_not_assigned(expressions.names_read(*terms), order.between)
+    require_not_assigned(names_read(*terms), order.between)
     for term in terms:
         if expressions.has_part(term, ast.Call):
             code = order.frame.document.brief(term)
