@@ -1,1 +1,1 @@
-"""Snapshot, trial runs and comparison. The caller supplies the sources and a way to run them."""
+"""This package tries rewrites in hidden runs, and compares their numbers with a reference."""

@@ -10,7 +10,10 @@ from typing import Any
 
 
 class Interrupts:
-    """Inside it, KeyboardInterrupt is raised only within `allowing`."""
+    """Inside this context, KeyboardInterrupt is raised only in code that `allowing` runs.
+
+    An interrupt that comes at any other time only sets `has_come`, for the caller to act on.
+    """
 
     def __init__(self) -> None:
         self.has_come = False
@@ -37,7 +40,7 @@ class Interrupts:
         code()
 
     def _handle(self, number: int, interrupted: FrameType | None) -> None:
-        # Decided from the stack, because an interrupt could land between a flag and its reset.
+        # The stack decides, because an interrupt could land between a flag and its reset.
         self.has_come, frame = True, interrupted
         while frame is not None and frame.f_code is not Interrupts.allowing.__code__:
             frame = frame.f_back

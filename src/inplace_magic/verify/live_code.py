@@ -25,7 +25,7 @@ def compile_document(document: Document, filename: str) -> CodeType:
 def replacements(
     original: Document, edited: CodeType, is_original: Callable[[Document | None], bool]
 ) -> list[tuple[FunctionType, CodeType]]:
-    """The live functions of `original`, each with its code from `edited`."""
+    """Return the live functions of `original`, each with its code from `edited`."""
     new = dict(_numbered(edited))
     by_position = {
         (code.co_qualname, code.co_firstlineno): new.get(key)
@@ -42,7 +42,7 @@ def replacements(
 
 @contextmanager
 def swapped(original: Document, edited: CodeType) -> Iterator[None]:
-    """Gives the live functions of `original` their code from `edited`, for a while."""
+    """Give the live functions of `original` their code from `edited`, until the block ends."""
     swaps: list[tuple[FunctionType, CodeType]] = []
     try:
         for function, code in replacements(original, edited, lambda found: found is original):
@@ -55,7 +55,7 @@ def swapped(original: Document, edited: CodeType) -> Iterator[None]:
 
 
 def _numbered(module: CodeType) -> Iterator[tuple[tuple[str, int], CodeType]]:
-    """Each function's code, keyed by its name and how many of that name came before it."""
+    """Yield each function's code, keyed by its name and how many of that name came before it."""
     seen: Counter[str] = Counter()
     for code in nested(module):
         yield (code.co_qualname, seen[code.co_qualname]), code

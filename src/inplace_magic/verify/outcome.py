@@ -1,4 +1,4 @@
-"""What one run of the user's code gave. Plain data, whichever process it ran in."""
+"""What one run of the user's code gave. It is plain data, so it can come from another process."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ class Pass:
 
 @dataclass
 class Results:
+    """The numbers that a run computed. A tensor has the same key in every run."""
+
     passes: list[Pass] = field(default_factory=list)
     steps: list[list[Tensor | None]] = field(default_factory=list)  # sketches of the gradients
     values: dict[Hashable, Tensor] = field(default_factory=dict)
@@ -29,6 +31,10 @@ class Results:
     labels: dict[Hashable, str] = field(default_factory=dict)
     updated: set[Hashable] = field(default_factory=set)
     held: set[Hashable] = field(default_factory=set)  # by an optimizer
+
+    @property
+    def losses(self) -> list[Tensor]:
+        return [loss for each in self.passes for loss in each.losses]
 
 
 @dataclass
@@ -42,8 +48,8 @@ class Outcome:
 
 
 class CannotRun(Exception):
-    """Raised by a `Run` in place of a trial. The argument ends the sentence "Not verified: "."""
+    """A `Run` raises this in place of a trial. The argument follows "Not verified: "."""
 
 
-# Runs the code from its starting state, with a rewrite's edits laid over its sources.
+# A Run runs the code from its starting state, with a rewrite's edits laid over its sources.
 Run = Callable[[Rewrite], Outcome]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import torch
@@ -17,11 +17,13 @@ from inplace_magic.torch_compat.torch_api import is_plain, storage_of, unobserve
 from inplace_magic.trace.fingerprint import Fingerprint
 from inplace_magic.verify.outcome import Pass, Results
 
-# For a tensor whose memory the run has only read, something that stands for it without a copy.
+# This gives a stand-in that needs no copy, for a tensor whose memory the run has only read.
 Unchanged = Callable[[Tensor], Tensor | None]
 
 
 class Recording:
+    """A recording is told of each backward pass and step of one run, and makes its `Results`."""
+
     def __init__(self) -> None:
         self._results = Results()
         self._leaves: dict[int, tuple[Tensor, Tensor]] = {}
@@ -42,42 +44,55 @@ class Recording:
     def finish(
         self, namespace: dict[str, Any], existed: Callable[[Tensor], bool], unchanged: Unchanged
     ) -> Results:
-        def kept(tensor: Tensor) -> Tensor:
-            alias = unchanged(tensor) if is_plain(tensor) else None
-            return _copy(tensor) if alias is None else alias
-
-        results = self._results
+        """Add the values and gradients that the run ended with, and return all results."""
         optimizers = live_instances(Optimizer)
         held = {id(parameter) for optimizer in optimizers for parameter in _parameters(optimizer)}
         with unobserved():
-            paths: dict[int, str] = {}
-            for path, _, value in Survey(namespace).found:
-                if is_a(value, Tensor) and _is_readable(value):
-                    paths.setdefault(id(value), path)
-                    results.values[path] = kept(value)
-            # Leaves inside functions have no path: tell them apart by their order.
-            order: Counter[object] = Counter()
-            for leaf, first in self._leaves.values():
-                order[leaf.shape] += id(leaf) not in paths and not existed(leaf)
-                key = (
-                    id(leaf)
-                    if existed(leaf)
-                    else paths.get(id(leaf), (leaf.shape, order[leaf.shape]))
-                )
+            paths = self._note_variables(namespace, unchanged)
+            results = self._results
+            for key, leaf, first_digest in self._keyed_leaves(paths, existed):
                 results.labels[key] = paths.get(id(leaf), "a parameter")
-                results.values[key] = kept(leaf)
-                results.gradients[key] = None if leaf.grad is None else kept(leaf.grad)
-                if not torch.equal(first, _digest(leaf)):
+                results.values[key] = _kept(leaf, unchanged)
+                results.gradients[key] = None if leaf.grad is None else _kept(leaf.grad, unchanged)
+                if not torch.equal(first_digest, _digest(leaf)):
                     results.updated.add(key)
                 if id(leaf) in held:
                     results.held.add(key)
         self._leaves.clear()
         return results
 
+    def _note_variables(self, namespace: dict[str, Any], unchanged: Unchanged) -> dict[int, str]:
+        """Keep each tensor that a variable leads to, and return their paths by their ids."""
+        paths: dict[int, str] = {}
+        for path, _, value in Survey(namespace).found:
+            if is_a(value, Tensor) and _is_readable(value):
+                paths.setdefault(id(value), path)
+                self._results.values[path] = _kept(value, unchanged)
+        return paths
+
+    def _keyed_leaves(
+        self, paths: dict[int, str], existed: Callable[[Tensor], bool]
+    ) -> Iterator[tuple[Hashable, Tensor, Tensor]]:
+        """Yield each leaf and its first digest, after a key that is the same in every run."""
+        unnamed: Counter[torch.Size] = Counter()
+        for leaf, digest in self._leaves.values():
+            if existed(leaf):
+                yield id(leaf), leaf, digest
+            elif id(leaf) in paths:
+                yield paths[id(leaf)], leaf, digest
+            else:  # leaves inside functions have no path, so their order tells them apart
+                unnamed[leaf.shape] += 1
+                yield (leaf.shape, unnamed[leaf.shape]), leaf, digest
+
 
 def _parameters(optimizer: Optimizer) -> list[Tensor]:
     groups = own_attributes(optimizer).get("param_groups", ())
     return [parameter for group in groups for parameter in group["params"]]
+
+
+def _kept(tensor: Tensor, unchanged: Unchanged) -> Tensor:
+    alias = unchanged(tensor) if is_plain(tensor) else None
+    return _copy(tensor) if alias is None else alias
 
 
 def _copy(tensor: Tensor) -> Tensor:
@@ -91,13 +106,13 @@ def _is_readable(tensor: Tensor) -> bool:
 
 
 def _digest(leaf: Tensor) -> Tensor:
-    """Enough to tell later whether it was updated."""
+    """Return enough of a leaf to tell later whether it was updated."""
     values = leaf.detach().resolve_conj() if is_plain(leaf) else _copy(leaf)
     return Fingerprint(values, may_copy=False).values.cpu()
 
 
 def _sketch(gradient: Tensor) -> Tensor:
-    """A few numbers that change with any element: a copy for each step would be too much."""
+    """Return a few numbers that change with any element. A copy for each step is too much."""
     flat = gradient.detach().to_dense().flatten()
     weights = torch.arange(len(flat), device=flat.device, dtype=torch.float32).cos()
     return torch.stack([flat.abs().sum(), flat.sum(), (flat * weights).sum().to(flat.dtype)]).cpu()

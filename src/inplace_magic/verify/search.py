@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from inplace_magic.report import EditedSource, Finding, Place
 from inplace_magic.rewrite.candidate import AS_WRITTEN, Plan, Rewrite
 from inplace_magic.source.document import split_lines
-from inplace_magic.verify.compare import compare
 from inplace_magic.verify.outcome import CannotRun, Outcome, Run
 from inplace_magic.verify.verification import (
     Blocked,
@@ -22,6 +21,7 @@ from inplace_magic.verify.verification import (
     RanClean,
     StillFaulty,
     Verification,
+    compare,
 )
 
 MAX_TRIALS = 14
@@ -36,6 +36,8 @@ class Tried:
 
 @dataclass
 class Verdict:
+    """A verdict holds the rewrites that are left to show, and what refuted the others."""
+
     fix: Tried | None
     others: list[Tried]
     question: str = ""
@@ -43,6 +45,7 @@ class Verdict:
 
 
 def untried(plan: Plan, verification: Verification) -> Verdict:
+    """Return the verdict that the plan alone gives. `verification` says why no trial ran."""
     fix = Tried(plan.fixes[0], verification) if plan.fixes else None
     note = NotRun() if fix else verification
     return Verdict(fix, [Tried(choice, note) for choice in plan.choices], plan.question)
@@ -57,7 +60,11 @@ def search(
     *,
     runs_every_source: bool = False,
 ) -> Verdict:
-    """`reference` runs the code as written with saved tensors copied, where that can be done."""
+    """Check that the fault comes again, and then try the plan's rewrites.
+
+    `reference` runs the code as written with saved tensors copied, where that can be done.
+    `runs_every_source` says that a trial starts from scratch, so that it can try any edit.
+    """
     try:
         show_progress("running the code again as written")
         if not _signatures(findings) <= _signatures(run(AS_WRITTEN).findings):
@@ -68,6 +75,12 @@ def search(
 
 
 class _Search:
+    """A search goes depth first through the rewrites, within a budget of trials.
+
+    A trial may mend the known faults and reach a later one. The plan for that fault is then
+    searched too, with the first rewrite as its base.
+    """
+
     def __init__(
         self,
         run: Run,
@@ -84,29 +97,37 @@ class _Search:
         self._question = ""
 
     def verdict(self, findings: list[Finding], plan: Plan) -> Verdict:
-        standing = self._surviving(AS_WRITTEN, findings, plan)
-        fix = standing.pop(0) if standing and not standing[0].rewrite.is_choice else None
+        surviving = self._surviving(AS_WRITTEN, findings, plan)
+        fix = surviving.pop(0) if surviving and not surviving[0].rewrite.is_choice else None
         if fix:
-            standing += map(Tried, plan.choices)
-        return Verdict(fix, standing, self._question, self._refutations)
+            surviving += map(Tried, plan.choices)
+        return Verdict(fix, surviving, self._question, self._refutations)
 
     def _surviving(self, base: Rewrite, findings: list[Finding], plan: Plan) -> list[Tried]:
-        """The best fix that no trial refutes, or else each choice that none does."""
-        unconfirmed: list[Tried] = []
-        for option in plan.fixes:
-            if option.is_last_resort and unconfirmed:
-                break
-            found = list(self._try(base, option, findings))
-            if found and isinstance(found[0].verification, Matched | RanClean):
-                return found + [t for t in unconfirmed if isinstance(t.verification, NeedsRerun)]
-            unconfirmed += found
-        if unconfirmed:
-            return [tried for tried in unconfirmed if tried.rewrite.is_choice] or unconfirmed[:1]
+        """Return the best fix that no trial refutes, or else each choice that none does."""
+        if from_fixes := self._try_fixes(base, findings, plan.fixes):
+            return from_fixes
         self._question = self._question or plan.question
         tried = (next(self._try(base, choice, findings), None) for choice in plan.choices)
         return list(filter(None, tried))
 
+    def _try_fixes(
+        self, base: Rewrite, findings: list[Finding], fixes: list[Rewrite]
+    ) -> list[Tried]:
+        """Try the fixes in order, until a trial confirms one."""
+        unconfirmed: list[Tried] = []
+        for fix in fixes:
+            if fix.is_last_resort and unconfirmed:
+                break
+            found = list(self._try(base, fix, findings))
+            if found and isinstance(found[0].verification, Matched | RanClean):
+                return found + _needing_rerun(unconfirmed)
+            unconfirmed += found
+        choices = [tried for tried in unconfirmed if tried.rewrite.is_choice]
+        return choices or unconfirmed[:1]
+
     def _try(self, base: Rewrite, option: Rewrite, findings: list[Finding]) -> Iterator[Tried]:
+        """Yield what comes of adding `option` to `base`: nothing if a trial refutes it."""
         rewrite = base.then(option)
         if rewrite.already_ran and not self._runs_every_source:
             yield Tried(rewrite, NeedsRerun(rewrite.already_ran))
@@ -122,16 +143,24 @@ class _Search:
             yield Tried(rewrite, Blocked(str(obstacle)))
             return
         if outcome.findings:
-            is_refuted = persists(findings, option.sources, outcome.findings)
-            later = [] if is_refuted else self._surviving(rewrite, outcome.findings, outcome.plan)
-            self._refutations += [StillFaulty(outcome.findings[0].kind)] * (not later)
-            yield from later
+            yield from self._follow_later_faults(rewrite, option, findings, outcome)
             return
         verification = self._judge(rewrite, outcome)
         if isinstance(verification, Differed) or self._causes_crash(rewrite, outcome):
             self._refutations.append(verification)
         else:
             yield Tried(rewrite, verification)
+
+    def _follow_later_faults(
+        self, rewrite: Rewrite, option: Rewrite, findings: list[Finding], outcome: Outcome
+    ) -> list[Tried]:
+        """Extend a rewrite whose trial still has findings, unless they are those it was to mend."""
+        extended = []
+        if not persists(findings, option.sources, outcome.findings):
+            extended = self._surviving(rewrite, outcome.findings, outcome.plan)
+        if not extended:
+            self._refutations.append(StillFaulty(outcome.findings[0].kind))
+        return extended
 
     def _judge(self, rewrite: Rewrite, outcome: Outcome) -> Verification:
         if outcome.error:
@@ -144,7 +173,7 @@ class _Search:
     def _causes_crash(self, rewrite: Rewrite, outcome: Outcome) -> bool:
         if outcome.error is None:
             return False
-        new = {line for change in rewrite.sources for line in new_lines(change)}
+        new = {line for source in rewrite.sources for line in new_lines(source)}
         is_own_line = outcome.failing_code in new
         return is_own_line or (rewrite.keeps_values and self._clean_reference() is not None)
 
@@ -153,13 +182,17 @@ class _Search:
         return reference if reference and not (reference.error or reference.findings) else None
 
 
+def _needing_rerun(tried: list[Tried]) -> list[Tried]:
+    return [each for each in tried if isinstance(each.verification, NeedsRerun)]
+
+
 def _signatures(findings: list[Finding]) -> set[object]:
     return {(finding.kind, *finding.writes[:1]) for finding in findings}
 
 
-def persists(before: list[Finding], changes: Sequence[EditedSource], after: list[Finding]) -> bool:
-    """Whether a fault that the changes were to mend is still there, on the same lines."""
-    origins = {change.file: _origins(change) for change in changes}
+def persists(before: list[Finding], sources: Sequence[EditedSource], after: list[Finding]) -> bool:
+    """Tell whether a fault that `sources` were to mend is still there, on the same lines."""
+    origins = {source.file: _origins(source) for source in sources}
 
     def shared(old: list[Place], new: list[Place]) -> bool:
         lines = {(place.file, place.line) for place in old}
@@ -176,26 +209,24 @@ def persists(before: list[Finding], changes: Sequence[EditedSource], after: list
     )
 
 
-def _origins(change: EditedSource) -> dict[int, Sequence[int]]:
-    """For each new line, the old lines that it may have come from."""
-    before, after = (
-        [line.strip() for line in split_lines(t)] for t in (change.before, change.after)
-    )
+def _origins(source: EditedSource) -> dict[int, Sequence[int]]:
+    """Map each new line to the old lines that it may have come from."""
+    before, after = _stripped_lines(source.before), _stripped_lines(source.after)
+    matcher = difflib.SequenceMatcher(None, before, after, autojunk=False)
     origins: dict[int, Sequence[int]] = {}
-    for tag, start, end, new_start, new_end in difflib.SequenceMatcher(
-        None, before, after, autojunk=False
-    ).get_opcodes():
+    for tag, start, end, new_start, new_end in matcher.get_opcodes():
         for index in range(new_start, new_end):
             if tag == "equal" or end - start == new_end - new_start:
                 origins[index + 1] = [start + index - new_start + 1]
             else:
-                moved = [n for n, line in enumerate(before, 1) if line == after[index]]
+                moved = [number for number, line in enumerate(before, 1) if line == after[index]]
                 origins[index + 1] = moved or range(start + 1, end + 1)
     return origins
 
 
-def new_lines(change: EditedSource) -> set[str]:
-    before, after = (
-        {line.strip() for line in split_lines(t)} for t in (change.before, change.after)
-    )
-    return after - before
+def new_lines(source: EditedSource) -> set[str]:
+    return set(_stripped_lines(source.after)) - set(_stripped_lines(source.before))
+
+
+def _stripped_lines(text: str) -> list[str]:
+    return [line.strip() for line in split_lines(text)]

@@ -1,29 +1,40 @@
-"""What trials showed about one rewrite."""
+"""What a trial can show about one rewrite, and the comparison with the reference."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from inplace_magic.rewrite.candidate import Rewrite
+from inplace_magic.verify.outcome import Outcome, Results
 
 
 @dataclass(frozen=True)
 class NotRun:
-    pass
+    """No trial was asked for, or none was needed."""
 
 
 @dataclass(frozen=True)
 class Blocked:
+    """A trial was asked for, and could not be run."""
+
     reason: str
 
 
 @dataclass(frozen=True)
 class NeedsRerun:
-    """It edits code that has already run, such as a constructor."""
+    """The rewrite edits code that has already run, such as a constructor."""
 
     sources: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Crashed:
+    """The fault is gone, but the code then raises."""
+
     error: str
 
 
@@ -34,6 +45,8 @@ class StillFaulty:
 
 @dataclass(frozen=True)
 class RanClean:
+    """The trial had no finding, and no gradient could be compared."""
+
     stopped_after: int | None
     values_match: bool = False  # there was a reference, but no gradient to compare
 
@@ -53,3 +66,103 @@ class Differed:
 
 
 Verification = NotRun | Blocked | NeedsRerun | Crashed | StillFaulty | RanClean | Matched | Differed
+
+
+Pair = tuple[str, Tensor | None, Tensor | None]  # what it is, the expected value, the trial's
+
+
+def compare(reference: Outcome, trial: Outcome, rewrite: Rewrite) -> Matched | RanClean | Differed:
+    """Tell whether the trial of `rewrite` computed what the reference did."""
+    expected, got = reference.results, _without_added_passes(trial.results, rewrite)
+    if miscounted := _miscounted(expected, got):
+        return Differed(miscounted)
+
+    losses = [("the loss", *pair) for pair in zip(expected.losses, got.losses, strict=True)]
+    gradients = [*_leaf_gradients(expected, got, rewrite), *_returned_gradients(expected, got)]
+    largest = 0.0
+    for label, right, found in [*losses, *gradients, *_values(expected, got)]:
+        difference = _difference(right, found)
+        if difference is None:
+            return Differed(label)
+        largest = max(largest, difference)
+    if not _steps_match(expected, got):
+        return Differed("the gradients that a step used")
+
+    compared = sum(right is not None for _, right, _ in gradients)
+    if not (compared or expected.updated):
+        return RanClean(trial.stopped_after, values_match=True)
+    return Matched(trial.stopped_after, compared, len(expected.updated), bool(losses), largest)
+
+
+def _without_added_passes(results: Results, rewrite: Rewrite) -> Results:
+    original = [each for each in results.passes if each.code not in rewrite.added_passes]
+    return replace(results, passes=original)
+
+
+def _miscounted(expected: Results, got: Results) -> str | None:
+    """Name what the two runs made different numbers of, so that it cannot be paired."""
+    if len(expected.losses) != len(got.losses):
+        return "the number of losses"
+    if list(map(len, expected.steps)) != list(map(len, got.steps)):
+        return "the number of steps"
+    for right, found in zip(expected.passes, got.passes, strict=False):
+        if right.returned and len(right.returned) != len(found.returned):
+            return "the results of `autograd.grad`"
+    return None
+
+
+def _leaf_gradients(expected: Results, got: Results, rewrite: Rewrite) -> Iterator[Pair]:
+    drops_unread = any(part.only_drops_unread_gradients for part in rewrite.parts)
+    for key, gradient in expected.gradients.items():
+        # An updated parameter is judged by what its steps read. One that still waits for its
+        # first step is not excused.
+        is_unread = key in expected.updated or key not in expected.held
+        if not (drops_unread and is_unread):
+            yield f"the gradient of `{expected.labels[key]}`", gradient, got.gradients.get(key)
+
+
+def _returned_gradients(expected: Results, got: Results) -> Iterator[Pair]:
+    for right, found in zip(expected.passes, got.passes, strict=False):
+        for pair in zip(right.returned, found.returned, strict=False):
+            yield "a result of `autograd.grad`", *pair
+
+
+def _values(expected: Results, got: Results) -> Iterator[Pair]:
+    for key, value in expected.values.items():
+        yield f"`{expected.labels.get(key, key)}`", value, got.values.get(key)
+
+
+def _steps_match(expected: Results, got: Results) -> bool:
+    return all(
+        _difference(right, found) is not None
+        for sketches in zip(expected.steps, got.steps, strict=True)
+        for right, found in zip(*sketches, strict=True)
+    )
+
+
+def _difference(expected: Tensor | None, got: Tensor | None) -> float | None:
+    """Return the largest difference, or None if it is more than rounding explains."""
+    if expected is got:  # what both runs only read is not copied
+        return 0.0
+    if expected is None or got is None:
+        return None
+    if (expected.shape, expected.dtype) != (got.shape, got.dtype):
+        return None
+    is_rounded = expected.is_floating_point() or expected.is_complex()
+    if is_rounded and expected.numel():
+        return _rounding_difference(expected.cpu(), got.cpu())
+    return 0.0 if torch.equal(expected.cpu(), got.cpu()) else None
+
+
+def _rounding_difference(expected: Tensor, got: Tensor) -> float | None:
+    tolerance = min(max(100 * torch.finfo(expected.dtype).eps, 1e-10), 1e-2)
+    if expected.element_size() == 1:  # float8 has no arithmetic of its own
+        expected, got = expected.float(), got.float()
+    if not torch.allclose(got, expected, tolerance, tolerance * _largest(expected), equal_nan=True):
+        return None
+    return _largest(got - expected)
+
+
+def _largest(tensor: Tensor) -> float:
+    """Return the largest magnitude among the finite elements."""
+    return float(tensor.abs().nan_to_num(0.0, 0.0, 0.0).max())

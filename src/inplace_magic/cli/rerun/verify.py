@@ -10,11 +10,10 @@ from inplace_magic.cli.rerun.children import Children
 from inplace_magic.cli.rerun.jobs import Trial
 from inplace_magic.cli.terminal import say
 from inplace_magic.rewrite.candidate import AS_WRITTEN, Rewrite
-from inplace_magic.verify.compare import compare
 from inplace_magic.verify.observed_run import TrialLimits
 from inplace_magic.verify.outcome import CannotRun, Outcome
 from inplace_magic.verify.search import Verdict, search, untried
-from inplace_magic.verify.verification import Blocked, Differed, NotRun
+from inplace_magic.verify.verification import Blocked, Differed, NotRun, compare
 
 
 def obstacle(result: Result, children: Children) -> str | None:

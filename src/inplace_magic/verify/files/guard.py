@@ -26,15 +26,19 @@ class WouldHarmFile(TrialEnded):
 
 @contextmanager
 def recording_files() -> Iterator[set[str]]:
-    """Collects the paths that the block writes or deletes, and the programs that it starts."""
+    """Collect the paths that the block writes or deletes, and the programs that it starts."""
     touched: set[str] = set()
-    with watching_files(lambda action, path: touched.add(COMMAND * (action == "run") + path)):
+
+    def note(action: Action, path: str) -> None:
+        touched.add(COMMAND + path if action == "run" else path)
+
+    with watching_files(note):
         yield touched
 
 
 @contextmanager
 def guarding_files(touched: Set[str]) -> Iterator[None]:
-    """Raises WouldHarmFile in place of a change to an existing file that is not in `touched`.
+    """Raise WouldHarmFile in place of a change to an existing file that is not in `touched`.
 
     At the end, files that the block created are removed, and those of `touched` that it
     overwrote or deleted are put back. What it appended to those stays.
@@ -62,9 +66,11 @@ class _Guard:
                 raise WouldHarmFile(f"started `{path}`")
         elif action == "temporary":
             self._temporary.add(path)
-        elif path in self._created or path in self._copies or self._is_scratch(path):
-            pass
-        elif not os.path.lexists(path):
+        elif not (path in self._created or path in self._copies or self._is_scratch(path)):
+            self._before_first_change(action, path)
+
+    def _before_first_change(self, action: Action, path: str) -> None:
+        if not os.path.lexists(path):
             if action != "delete":
                 self._created.add(path)
         elif path in self._touched:

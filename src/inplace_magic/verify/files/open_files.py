@@ -19,7 +19,7 @@ _LAYERS: dict[type, str] = {
 
 @contextmanager
 def sparing(files: Iterable[tuple[str, Any]]) -> Iterator[None]:
-    """What the block writes to them is dropped, and it is ended before it closes one.
+    """Drop what the block writes to these files, and end it before it closes one.
 
     Each file comes with the variable that leads to it.
     """

@@ -26,7 +26,7 @@ _SAFETENSORS = ("safetensors.torch", "safetensors.numpy")
 class _Watch:
     def __init__(self, listener: Listener) -> None:
         self.listener = listener
-        # Threads that have work of their own, and any that is inside the listener.
+        # Older threads have work of their own. A thread inside the listener is ignored too.
         self.ignored = set(threading.enumerate()) - {threading.current_thread()}
 
 
@@ -35,7 +35,7 @@ _watches: list[_Watch] = []
 
 @contextmanager
 def watching_files(listener: Listener) -> Iterator[None]:
-    """`listener` gets absolute paths. What it raises is raised in place of the change."""
+    """Tell `listener` the absolute path of each change. If it raises, the change is not made."""
     _add_audit_hook()
     watch = _Watch(listener)
     with ExitStack() as undo:
@@ -47,7 +47,7 @@ def watching_files(listener: Listener) -> Iterator[None]:
 
 
 def announce_command(command: str) -> None:
-    """For a way of starting a program that Python does not audit with its command line."""
+    """Announce a program that is started in a way that Python does not audit with its command."""
     _audit("os.system", (command,))
 
 
@@ -58,13 +58,13 @@ def _add_audit_hook() -> None:
 
 
 def _native_writers() -> Iterator[tuple[Any, str, Function]]:
-    """Functions that write a file without Python's `open`, each with the way to read its path."""
-    yield from ((owner, name, _second) for owner, name in file_writers())
+    """Yield the functions that write a file without `open`, each with a reader of its path."""
+    yield from ((owner, name, _second_argument) for owner, name in file_writers())
     for name in _SAFETENSORS:
         with suppress(ImportError):  # now, or the watched code could import it unwrapped
-            yield importlib.import_module(name), "serialize_file", _second
-    yield getattr(sys.modules.get("tokenizers"), "Tokenizer", None), "save", _second
-    yield sys.modules.get("cv2"), "imwrite", functools.partial(_second, None)
+            yield importlib.import_module(name), "serialize_file", _second_argument
+    yield getattr(sys.modules.get("tokenizers"), "Tokenizer", None), "save", _second_argument
+    yield sys.modules.get("cv2"), "imwrite", functools.partial(_second_argument, None)
     yield (
         sys.modules.get("h5py._hl.files"),
         "make_fid",
@@ -72,7 +72,7 @@ def _native_writers() -> Iterator[tuple[Any, str, Function]]:
     )
 
 
-def _second(*args: Any, **kwargs: Any) -> Any:
+def _second_argument(*args: Any, **kwargs: Any) -> Any:
     return args[1] if len(args) > 1 else kwargs.get("filename", kwargs.get("path"))
 
 
@@ -128,7 +128,7 @@ def _made(path: Any, folder: int) -> Changes:
 
 
 def _linked(old: Any, new: Any, old_folder: int, new_folder: int) -> Changes:
-    """A write through the new name would reach the old file."""
+    """Count the old file as changed too, since a write through the new name would reach it."""
     yield "extend", _entry(old, old_folder)
     yield from _made(new, new_folder)
 
@@ -139,7 +139,10 @@ def _started(command: Any) -> Changes:
 
 
 def _entry(path: Any, folder: int | None = None) -> str:
-    """The name itself, even if it is a link. `folder` is a descriptor that it may start from."""
+    """Return the absolute path of the name itself, even if it is a link.
+
+    `folder` is a descriptor that a relative path starts from.
+    """
     start = f"/dev/fd/{folder}" if folder is not None and folder >= 0 else ""
     parent, name = os.path.split(os.path.join(start, os.fsdecode(path)).rstrip(os.sep))
     return os.path.join(os.path.realpath(parent), name)

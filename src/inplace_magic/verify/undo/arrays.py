@@ -14,18 +14,23 @@ from typing import Any
 
 from inplace_magic.source.variables import is_a
 from inplace_magic.torch_compat.raw_memory import is_accessible
-from inplace_magic.verify.undo.records import Kind, Record
+from inplace_magic.verify.undo.records import Accessor, Record
 
 MAX_COPIED_BYTES = 1 << 27  # in all
 MAX_SUMMED_BYTES = 1 << 34
 
 
 class Arrays:
+    """Keeps the arrays that a cell can lead to, the smallest first, until the room is used up.
+
+    An owner is the array that holds the memory of some views. It is kept once for all of them.
+    """
+
     def __init__(self) -> None:
         self._copied: list[Record] = []
         self._summed: list[Record] = []
         self._large: list[tuple[str, Any]] = []  # each owner before its views
-        self._owners: dict[int, bool] = {}  # whether it was copied
+        self._is_copied: dict[int, bool] = {}  # by the id of each owner
         self._room = MAX_COPIED_BYTES
         self.unwatched: set[str] = set()
 
@@ -34,17 +39,20 @@ class Arrays:
             owner = _owner(array)
             if not (array.flags.writeable or owner.flags.writeable) or not _is_there(owner):
                 continue
-            if id(owner) not in self._owners:
-                self._owners[id(owner)] = owner.dtype.hasobject or self._take(owner.nbytes)
+            if id(owner) not in self._is_copied:
+                self._is_copied[id(owner)] = owner.dtype.hasobject or self._take_room(owner.nbytes)
                 yield from self._keep_owner(variable, owner)
-            if not self._owners[id(owner)] and array is not owner:
+            if not self._is_copied[id(owner)] and array is not owner:
                 self._large.append((variable, array))
 
     def changed_large(self) -> set[str]:
         return {record.variable for record in self._summed if not record.holds(record.before)}
 
     def unlockable(self) -> set[str]:
-        """NumPy would not make these writeable again: it does not know who owns their memory."""
+        """Return the variables with a large array that NumPy would not make writeable again.
+
+        NumPy refuses that when it does not know who owns the memory.
+        """
         found = set()
         for variable, array in self._large:
             try:
@@ -55,7 +63,7 @@ class Arrays:
 
     @contextmanager
     def locked(self) -> Iterator[set[str]]:
-        """Gives the variables that lead to the arrays which are read-only meanwhile."""
+        """Make the large arrays read-only for the block, and give the variables that hold them."""
         locking = [array for _, array in self._large if array.flags.writeable]
         try:
             for array in locking:
@@ -72,14 +80,15 @@ class Arrays:
         records = (record for record in self._copied if _overlaps(record.subject, start, end))
         return not all(record.holds(record.before) for record in records)
 
-    def _take(self, size: int) -> bool:
+    def _take_room(self, size: int) -> bool:
         fits = size <= self._room
-        self._room -= size * fits
+        if fits:
+            self._room -= size
         return fits
 
     def _keep_owner(self, variable: str, owner: Any) -> Iterator[Record]:
         plain = _plain(owner)
-        if self._owners[id(owner)]:
+        if self._is_copied[id(owner)]:
             self._copied.append(Record(variable, plain, _CONTENT))
             yield self._copied[-1]
         elif owner.nbytes > MAX_SUMMED_BYTES:
@@ -95,16 +104,18 @@ def is_array(value: object) -> bool:
 
 
 def _plain(array: Any) -> Any:
-    """A view of our own, whose shape and flags the run cannot change."""
-    kind = sys.modules["numpy"].ndarray
-    return kind.view(array, kind)
+    """Return a view of our own, whose shape and flags the run cannot change."""
+    ndarray = sys.modules["numpy"].ndarray
+    return ndarray.view(array, ndarray)
 
 
 def _owner(array: Any) -> Any:
-    """The outermost array in whose memory it lies."""
+    """Return the outermost array in whose memory `array` lies."""
     owner = holder = array
     while is_array(holder) or type(holder).__name__ == "DummyArray":  # as `as_strided` makes
-        owner, holder = holder if is_array(holder) else owner, holder.base
+        if is_array(holder):
+            owner = holder
+        holder = holder.base
     return owner
 
 
@@ -121,7 +132,7 @@ def _overlaps(array: Any, start: int, end: int) -> bool:
 
 
 def _is_there(array: Any) -> bool:
-    """Not so for a memory map that has been closed."""
+    """Tell whether the array has memory to read. A closed memory map has none."""
     return bool(array.nbytes) and (array.flags.owndata or is_accessible(*_bounds(array)))
 
 
@@ -146,9 +157,9 @@ def _write_form(array: Any, form: tuple[Any, ...]) -> None:
     array.flags.writeable = form[2]
 
 
-FORM = Kind(lambda array: (array.dtype, array.shape, array.flags.writeable), _write_form)
-_CHECKSUM = Kind(_checksum, None)
-_CONTENT = Kind(
+FORM = Accessor(lambda array: (array.dtype, array.shape, array.flags.writeable), _write_form)
+_CHECKSUM = Accessor(_checksum, None)
+_CONTENT = Accessor(
     lambda array: _checked(array).copy(),
     lambda array, content: _checked(array).__setitem__(..., content),
     holds=lambda array, content: _checked(array).tobytes() == content.tobytes(),

@@ -11,7 +11,7 @@ import threading
 import types
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from contextvars import ContextVar
 from multiprocessing.sharedctypes import SynchronizedBase
@@ -46,7 +46,7 @@ _OPEN = (
     *(dict, list, tuple, set, frozenset, deque, functools.partial),
     *(types.CellType, types.MethodType, types.BuiltinMethodType, types.MethodWrapperType),
 )
-# Live machinery of the process and ways out of it, which are not the user's state.
+# These are the live machinery of the process and ways out of it, and not the user's state.
 _MACHINERY = (
     *("IPython.", "ipykernel.", "ipywidgets.", "comm.", "traitlets.", "tornado.", "zmq."),
     *("asyncio.", "concurrent.", "multiprocessing.", "threading.", "socket.", "logging."),
@@ -56,6 +56,13 @@ _MACHINERY = (
 
 
 class Reach:
+    """A reach is the set of objects that some code can lead to.
+
+    It starts from the names that the code reads, and follows every reference from there. A function
+    of the user's adds the names that it reads in turn. A variable of a user's module, or an
+    iterator in a user's object, is followed only once some code mentions its name.
+    """
+
     def __init__(self) -> None:
         self.found: dict[int, tuple[str, Any]] = {}  # each with the variable that leads to it
         self.namespaces: dict[int, tuple[dict[str, Any], set[str]]] = {}  # and the names mentioned
@@ -70,7 +77,7 @@ class Reach:
     def add_code(
         self, code: Mentions, namespace: dict[str, Any], rebound: Set[str] = frozenset()
     ) -> None:
-        """The present values of the names in `rebound` will be gone by the time `code` runs."""
+        """Follow what `code` reads, except the names in `rebound`, whose values will be gone."""
         self._rebound = (id(namespace), rebound)
         self._follow(code, namespace)
         self._explore()
@@ -80,7 +87,9 @@ class Reach:
         self._explore()
 
     def _follow(self, code: Mentions, namespace: dict[str, Any]) -> None:
-        reads = code.reads | user_variables(namespace).keys() if code.reads_any else code.reads
+        reads = code.reads
+        if code.reads_any:
+            reads = reads | user_variables(namespace).keys()
         self._mention(namespace, reads | code.writes)
         self.assigned.update((id(namespace), name) for name in code.writes)
         gone = self._rebound[1] if self._rebound[0] == id(namespace) else ()
@@ -111,21 +120,21 @@ class Reach:
                 self.unexplored.add(variable)
 
     def _enter(self, variable: str, value: Any) -> Iterable[Any]:
+        """Note `value` if it is part of the user's state, and return what it leads to."""
         if type(value) in (list, tuple, Tensor, nn.Parameter):  # a data set has a great many
             self.found[id(value)] = (variable, value)
-            return [*_held_by(value), vars(value)] if is_a(value, Tensor) else list(value)
-        if is_a(value, _INERT) or (is_a(value, type) and not _is_changeable_class(value)):
+            return [*_held_by_tensor(value), vars(value)] if is_a(value, Tensor) else list(value)
+        if _leads_nowhere(value):
             return ()
-        if is_a(value, dict) and dict.__contains__(value, "__builtins__"):
-            return ()  # a whole namespace, which only its code leads into
         if is_a(value, weakref.ProxyTypes):
-            with suppress(ReferenceError):
-                return [value.__reduce_ex__.__self__]
-            return ()
+            return _behind_proxy(value)
         is_watched = is_a(value, _WATCHED) or is_used_up_by_reading(value)
         if not is_watched and _is_machinery(value):
             return ()
         self.found[id(value)] = (variable, value)
+        return self._members(variable, value, is_watched)
+
+    def _members(self, variable: str, value: Any, is_watched: bool) -> Iterable[Any]:
         if is_a(value, types.ModuleType):
             return self._enter_module(variable, value)
         if is_a(value, types.FunctionType):
@@ -162,8 +171,7 @@ class Reach:
         if type(attributes) is not dict or not type(owner).__dictoffset__:
             return [attributes] if attributes else []
         self.found.setdefault(id(attributes), (variable, attributes))
-        kinds = type(owner).__mro__[:-1]
-        is_users = all(k in (nn.Module, types.SimpleNamespace) or is_user_class(k) for k in kinds)
+        is_users = _has_only_users_code(type(owner))
         members = []
         for name, value in list(attributes.items()):
             if is_users and is_used_up_by_reading(value):  # no other code knows of it
@@ -177,26 +185,35 @@ class Reach:
 
 
 def of_other_threads() -> Reach:
-    """What the user's code can get at on the threads that are running now."""
+    """Return what the user's code can get at on the other threads that are running now."""
     reach, own = Reach(), threading.get_ident()
     for ident, innermost in sys._current_frames().items():
-        frame: types.FrameType | None = None if ident == own else innermost
-        while frame is not None:
-            if not is_installed(frame.f_code.co_filename) and frame.f_code.co_name[0] != "<":
-                reach.add_code(mentions.in_function(frame.f_code), frame.f_globals)
-                reach.add_objects(local_variables(frame).items())
-            frame = frame.f_back
+        if ident != own:
+            _add_stack(reach, innermost)
     for thread in threading.enumerate():
-        given = own_attributes(thread)
-        task = given.get("_target") or given.get("function")  # a Timer has yet to call it
-        is_users = type(task) is types.FunctionType and not is_installed(task.__code__.co_filename)
-        if thread.ident != own and (is_users or is_a(task, types.BuiltinMethodType)):
-            reach.add_objects([("", (task, given.get("_args"), given.get("args")))])
+        if thread.ident != own:
+            _add_task(reach, thread)
     return reach
 
 
+def _add_stack(reach: Reach, frame: types.FrameType | None) -> None:
+    while frame is not None:
+        if not is_installed(frame.f_code.co_filename) and frame.f_code.co_name[0] != "<":
+            reach.add_code(mentions.in_function(frame.f_code), frame.f_globals)
+            reach.add_objects(local_variables(frame).items())
+        frame = frame.f_back
+
+
+def _add_task(reach: Reach, thread: threading.Thread) -> None:
+    given = own_attributes(thread)
+    task = given.get("_target") or given.get("function")  # a Timer has yet to call it
+    is_users = type(task) is types.FunctionType and not is_installed(task.__code__.co_filename)
+    if is_users or is_a(task, types.BuiltinMethodType):
+        reach.add_objects([("", (task, given.get("_args"), given.get("args")))])
+
+
 def is_used_up_by_reading(value: Any) -> bool:
-    """An iterator whose position is not in plain attributes, or a queue."""
+    """Tell whether this is a queue, or an iterator whose position is not in plain attributes."""
     if is_a(value, types.GeneratorType):
         return value.gi_frame is not None
     step = getattr(type(value), "__next__", None)
@@ -205,9 +222,9 @@ def is_used_up_by_reading(value: Any) -> bool:
 
 
 def is_sequence_iterator(value: Any) -> bool:
-    kind = type(value)
-    is_built_in = kind.__module__ == "builtins"
-    return is_built_in and {"__setstate__", "__length_hint__"} <= vars(kind).keys()
+    cls = type(value)
+    is_built_in = cls.__module__ == "builtins"
+    return is_built_in and {"__setstate__", "__length_hint__"} <= vars(cls).keys()
 
 
 def _is_queue(value: Any) -> bool:
@@ -215,25 +232,44 @@ def _is_queue(value: Any) -> bool:
     return is_between_processes or is_a(value, (queue.Queue, queue.SimpleQueue))
 
 
-def _is_changeable_class(kind: type) -> bool:
-    """Parametrizations give a module a class of its own, and add properties to it."""
-    return is_user_class(kind) or kind.__module__ == "torch.nn.utils.parametrize"
+def _leads_nowhere(value: Any) -> bool:
+    if is_a(value, type):
+        return not _is_changeable_class(value)
+    # Only a namespace's own code leads into it, name by name.
+    is_namespace = is_a(value, dict) and dict.__contains__(value, "__builtins__")
+    return is_namespace or is_a(value, _INERT)
+
+
+def _behind_proxy(proxy: Any) -> list[Any]:
+    with suppress(ReferenceError):
+        return [proxy.__reduce_ex__.__self__]
+    return []
+
+
+def _has_only_users_code(cls: type) -> bool:
+    plain = (nn.Module, types.SimpleNamespace)
+    return all(base in plain or is_user_class(base) for base in cls.__mro__[:-1])
+
+
+def _is_changeable_class(cls: type) -> bool:
+    """Tell whether a run may change the class, as a parametrization does to a module's own."""
+    return is_user_class(cls) or cls.__module__ == "torch.nn.utils.parametrize"
 
 
 def _is_machinery(value: Any) -> bool:
-    kind = type(value)
-    if is_a(value, (nn.Module, type, *_WEAK_CONTAINERS)) or is_user_class(kind):
+    cls = type(value)
+    if is_a(value, (nn.Module, type, *_WEAK_CONTAINERS)) or is_user_class(cls):
         return False
-    return f"{kind.__module__}.".startswith(_MACHINERY) or any(
+    return f"{cls.__module__}.".startswith(_MACHINERY) or any(
         is_a(member, threading.Thread) for member in list(own_attributes(value).values())
     )
 
 
 def _held_by(value: Any) -> Iterable[Any]:
+    """Return what an object holds, including what the garbage collector does not see."""
     numpy = sys.modules.get("numpy")
     if is_a(value, Tensor):
-        hooks = (hook for table in tensor_state.hooks_of(value) for hook in table.values())
-        return [base_of(value), tensor_state.gradient_of(value), *hooks]
+        return _held_by_tensor(value)
     if numpy and is_a(value, numpy.ndarray):
         plain = numpy.ndarray.view(value, numpy.ndarray)
         return plain.ravel().tolist() if plain.dtype.kind != "T" and plain.dtype.hasobject else ()
@@ -242,17 +278,23 @@ def _held_by(value: Any) -> Iterable[Any]:
     if type(value) is weakref.ref:
         return [value()]
     held = gc.get_referents(value)
-    if not _guards_its_containers(type(value)):
-        return held
-    looked_into = (gc.get_referents(e) if type(e) in (dict, list, set) else [e] for e in held)
-    return [member for members in looked_into for member in members]
+    return _without_containers(held) if _guards_its_containers(type(value)) else held
 
 
-def _guards_its_containers(kind: type) -> bool:
-    """A native class such as `lru_cache` may crash if they are changed behind its back."""
-    if issubclass(kind, _OPEN) or kind.__module__.startswith("pandas.core.internals"):
+def _held_by_tensor(tensor: Tensor) -> list[Any]:
+    hooks = (hook for table in tensor_state.hooks_of(tensor) for hook in table.values())
+    return [base_of(tensor), tensor_state.gradient_of(tensor), *hooks]
+
+
+def _without_containers(held: list[Any]) -> Iterator[Any]:
+    """Yield the objects, with the members of each plain container in its place."""
+    for each in held:
+        yield from gc.get_referents(each) if type(each) in (dict, list, set) else [each]
+
+
+def _guards_its_containers(cls: type) -> bool:
+    """Tell whether this is a native class, like `lru_cache`, that may crash if they are changed."""
+    if issubclass(cls, _OPEN) or cls.__module__.startswith("pandas.core.internals"):
         return False
-    makers = (vars(base).get("__new__") for base in kind.__mro__[:-1])
-    return kind.__module__ == "builtins" or any(
-        is_a(new, types.BuiltinMethodType) for new in makers
-    )
+    makers = (vars(base).get("__new__") for base in cls.__mro__[:-1])
+    return cls.__module__ == "builtins" or any(is_a(new, types.BuiltinMethodType) for new in makers)

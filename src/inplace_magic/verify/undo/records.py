@@ -34,33 +34,46 @@ from inplace_magic.torch_compat import holders, tensor_state
 from inplace_magic.verify.undo.reach import is_sequence_iterator
 
 MAX_BUFFER_BYTES = 1 << 27
+_IS_HEAP_TYPE = 1 << 9
 _PANDAS_FIELDS = ("blocks", "axes", "_blknos", "_blklocs", "values", "_mgr_locs")
 
 
 @dataclass(frozen=True)
-class Kind:
+class Accessor:
+    """An accessor reads, compares and writes back one sort of state, such as a list's members."""
+
     read: Callable[[Any], Any]
-    # None if a change can only be noticed. A generator is run in step with all the others.
+    # This is None if a change can only be noticed. Writers that are generators take turns.
     write: Callable[[Any, Any], object] | None
     is_same: Callable[[Any, Any], bool] = operator.eq
     holds: Callable[[Any, Any], bool] | None = None  # if that is cheaper than reading
 
 
 class Record:
-    __slots__ = ("before", "kind", "subject", "variable")
+    """A record holds one piece of an object's state, as it was before the run.
 
-    def __init__(self, variable: str, subject: Any, kind: Kind) -> None:
+    `variable` is the user's variable that leads to the object, and names it in messages.
+    """
+
+    __slots__ = ("accessor", "before", "subject", "variable")
+
+    def __init__(self, variable: str, subject: Any, accessor: Accessor) -> None:
         self.variable = variable
         self.subject = subject
-        self.kind = kind
-        self.before = kind.read(subject)
+        self.accessor = accessor
+        self.before = accessor.read(subject)
+
+    @property
+    def kind(self) -> Accessor:
+        return self.accessor
 
     def holds(self, state: Any) -> bool:
-        kind = self.kind
+        """Tell whether the object is in this state now."""
+        accessor = self.accessor
         try:
-            if kind.holds:
-                return kind.holds(self.subject, state)
-            return kind.is_same(kind.read(self.subject), state)
+            if accessor.holds:
+                return accessor.holds(self.subject, state)
+            return accessor.is_same(accessor.read(self.subject), state)
         except Exception:  # it could be read before
             return False
 
@@ -70,7 +83,7 @@ def _are_identical(first: list[Any], second: list[Any]) -> bool:
 
 
 def _read_table(table: Any) -> list[Any]:
-    """Its keys in order, and then its values."""
+    """Return the table's keys in order, and then its values."""
     if is_a(table, OrderedDict):  # which keeps an order apart from that of the plain table
         keys = list(OrderedDict.__iter__(table))
         return keys + [dict.__getitem__(table, key) for key in keys]
@@ -78,27 +91,27 @@ def _read_table(table: Any) -> list[Any]:
 
 
 def _write_table(table: Any, state: list[Any]) -> None:
-    kind: Any = OrderedDict if is_a(table, OrderedDict) else dict
+    cls: Any = OrderedDict if is_a(table, OrderedDict) else dict
     dropped, half = _read_table(table), len(state) // 2
-    kind.clear(table)
+    cls.clear(table)
     for key, value in zip(state[:half], state[half:], strict=True):
-        kind.__setitem__(table, key, value)
+        cls.__setitem__(table, key, value)
     del dropped  # only now, so that no finalizer meets a half-filled table
 
 
-def _sequence(kind: Any) -> Kind:
+def _sequence(cls: Any) -> Accessor:
     def write(sequence: Any, members: list[Any]) -> None:
-        kind.clear(sequence)
-        (kind.update if kind is set else kind.extend)(sequence, members)
+        cls.clear(sequence)
+        (cls.update if cls is set else cls.extend)(sequence, members)
 
     def read(sequence: Any) -> list[Any]:
-        members = list(kind.__iter__(sequence))
-        return sorted(members, key=id) if kind is set else members
+        members = list(cls.__iter__(sequence))
+        return sorted(members, key=id) if cls is set else members
 
-    return Kind(read, write, _are_identical)
+    return Accessor(read, write, _are_identical)
 
 
-def _fields(descriptors: list[Any]) -> Kind:
+def _fields(descriptors: list[Any]) -> Accessor:
     def field(descriptor: Any, owner: Any) -> Any:
         try:
             return descriptor.__get__(owner)
@@ -114,31 +127,36 @@ def _fields(descriptors: list[Any]) -> Kind:
             else:
                 descriptor.__set__(owner, value)
 
-    return Kind(lambda owner: [field(each, owner) for each in descriptors], write, _are_identical)
+    return Accessor(
+        lambda owner: [field(each, owner) for each in descriptors], write, _are_identical
+    )
 
 
-def _descriptors(kind: type) -> list[Any]:
-    """For what an instance holds outside its `__dict__`, and for that table itself."""
-    if kind is types.CellType:
-        return [vars(kind)["cell_contents"]]
-    if kind is types.FunctionType:
-        return [vars(kind)[name] for name in ("__defaults__", "__kwdefaults__")]
-    names = _PANDAS_FIELDS if kind.__module__.startswith("pandas.core.internals") else ()
-    found = [vars(object)["__class__"]] if kind.__flags__ & _IS_HEAP_TYPE else []
-    for base in kind.__mro__:
-        for name, member in vars(base).items():
-            is_slot = is_a(member, types.MemberDescriptorType) and "__slots__" in vars(base)
-            is_field = is_a(member, types.GetSetDescriptorType) and name in (*names, "__dict__")
-            if is_slot or is_field:
-                found.append(member)
+def _descriptors(cls: type) -> list[Any]:
+    """Return the descriptors of an instance's `__dict__`, and of what it holds outside that."""
+    if cls is types.CellType:
+        return [vars(cls)["cell_contents"]]
+    if cls is types.FunctionType:
+        return [vars(cls)[name] for name in ("__defaults__", "__kwdefaults__")]
+    found = [vars(object)["__class__"]] if cls.__flags__ & _IS_HEAP_TYPE else []
+    fields = ["__dict__"]
+    if cls.__module__.startswith("pandas.core.internals"):
+        fields += _PANDAS_FIELDS
+    for base in cls.__mro__:
+        found += _own_descriptors(base, fields)
     return found
 
 
-_IS_HEAP_TYPE = 1 << 9
+def _own_descriptors(cls: type, fields: list[str]) -> Iterator[Any]:
+    for name, member in vars(cls).items():
+        is_in_slots = is_a(member, types.MemberDescriptorType) and "__slots__" in vars(cls)
+        is_field = is_a(member, types.GetSetDescriptorType) and name in fields
+        if is_in_slots or is_field:
+            yield member
 
 
-def variables(select: Callable[[Any], dict[str, Any]], put: Any, remove: Any) -> Kind:
-    """For a namespace or a class, of which only what `select` gives is put back."""
+def variables(select: Callable[[Any], dict[str, Any]], put: Any, remove: Any) -> Accessor:
+    """Return an accessor that puts back the names that `select` picks of a namespace or class."""
 
     def write(owner: Any, state: dict[str, Any]) -> None:
         now = select(owner)
@@ -151,12 +169,12 @@ def variables(select: Callable[[Any], dict[str, Any]], put: Any, remove: Any) ->
     def is_same(first: dict[str, Any], second: dict[str, Any]) -> bool:
         return first.keys() == second.keys() and all(first[k] is second[k] for k in first)
 
-    return Kind(select, write, is_same)
+    return Accessor(select, write, is_same)
 
 
-def _class_variables(kind: type) -> dict[str, Any]:
+def _class_variables(cls: type) -> dict[str, Any]:
     caches = ("__slotnames__", "__annotations__", "__dict__", "__weakref__")
-    return {name: value for name, value in vars(kind).items() if name not in caches}
+    return {name: value for name, value in vars(cls).items() if name not in caches}
 
 
 def _read_buffer(owner: Any) -> bytes:
@@ -190,81 +208,99 @@ def _rewind(iterator: Any, state: tuple[int, tuple[Any, ...]]) -> None:
         raise ValueError("it cannot be rewound")
 
 
-def _native(kind: type) -> list[Kind]:
-    """For a class that hands out its state, as generators, tokenizers and simulators do."""
-    read, write = (getattr(kind, name, None) for name in ("__getstate__", "__setstate__"))
+def _native(cls: type) -> list[Accessor]:
+    """Return accessors for a class that hands out its state, as a tokenizer or simulator does."""
+    read, write = (getattr(cls, name, None) for name in ("__getstate__", "__setstate__"))
     if not write or read is object.__getstate__ or is_a(read, types.FunctionType):
         return []
-    if type(kind).__name__ != "pybind11_type":
-        return [Kind(_pickled, lambda owner, state: owner.__setstate__(pickle.loads(state)))]
+    if type(cls).__name__ != "pybind11_type":
+        return [Accessor(_pickled, lambda owner, state: owner.__setstate__(pickle.loads(state)))]
     # Such an object takes a state only once. PyTorch's own hold weights, or nothing that changes.
-    is_torchs = kind.__module__.partition(".")[0] == "torch"
-    return [] if is_torchs else [Kind(lambda owner: zlib.crc32(_pickled(owner)), None)]
+    is_torchs = cls.__module__.partition(".")[0] == "torch"
+    return [] if is_torchs else [Accessor(lambda owner: zlib.crc32(_pickled(owner)), None)]
 
 
 def _pickled(owner: Any) -> bytes:
     return pickle.dumps(owner.__getstate__())
 
 
-TENSOR = Kind(tensor_state.read, tensor_state.write, holds=tensor_state.holds)
-_TABLE = Kind(_read_table, _write_table, _are_identical)
+TENSOR = Accessor(tensor_state.read, tensor_state.write, holds=tensor_state.holds)
+_TABLE = Accessor(_read_table, _write_table, _are_identical)
 _CLASS = variables(_class_variables, type.__setattr__, type.__delattr__)
-_BUFFER = Kind(_read_buffer, _write_buffer)
-_POSITION = Kind(lambda file: file.tell(), lambda file, position: file.seek(position))
-_IS_CLOSED = Kind(lambda file: file.closed, None)
-_ITERATOR = Kind(
+_BUFFER = Accessor(_read_buffer, _write_buffer)
+_POSITION = Accessor(lambda file: file.tell(), lambda file, position: file.seek(position))
+_IS_CLOSED = Accessor(lambda file: file.closed, None)
+_ITERATOR = Accessor(
     lambda iterator: (iterator.__length_hint__(), iterator.__reduce__()),
     _rewind,
     lambda first, second: first[0] == second[0],
 )
-_BY_CLASS: dict[type, Kind] = {
+_BY_CLASS: dict[type, Accessor] = {
     Tensor: TENSOR,
     dict: _TABLE,
-    **{kind: _sequence(kind) for kind in (list, deque, set)},
-    torch.Generator: Kind(torch.Generator.get_state, torch.Generator.set_state, torch.equal),
-    random.Random: Kind(random.Random.getstate, random.Random.setstate),
-    torch.jit.ScriptModule: Kind(holders.scripted_settings, holders.set_scripted_settings),
-    threading.Event: Kind(threading.Event.is_set, None),
-    ContextVar: Kind(lambda variable: variable.get(MISSING), None, operator.is_),
+    **{cls: _sequence(cls) for cls in (list, deque, set)},
+    torch.Generator: Accessor(torch.Generator.get_state, torch.Generator.set_state, torch.equal),
+    random.Random: Accessor(random.Random.getstate, random.Random.setstate),
+    torch.jit.ScriptModule: Accessor(holders.scripted_settings, holders.set_scripted_settings),
+    threading.Event: Accessor(threading.Event.is_set, None),
+    ContextVar: Accessor(lambda variable: variable.get(MISSING), None, operator.is_),
     # Another process may write to it too.
-    SynchronizedBase: Kind(lambda shared: bytes(shared.get_obj()), None),
+    SynchronizedBase: Accessor(lambda shared: bytes(shared.get_obj()), None),
 }
 
 
-class Kinds:
-    """Says which records an object needs."""
+class Accessors:
+    """Finds the accessors that cover an object's state, and remembers them by its class."""
 
     def __init__(self) -> None:
-        self._known: dict[type, list[Kind]] = {}
+        self._known: dict[type, list[Accessor]] = {}
 
-    def of(self, value: Any) -> Iterable[Kind]:
-        kind = type(value)
-        if kind in self._known:
-            return self._known[kind]
-        if is_a(value, type):
-            return [_CLASS]
-        if is_a(value, types.ModuleType):
-            return []
-        if is_a(value, io.IOBase) and not is_a(value, (io.BytesIO, io.StringIO)):
-            is_read = not value.closed and value.seekable() and not value.writable()
-            return [_IS_CLOSED, *[_POSITION] * is_read]
-        if is_a(value, io.IOBase) and value.closed:
-            return []
-        if _is_writable_buffer(value):
-            return [_BUFFER, *[_POSITION] * is_a(value, mmap.mmap)]
-        if is_sequence_iterator(value):
-            return [_ITERATOR]
-        found = [known for base, known in _BY_CLASS.items() if issubclass(kind, base)]
-        descriptors = _descriptors(kind)
-        self._known[kind] = (found or _native(kind)) + [_fields(descriptors)] * bool(descriptors)
-        return self._known[kind]
+    def of(self, value: Any) -> Iterable[Accessor]:
+        cls = type(value)
+        if cls not in self._known:
+            if (special := _for_special_object(value)) is not None:
+                return special
+            self._known[cls] = _for_instances(cls)
+        return self._known[cls]
+
+
+def _for_special_object(value: Any) -> list[Accessor] | None:
+    """Return None if the class of `value` is all that decides how it is put back."""
+    if is_a(value, type):
+        return [_CLASS]
+    if is_a(value, types.ModuleType):
+        return []
+    if is_a(value, io.IOBase):
+        return _for_stream(value)
+    if _is_writable_buffer(value):
+        return [_BUFFER, _POSITION] if is_a(value, mmap.mmap) else [_BUFFER]
+    if is_sequence_iterator(value):
+        return [_ITERATOR]
+    return None
+
+
+def _for_stream(stream: Any) -> list[Accessor] | None:
+    if is_a(stream, (io.BytesIO, io.StringIO)):  # while it is open, it hands out its state
+        return [] if stream.closed else None
+    is_only_read = not stream.closed and stream.seekable() and not stream.writable()
+    return [_IS_CLOSED, _POSITION] if is_only_read else [_IS_CLOSED]
+
+
+def _for_instances(cls: type) -> list[Accessor]:
+    found = [accessor for base, accessor in _BY_CLASS.items() if issubclass(cls, base)]
+    found = found or _native(cls)
+    if descriptors := _descriptors(cls):
+        found.append(_fields(descriptors))
+    return found
 
 
 def of_the_process() -> Iterator[Record]:
-    """State that no variable leads to."""
+    """Yield records of the state that no variable leads to."""
 
     def setting(name: str, read: Any, write: Any, is_same: Any = operator.eq) -> Record:
-        return Record(name, None, Kind(lambda _: read(), lambda _, state: write(state), is_same))
+        return Record(
+            name, None, Accessor(lambda _: read(), lambda _, state: write(state), is_same)
+        )
 
     def set_environment(wanted: dict[str, str]) -> None:
         for name in os.environ.keys() - wanted.keys():
@@ -303,3 +339,6 @@ def of_the_process() -> Iterator[Record]:
         yield setting(
             "numpy.random", numpy.random.get_state, numpy.random.set_state, lambda *_: False
         )
+
+
+Kind, Kinds = Accessor, Accessors
