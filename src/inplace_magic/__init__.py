@@ -6,18 +6,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from inplace_magic.check import autograd_check, last_report
+    from inplace_magic.api import autograd_check
+    from inplace_magic.check import last_report
     from inplace_magic.report import Report
 
 __all__ = ["Report", "autograd_check", "last_report"]
+_MODULE_OF = {"Report": "report", "autograd_check": "api", "last_report": "check"}
 
 
 def __getattr__(name: str) -> Any:
-    # Lazy, because pytest imports this package in every run, and importing torch takes seconds.
+    # The names load lazily: pytest imports this package in every run, and torch takes seconds.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = "report" if name == "Report" else "check"
-    return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,9 +1,11 @@
-"""Puts a verdict on the rewrites into the report, in words."""
+"""Picks the rewrites that a report shows, and puts their trials into words."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from inplace_magic.diagnose.places import counted, listed
-from inplace_magic.report import Fix, Report
+from inplace_magic.report import Fix
 from inplace_magic.rewrite.candidate import Plan, Rewrite, Standing
 from inplace_magic.verify.search import Tried, Verdict
 from inplace_magic.verify.verification import (
@@ -20,34 +22,43 @@ from inplace_magic.verify.verification import (
 MOST_REWRITES = 3
 
 
-def recommend(report: Report, plan: Plan, verdict: Verdict) -> None:
-    fix = verdict.fix
-    report.fix = _as_fix(fix, is_recommended=True) if fix else None
-    others = verdict.others[: MOST_REWRITES - bool(fix)]
-    report.alternatives = [_as_fix(other, is_recommended=False) for other in others]
-    report.question = verdict.question if others and not fix else ""
-    report.declined = list(plan.declined)
-    report.advice = []
-    if fix and fix.rewrite.is_last_resort and not others:
-        report.advice = [f"There may be a cheaper way. {words}" for words in plan.advice]
-    elif not (fix or others):
+@dataclass(frozen=True)
+class Recommendation:
+    fix: Fix | None
+    alternatives: list[Fix]
+    question: str
+    advice: list[str]
+
+
+def recommend(plan: Plan, verdict: Verdict) -> Recommendation:
+    fix = _as_fix(verdict.fix, when=None) if verdict.fix else None
+    others = verdict.others[: MOST_REWRITES - 1 if fix else MOST_REWRITES]
+    alternatives = [_as_fix(other, when=_condition(other.rewrite)) for other in others]
+    question = verdict.question if others and not fix else ""
+    advice = [] if others else _advice(plan, verdict)
+    return Recommendation(fix, alternatives, question, advice)
+
+
+def _advice(plan: Plan, verdict: Verdict) -> list[str]:
+    """Return the advice for a report that has no alternatives."""
+    if verdict.fix is None:
         refuted = [f"No rewrite held up in a trial: {_why(r)}." for r in verdict.refutations[:1]]
-        report.advice = [*refuted, *plan.advice]
+        return [*refuted, *plan.advice]
+    if verdict.fix.rewrite.is_last_resort:
+        return [f"There may be a cheaper way. {words}" for words in plan.advice]
+    return []
 
 
-def _as_fix(tried: Tried, *, is_recommended: bool) -> Fix:
+def _as_fix(tried: Tried, when: str | None) -> Fix:
     rewrite, verification = tried.rewrite, tried.verification
-    parts = rewrite.parts
-    conditions = [part.when for part in parts if part.when and part.is_choice]
-    conditions = conditions or [part.when for part in parts if part.when]
     fix = Fix(
-        "; ".join(dict.fromkeys(part.summary for part in parts)),
+        "; ".join(dict.fromkeys(part.summary for part in rewrite.parts)),
         rewrite.keeps_values,
         _effect(rewrite),
         list(rewrite.sources),
         verification=_words(verification),
-        when=None if is_recommended else ", and ".join(dict.fromkeys(conditions)) or None,
-        stops_gradients=list(dict.fromkeys(n for part in parts for n in part.stops_gradients)),
+        when=when,
+        stops_gradients=_stopped_gradients(rewrite),
     )
     match verification:
         case Matched():
@@ -59,13 +70,23 @@ def _as_fix(tried: Tried, *, is_recommended: bool) -> Fix:
     return fix
 
 
+def _condition(rewrite: Rewrite) -> str | None:
+    """Say whom an alternative suits. The parts that make it a choice decide, if it has any."""
+    conditions = [part.when for part in rewrite.parts if part.when and part.is_choice]
+    conditions = conditions or [part.when for part in rewrite.parts if part.when]
+    return ", and ".join(dict.fromkeys(conditions)) or None
+
+
+def _stopped_gradients(rewrite: Rewrite) -> list[str]:
+    return list(dict.fromkeys(name for part in rewrite.parts for name in part.stops_gradients))
+
+
 def _effect(rewrite: Rewrite) -> str:
     effects = [part.effect for part in rewrite.parts if part.effect]
     if all(part.standing is Standing.SAME_VALUES for part in rewrite.parts):
         effects.insert(0, "Values stay the same.")
-    stopped = dict.fromkeys(f"`{name}`" for part in rewrite.parts for name in part.stops_gradients)
-    if stopped:
-        effects.append(f"{listed(list(stopped))} would get no gradient any more.")
+    if stopped := [f"`{name}`" for name in _stopped_gradients(rewrite)]:
+        effects.append(f"{listed(stopped)} would get no gradient any more.")
     return " ".join(dict.fromkeys(effects))
 
 
@@ -81,12 +102,21 @@ def _words(verification: Verification) -> str:
             return f"{_ran(passes)}: it runs clean and the values match, but it has no backward."
         case RanClean(passes):
             return f"{_ran(passes)}: it runs clean. There is no reference to compare it with."
-        case Matched(passes, gradients, weights, has_loss, largest):
-            parts = [counted(gradients, "gradient")] * bool(gradients)
-            parts += [counted(weights, "updated parameter")] * bool(weights)
-            what = listed(parts + ["the loss"] * has_loss)
+        case Matched(stopped_after=passes, largest_difference=largest):
+            what = _compared(verification)
             return f"{_ran(passes)}: {what} match the reference, largest difference {largest:.2g}."
     return ""
+
+
+def _compared(matched: Matched) -> str:
+    parts = []
+    if matched.gradients:
+        parts.append(counted(matched.gradients, "gradient"))
+    if matched.weights:
+        parts.append(counted(matched.weights, "updated parameter"))
+    if matched.has_loss:
+        parts.append("the loss")
+    return listed(parts)
 
 
 def _ran(passes: int | None) -> str:

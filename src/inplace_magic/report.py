@@ -153,7 +153,7 @@ class Saved:
 
 @dataclass(frozen=True)
 class Bump:
-    """A write. One that gets past the version counter has `before == after`."""
+    """A bump is one write. One that gets past the version counter has `before == after`."""
 
     name: str | None
     before: int | None  # None if the tensor has no counter, or it was not read
@@ -185,14 +185,18 @@ class Line:
 
 @dataclass(repr=False)
 class Report:
-    """The result of one check. Empty until the checked block ends."""
+    """A report is the result of one check. It is empty until the checked block ends.
+
+    It holds the findings, the fix or the choices, and the table of what each line did. Printing it
+    draws all that, and `to_dict` gives it as JSON data.
+    """
 
     findings: list[Finding] = field(default_factory=list)
     fix: Fix | None = None
     alternatives: list[Fix] = field(default_factory=list)
     declined: list[DeclinedRewrite] = field(default_factory=list)
     question: str = ""  # with choices and no fix: the fact that makes it a matter of choice
-    next_step: str = ""  # set by a front end: how to apply the fix or a choice there
+    next_step: str = ""  # how to apply the fix or a choice, in this front end
     advice: list[str] = field(default_factory=list)
     aftermath: list[str] = field(default_factory=list)
     blind_spots: list[str] = field(default_factory=list)
@@ -205,7 +209,7 @@ class Report:
     complete: bool = True
     stopped_by: str | None = None
     rank: int | None = None
-    # Set by whoever fills the report, so that this module need not know how to draw.
+    # The check sets this, so that this module need not know how to draw.
     _draw: Callable[[Report], dict[str, str]] | None = field(default=None, compare=False)
     # Most checks that are left on are healthy, and nobody asks for their table.
     _lines: Callable[[], list[Line]] = field(default=list, compare=False)
@@ -223,8 +227,13 @@ class Report:
         """True when there is no finding."""
         return not self.findings
 
+    @property
+    def has_error(self) -> bool:
+        """True when a finding is an error, and not only a warning."""
+        return any(finding.severity == "error" for finding in self.findings)
+
     def __repr__(self) -> str:
-        # On one line, because this is what pytest prints when `assert report.ok` fails.
+        # It is one line, because this is what pytest prints when `assert report.ok` fails.
         if self._draw is None:
             return "<Report: the check is still running>"
         parts = [_in_brief(finding) for finding in self.findings] or ["no findings"]
@@ -241,7 +250,7 @@ class Report:
         return self._draw(self) if self._draw else {}
 
     def to_dict(self) -> dict[str, Any]:
-        """The report as plain JSON data."""
+        """Return the report as plain JSON data."""
         return {
             "schema": SCHEMA,
             "findings": [
@@ -276,7 +285,10 @@ def _fix_dict(fix: Fix) -> dict[str, Any]:
         "verification": fix.verification,
         "when": fix.when,
         "stops_gradients": list(fix.stops_gradients),
-        "sources": [{"file": c.file, "before": c.before, "after": c.after} for c in fix.sources],
+        "sources": [
+            {"file": source.file, "before": source.before, "after": source.after}
+            for source in fix.sources
+        ],
     }
 
 

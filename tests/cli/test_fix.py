@@ -158,7 +158,7 @@ def test_a_fix_is_written_to_all_its_files_or_to_none(tmp_path, second, cause):
     paths = [tmp_path / name for name in ("model.py", "b.py", "site-packages/b.py")]
     for path in paths:
         path.write_text("old")
-    with pytest.raises(disk.Refused, match=cause):
+    with pytest.raises(disk.CannotApply, match=cause):
         disk.apply([change("old", "new"), second], tmp_path, time.time_ns())
     assert {path.read_text() for path in paths} == {"old"} and len(os.listdir(tmp_path)) == 3
 
@@ -167,6 +167,6 @@ def test_backing_out_keeps_what_the_user_typed_since(tmp_path):
     (tmp_path / "model.py").write_text("old")
     edits = disk.apply([change("old", "new")], tmp_path, time.time_ns())
     (tmp_path / "model.py").write_text("newer")
-    with pytest.raises(disk.Refused, match="was changed"):
+    with pytest.raises(disk.CannotApply, match="was changed"):
         disk.back_out(edits)
     assert (tmp_path / "model.py").read_text() == "newer"

@@ -1,4 +1,4 @@
-"""One run of the user's code under a check, which gives a result however the code ends."""
+"""Runs the user's code once under a check, and gives a result however the code ends."""
 
 from __future__ import annotations
 
@@ -10,14 +10,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from inplace_magic.check import Check
+from inplace_magic.check import Check, ReportBuilder
 from inplace_magic.cli import signals
 from inplace_magic.cli.announce import Announcer
 from inplace_magic.cli.options import Options
 from inplace_magic.cli.script import status_of
 from inplace_magic.cli.steps import StepLimit
 from inplace_magic.report import Report
-from inplace_magic.rewrite.candidate import Plan
 from inplace_magic.verify.files.guard import WouldHarmFile
 from inplace_magic.verify.observed_run import TrialLimits, first_line
 
@@ -33,29 +32,38 @@ class Ending(enum.Enum):
 
 @dataclass
 class Result:
-    """Plain data, so that it can come from another process."""
+    """A result is a run's report and how the run ended. It can come from another process."""
 
-    report: Report
-    plan: Plan
+    builder: ReportBuilder
     limits: TrialLimits | None
     ending: Ending
     status: int  # that Python would exit with
-    cause: str  # the first line of what was raised, or what the guard prevented
+    detail: str  # the first line of what was raised, or what the guard prevented
     touched: set[str] = field(default_factory=set)
     has_workers: bool = False
+
+    @property
+    def report(self) -> Report:
+        return self.builder.report
 
     def exit_status(self, *, strict: bool) -> int:
         return self.status or int(strict and not self.report.ok)
 
 
 class SIGTERM(BaseException):
-    """Never raised. The report names what stopped a run by the class of its error."""
+    """This is never raised. The report names what stopped a run by the class of its error."""
 
 
 Deliver = Callable[[Result, BaseException | None], None]
 
 
 class CheckedRun:
+    """A checked run wraps a `Check` with all the ways in which a script can end.
+
+    The script may return, raise, call `os._exit`, reach the limit of `--steps`, or get SIGTERM. In
+    each case the check is finished once, and its result is delivered before the process ends.
+    """
+
     def __init__(
         self, home: str, namespace: dict[str, Any], options: Options, deliver: Deliver
     ) -> None:
@@ -97,10 +105,10 @@ class CheckedRun:
         with signals.handling(signal.SIG_IGN):
             if self._result is None:
                 is_cut = isinstance(error, WouldHarmFile)
-                report = check.finish(None if is_cut else error, self._namespace)
+                check.finish(None if is_cut else error, self._namespace)
                 check.publish()
                 limits = TrialLimits.of(check.diagnosis) if check.diagnosis else None
-                self._result = Result(report, check.plan, limits, *self._ending(error))
+                self._result = Result(check.builder, limits, *self._ending(error))
                 self._deliver(self._result, error)
             return self._result
 
@@ -119,6 +127,6 @@ class CheckedRun:
         return ending, status, first_line(error)
 
     def _is_explained(self, error: BaseException) -> bool:
-        """A framework may have raised an error of its own while it handled PyTorch's."""
+        """Tell whether a finding explains `error`, or PyTorch's error that a framework wrapped."""
         diagnosis = self._check.diagnosis
         return diagnosis is not None and any(map(diagnosis.explains, (error, error.__context__)))

@@ -16,12 +16,12 @@ from inplace_magic.source.files import encoding_of
 from inplace_magic.source.registry import is_installed
 
 
-class Refused(Exception):
-    """Its argument names the file and the cause."""
+class CannotApply(Exception):
+    """A fix cannot be written to the files, or taken out again. The argument says why."""
 
 
 @dataclass(frozen=True)
-class FileEdit:
+class EditedFile:
     name: str
     path: Path
     before: bytes
@@ -29,70 +29,72 @@ class FileEdit:
     modified: int  # nanoseconds, before the edit
 
 
-def as_bytes(change: EditedSource, folder: Path) -> FileEdit:
-    """In the file's own encoding. The texts already hold its line ends and byte order mark."""
-    path = (folder / change.file).resolve()
+def as_bytes(source: EditedSource, folder: Path) -> EditedFile:
+    """Encode both texts as the file is. They already hold its line ends and byte order mark."""
+    path = (folder / source.file).resolve()
     if is_installed(str(path)):
-        raise Refused(f"{change.file} belongs to an installed package")
+        raise CannotApply(f"{source.file} belongs to an installed package")
     try:
         content, modified = path.read_bytes(), path.stat().st_mtime_ns
         encoding = encoding_of(content)
-        before, after = change.before.encode(encoding), change.after.encode(encoding)
+        before, after = source.before.encode(encoding), source.after.encode(encoding)
     except OSError as error:
-        raise Refused(f"{change.file} cannot be read: {error.strerror}") from None
+        raise CannotApply(f"{source.file} cannot be read: {error.strerror}") from None
     except (SyntaxError, UnicodeError):
-        raise Refused(f"the fix does not fit the encoding of {change.file}") from None
-    return FileEdit(change.file, path, before, after, modified)
+        raise CannotApply(f"the fix does not fit the encoding of {source.file}") from None
+    return EditedFile(source.file, path, before, after, modified)
 
 
-def apply(changes: Iterable[EditedSource], folder: Path, run_began: int) -> list[FileEdit]:
-    edits = [as_bytes(change, folder) for change in changes]
-    done: list[FileEdit] = []
+def apply(sources: Iterable[EditedSource], folder: Path, run_began: int) -> list[EditedFile]:
+    """Write all the files or none. `run_began` is when the latest run started, in nanoseconds."""
+    files = [as_bytes(source, folder) for source in sources]
+    done: list[EditedFile] = []
     try:
-        for edit in edits:
+        for file in files:
             # A file is read when it first runs an operation, which can be after it was imported.
-            if run_began < edit.modified < time.time_ns():
-                raise Refused(f"{edit.name} was changed while the script ran")
-            _replace(edit, edit.before, edit.after)
-            done.append(edit)
-    except Refused:
+            if run_began < file.modified < time.time_ns():
+                raise CannotApply(f"{file.name} was changed while the script ran")
+            _replace(file, file.before, file.after)
+            done.append(file)
+    except CannotApply:
         back_out(done)
         raise
-    return edits
+    return files
 
 
-def back_out(edits: Iterable[FileEdit]) -> None:
-    """Raises Refused, after doing the others, for a file that someone has edited since."""
-    refusals = []
-    for edit in edits:
+def back_out(files: Iterable[EditedFile]) -> None:
+    """Restore the files. One that someone has edited since raises, after the others are done."""
+    reasons = []
+    for file in files:
         try:
-            _replace(edit, edit.after, edit.before)
-            os.utime(edit.path, ns=(time.time_ns(), edit.modified))
-        except Refused as bad_write:
-            refusals.append(str(bad_write))
-    if refusals:
-        raise Refused("; ".join(refusals))
+            _replace(file, file.after, file.before)
+            os.utime(file.path, ns=(time.time_ns(), file.modified))
+        except CannotApply as obstacle:
+            reasons.append(str(obstacle))
+    if reasons:
+        raise CannotApply("; ".join(reasons))
 
 
-def _replace(edit: FileEdit, expected: bytes, content: bytes) -> None:
-    path, draft = edit.path, None
+def _replace(file: EditedFile, expected: bytes, content: bytes) -> None:
+    """Give the file its new content in one move, provided that it still holds `expected`."""
+    path, draft = file.path, None
     try:
         status = path.stat()
         if not os.access(path, os.W_OK):
-            raise Refused(f"{edit.name} is read-only")
+            raise CannotApply(f"{file.name} is read-only")
         descriptor, draft = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
-        with open(descriptor, "wb") as file:
-            file.write(content)
-            file.flush()
+        with open(descriptor, "wb") as stream:
+            stream.write(content)
+            stream.flush()
             os.fsync(descriptor)
         with suppress(AttributeError, PermissionError):  # not on Windows, nor to any owner
             os.chown(draft, status.st_uid, status.st_gid)
         shutil.copymode(path, draft)
         if path.read_bytes() != expected:
-            raise Refused(f"{edit.name} was changed while the script ran")
+            raise CannotApply(f"{file.name} was changed while the script ran")
         os.replace(draft, path)
     except OSError as error:
-        raise Refused(f"{edit.name} cannot be written: {error.strerror}") from None
+        raise CannotApply(f"{file.name} cannot be written: {error.strerror}") from None
     finally:
         if draft:
             Path(draft).unlink(missing_ok=True)

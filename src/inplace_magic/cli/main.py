@@ -18,7 +18,7 @@ def main() -> NoReturn:
 
 
 def _run(options: Options) -> NoReturn:
-    # These import torch, which `--help` and a refusal need not wait for.
+    # These import torch, which `--help` and a usage error need not wait for.
     from inplace_magic.cli import output, real_run
     from inplace_magic.cli.checked_run import Result
     from inplace_magic.cli.rerun import jobs, supervisor

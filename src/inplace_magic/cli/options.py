@@ -1,4 +1,4 @@
-"""The command line. Bad input is refused here in one line, before anything runs."""
+"""Reads the command line. Bad input is refused here in one line, before anything runs."""
 
 from __future__ import annotations
 
@@ -87,22 +87,29 @@ def parse(arguments: list[str]) -> Options:
     for name in ("fix", "verify", "diff", "by"):
         if given["light"] and given[name]:
             refuse(f"--{name} needs the full check: leave out --light")
-    json, diff = (_output(f"--{name}", given.pop(name), command[0]) for name in ("json", "diff"))
+    json = _output("--json", given.pop("json"), command[0])
+    diff = _output("--diff", given.pop("diff"), command[0])
     if json and diff and json.resolve() == diff.resolve():
         refuse("--json and --diff name the same file")
     options = Options(command, folder=Path.cwd(), json=json, diff=diff, **given)
-    if options.runs_again and "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
-        refuse("--fix and --verify cannot run several ranks again: use one process, or --diff")
-    if not options.is_module:
-        try:
-            os.stat(command[0])
-        except OSError as error:
-            refuse(f"can't open file {command[0]!r}: {error.strerror}")
+    _require_runnable(options)
     return options
 
 
+def _require_runnable(options: Options) -> None:
+    is_one_of_many_ranks = "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+    if options.runs_again and is_one_of_many_ranks:
+        refuse("--fix and --verify cannot run several ranks again: use one process, or --diff")
+    if not options.is_module:
+        script = options.command[0]
+        try:
+            os.stat(script)
+        except OSError as error:
+            refuse(f"can't open file {script!r}: {error.strerror}")
+
+
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Ours, and everything from the script's name on."""
+    """Return our own arguments, and everything from the script's name on."""
     index = 0
     while index < len(arguments) and arguments[index].startswith("-"):
         if arguments[index] == "--":

@@ -6,9 +6,9 @@ import json
 import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
+from inplace_magic.check import without_aftermath
 from inplace_magic.cli import disk
 from inplace_magic.cli.checked_run import Ending, Result
 from inplace_magic.cli.options import Options
@@ -24,10 +24,9 @@ def show(result: Result, options: Options) -> None:
     report = result.report
     if result.ending is Ending.STEPS and options.steps:
         say(f"ended the script after {counted(options.steps, 'training step')}.")
-    report.next_step = _next_step(result, options)
+    result.builder.suggest_next_step(_next_step(result, options))
     if report.operations or report.findings or not result.status:
-        # What the run left in its variables ends with the process.
-        write(as_text(replace(report, aftermath=[]), own_stream(), is_brief=True))
+        write(as_text(without_aftermath(report), own_stream(), is_brief=True))
 
 
 def _next_step(result: Result, options: Options) -> str:
@@ -36,52 +35,68 @@ def _next_step(result: Result, options: Options) -> str:
         return "Make the edit that you mean by hand: `--fix` takes no choice."
     if report.fix is None or options.fix:
         return ""
-    can_run_again = not result.has_workers and report.rank is None
-    ways = ["`--fix` to apply it"] * can_run_again
-    ways += ["`--diff FILE` for a patch"] * (not options.diff)
-    ways += ["`--verify` to try it first"] * (can_run_again and not options.verify)
+    ways = _ways_to_take_fix(result, options)
     return f"Run again with {', or '.join(ways)}." if ways else ""
 
 
+def _ways_to_take_fix(result: Result, options: Options) -> list[str]:
+    can_run_again = not result.has_workers and result.report.rank is None
+    ways = []
+    if can_run_again:
+        ways.append("`--fix` to apply it")
+    if not options.diff:
+        ways.append("`--diff FILE` for a patch")
+    if can_run_again and not options.verify:
+        ways.append("`--verify` to try it first")
+    return ways
+
+
 def save(report: Report, options: Options, applied: Sequence[EditedSource] = ()) -> None:
-    """The patch holds what `--fix` applied, or else the report's fix."""
+    """Write the JSON and the diff. The diff holds what `--fix` applied, or else the fix."""
     if options.json:
         text = json.dumps(report.to_dict(), indent=2) + "\n"
         _write(_for_rank(options.json, report), text.encode())
     if options.diff:
-        changes = applied or (report.fix.sources if report.fix else ())
-        _save_patch(changes, _for_rank(options.diff, report), options.folder, bool(applied))
+        sources = applied or (report.fix.sources if report.fix else ())
+        path = _for_rank(options.diff, report)
+        _save_diff(sources, path, options.folder, is_applied=bool(applied))
 
 
-def _save_patch(
-    changes: Sequence[EditedSource], path: Path, folder: Path, is_applied: bool
+def _save_diff(
+    sources: Sequence[EditedSource], path: Path, folder: Path, *, is_applied: bool
 ) -> None:
     name = os.path.relpath(path, folder) if path.is_relative_to(folder) else str(path)
     try:
-        if not changes:
-            raise disk.Refused("there is no recommended fix")
-        edits = [disk.as_bytes(change, folder) for change in changes]
-    except disk.Refused as bad_write:
+        if not sources:
+            raise disk.CannotApply("there is no recommended fix")
+        files = [disk.as_bytes(source, folder) for source in sources]
+    except disk.CannotApply as obstacle:
         if path.exists():
-            _write(path, b"")  # an earlier run's patch must not pass for this one's
-        say(f"no patch in {name}: {bad_write}.")
+            _write(path, b"")  # an earlier run's diff must not pass for this one's
+        say(f"no patch in {name}: {obstacle}.")
         return
-    root = patch_root([edit.path for edit in edits], folder)
-    _write(path, b"".join(_patch(edit, root) for edit in edits))
-    # Started in a folder below the root, git silently skips the files outside that folder.
-    is_here = all(edit.path.is_relative_to(folder) for edit in edits)
-    is_here = is_here and folder.is_relative_to(root)
-    command = ["git", *["-C", str(root)] * (not is_here), "apply", *["-R"] * is_applied]
-    command.append(name if is_here else str(path))
-    say(f"wrote {name}. To {'undo the fix' if is_applied else 'apply it'}: {shlex.join(command)}")
+    edited_paths = [file.path for file in files]
+    root = patch_root(edited_paths, folder)
+    _write(path, b"".join(_git_diff(file, root) for file in files))
+    if _applies_from(folder, root, edited_paths):
+        git, argument = "git", name
+    else:
+        git, argument = f"git -C {shlex.quote(str(root))}", str(path)
+    purpose, action = ("undo the fix", "apply -R") if is_applied else ("apply it", "apply")
+    say(f"wrote {name}. To {purpose}: {git} {action} {shlex.quote(argument)}")
 
 
-def _patch(edit: disk.FileEdit, root: Path) -> bytes:
-    """Git compares bytes, and Latin-1 carries any bytes through text unchanged."""
-    name = os.fsencode(edit.path.relative_to(root).as_posix()).decode("latin-1")
-    change = EditedSource(name, edit.before.decode("latin-1"), edit.after.decode("latin-1"), False)
+def _applies_from(folder: Path, root: Path, paths: list[Path]) -> bool:
+    """Tell whether git can start in `folder`. It silently skips the files outside that."""
+    return folder.is_relative_to(root) and all(path.is_relative_to(folder) for path in paths)
+
+
+def _git_diff(file: disk.EditedFile, root: Path) -> bytes:
+    """Return the diff as bytes, which git compares. Latin-1 carries them through text unchanged."""
+    name = os.fsencode(file.path.relative_to(root).as_posix()).decode("latin-1")
+    source = EditedSource(name, file.before.decode("latin-1"), file.after.decode("latin-1"), False)
     # With this header, paths count from the repository's root in whichever folder git starts.
-    return f"diff --git a/{name} b/{name}\n{unified_diff(change)}".encode("latin-1")
+    return f"diff --git a/{name} b/{name}\n{unified_diff(source)}".encode("latin-1")
 
 
 def _for_rank(path: Path, report: Report) -> Path:

@@ -1,4 +1,4 @@
-"""The run that the user asked for: with its own output, files and exit status."""
+"""Makes the run that the user asked for, with its own output, files and exit status."""
 
 from __future__ import annotations
 

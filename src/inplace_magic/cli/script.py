@@ -26,7 +26,7 @@ class Script:
     def __init__(
         self, options: Options, edited: Callable[[str], types.CodeType | None] = lambda _: None
     ) -> None:
-        """Takes over `sys.argv`, `sys.path[0]` and `__main__`. `edited` may replace its code."""
+        """Take over `sys.argv`, `sys.path[0]` and `__main__`. `edited` may replace the code."""
         target = options.command[0]
         main = types.ModuleType("__main__")
         self.namespace: dict[str, Any] = vars(main)
@@ -65,7 +65,7 @@ def is_missing_module(error: BaseException | None) -> bool:
 
 
 def show_error(error: BaseException | None, *, is_explained: bool) -> None:
-    """A finding's excerpt says all that the traceback would, in far fewer lines."""
+    """Print the error as Python would, but without the traceback if a finding says it all."""
     if error is None or isinstance(error, SystemExit):
         return
     if is_explained and not error.__context__ and sys.excepthook is sys.__excepthook__:
@@ -81,7 +81,7 @@ def show_error(error: BaseException | None, *, is_explained: bool) -> None:
 
 
 def status_of(error: BaseException | None) -> int:
-    """Negative for death by that signal, as in `subprocess`."""
+    """Return Python's exit status. As in `subprocess`, it is negative for death by a signal."""
     if isinstance(error, KeyboardInterrupt):
         return -signal.SIGINT
     if isinstance(error, SystemExit):

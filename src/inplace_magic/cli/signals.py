@@ -30,7 +30,7 @@ def handling(handler: Any, numbers: tuple[int, ...] = STOPPING) -> Iterator[None
 
 @contextmanager
 def before_termination(last_words: Callable[[], None]) -> Iterator[None]:
-    """SIGTERM still ends the process at once, with no `finally` or `except` of the script run."""
+    """Call `last_words` on SIGTERM, and then die of it, with no `finally` of the script run."""
 
     def terminate(number: int, frame: object) -> None:
         if signal.getsignal(number) is not terminate:
@@ -41,12 +41,12 @@ def before_termination(last_words: Callable[[], None]) -> Iterator[None]:
             exit_now(-number)
 
     is_unclaimed = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    with handling(terminate, (signal.SIGTERM,) * is_unclaimed):
+    with handling(terminate, (signal.SIGTERM,) if is_unclaimed else ()):
         yield
 
 
 def before_hard_exit(last_words: Callable[[int], object]) -> AbstractContextManager[object]:
-    """For a script that ends with `os._exit`, as some do to get away from their threads."""
+    """Call `last_words` if the script calls `os._exit`, as some do to escape their threads."""
     owner = os.getpid(), threading.get_ident()
 
     def make(original: Function) -> Function:
@@ -61,7 +61,7 @@ def before_hard_exit(last_words: Callable[[int], object]) -> AbstractContextMana
 
 
 def exit_now(status: int) -> NoReturn:
-    """Without Python's clean-up. A negative status is death by that signal."""
+    """End the process without Python's clean-up. A negative status is death by that signal."""
     flush_script_output()
     if status < 0:
         if -status in STOPPING:
@@ -71,7 +71,7 @@ def exit_now(status: int) -> NoReturn:
 
 
 def _restore_in_child() -> None:
-    """A forked worker has to die of SIGTERM even while it waits inside C code."""
+    """Take our handler out, so that a forked worker dies of SIGTERM even inside C code."""
     if getattr(signal.getsignal(signal.SIGTERM), "__module__", None) == __name__:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 

@@ -1,4 +1,4 @@
-"""The runner's own words on standard error, whatever the script does to its streams."""
+"""Writes the runner's own words to standard error, whatever the script does to its streams."""
 
 from __future__ import annotations
 
@@ -14,9 +14,12 @@ PROGRAM = "python -m inplace_magic"
 
 @functools.cache
 def own_stream() -> TextIO:
-    """Call it before the script starts, which may replace, close or redirect `sys.stderr`."""
+    """Return our own copy of standard error.
+
+    Call it once before the script starts, which may replace, close or redirect `sys.stderr`.
+    """
     encoding = getattr(sys.__stderr__, "encoding", None)
-    # Unbuffered, because a signal handler may write while a buffer is locked.
+    # It is unbuffered, because a signal handler may write while a buffer is locked.
     raw = io.FileIO(os.dup(2), "w")
     return io.TextIOWrapper(raw, encoding, errors="backslashreplace", write_through=True)
 
@@ -28,7 +31,7 @@ def flush_script_output() -> None:
 
 
 def write(text: str) -> None:
-    """In one write, so that several ranks do not interleave."""
+    """Send `text` in one write, so that several ranks do not interleave."""
     flush_script_output()
     with suppress(OSError):  # a closed pipe must not cost the files that are written next
         own_stream().write(text)

@@ -17,7 +17,6 @@ from typing import Any
 from inplace_magic.cli.checked_run import CheckedRun, Ending, Result
 from inplace_magic.cli.options import Options
 from inplace_magic.cli.terminal import own_stream
-from inplace_magic.report import Finding
 from inplace_magic.source.registry import SOURCES
 from inplace_magic.torch_compat.patching import Function, wrapped
 
@@ -26,7 +25,7 @@ _UNHEARD = "A process that the script started ended or ran on without giving its
 
 
 def job_of(process: Any) -> tuple[Function, str] | None:
-    """The user's function that a new process is to run, and the name of its file."""
+    """Return the user's function that a new process is to run, and the name of its file."""
     target = vars(process).get("_target")  # gone once it has been started
     # `mp.spawn` starts a function of its own, which catches what the user's raises.
     job = process._args[0] if target is _SPAWN._wrap else target
@@ -37,6 +36,8 @@ def job_of(process: Any) -> tuple[Function, str] | None:
 
 @dataclass(frozen=True)
 class _Worker:
+    """Stands in for a process's function: it runs that under a check, and saves the result."""
+
     job: Function
     home: str
     options: Options
@@ -58,6 +59,8 @@ class _Worker:
 
 
 class Workers:
+    """Gives each process that the script starts a check of its own, and gathers the results."""
+
     def __init__(self, options: Options) -> None:
         self._options = options
         self._process = os.getpid()
@@ -90,25 +93,16 @@ class Workers:
             process._target = worker
 
     def merge_into(self, own: Result) -> None:
-        """The report becomes that of the first process with a finding, else of the busiest."""
+        """Add what the workers have reported to the result of the script's own process."""
         if not self._paths:
             return
-        heard = [pickle.loads(path.read_bytes()) for path in self._paths if path.exists()]
+        heard: list[Result] = [
+            pickle.loads(path.read_bytes()) for path in self._paths if path.exists()
+        ]
         shutil.rmtree(self._folder, ignore_errors=True)
-        results: list[Result] = [own, *heard]
-        reports = [result.report for result in results]
-        faulty = (result for result in results if result.report.findings)
-        chosen = next(faulty, None) or max(results, key=lambda result: result.report.operations)
-        findings: dict[object, Finding] = {}
-        for finding in (finding for report in reports for finding in report.findings):
-            findings.setdefault((finding.kind, *finding.writes, *finding.saves), finding)
-        spots = [words for report in reports for words in report.blind_spots]
-        spots += [_UNHEARD] * (len(heard) < len(self._paths))
-
-        merged = chosen.report
-        merged.findings, merged.blind_spots = list(findings.values()), list(dict.fromkeys(spots))
-        merged.complete = all(report.complete for report in reports)
-        merged.rank, merged.stopped_by = own.report.rank, own.report.stopped_by
-        own.report, own.plan, own.has_workers = merged, chosen.plan, True
-        if own.ending is Ending.FINISHED and any(r.ending is Ending.STEPS for r in heard):
+        own.has_workers = True
+        own.builder = own.builder.merged_with([result.builder for result in heard])
+        if len(heard) < len(self._paths):
+            own.builder.add_blind_spot(_UNHEARD)
+        if own.ending is Ending.FINISHED and any(each.ending is Ending.STEPS for each in heard):
             own.ending = Ending.STEPS

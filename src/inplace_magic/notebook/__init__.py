@@ -1,1 +1,1 @@
-"""Magics, cell execution and display. The only package that imports IPython."""
+"""This package checks cells and shows their reports. No other package imports IPython."""

@@ -1,10 +1,9 @@
-"""One checked cell, from its first statement to its report. IPython itself runs the code."""
+"""Checks one cell, from its first statement to its report. IPython itself runs the code."""
 
 from __future__ import annotations
 
 import gc
 import logging
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -16,12 +15,13 @@ from IPython.utils.capture import capture_output
 from torch.utils.hooks import RemovableHandle
 
 from inplace_magic.check import Check
+from inplace_magic.diagnose.summary import Diagnosis
 from inplace_magic.notebook import cells, leftovers, next_steps
 from inplace_magic.notebook.display import Display
 from inplace_magic.notebook.fix.history import whole_cell
 from inplace_magic.notebook.fix.offer import Offer
-from inplace_magic.recommend import recommend
 from inplace_magic.render.layout import visible
+from inplace_magic.report import Report
 from inplace_magic.source.document import Document
 from inplace_magic.torch_compat.patching import Function, replaced, wrapped
 from inplace_magic.torch_compat.torch_api import UnsupportedTorchError
@@ -35,6 +35,12 @@ from inplace_magic.verify.undo.undo import Undo, named
 
 
 class CellCheck:
+    """A cell check wraps a `Check` with all that a notebook adds to it.
+
+    It stops the tracer before IPython shows a traceback, runs the trials and the rollback, and
+    shows the report. It leaves an `offer` for `%autograd_fix`, and is the `Host` of its trials.
+    """
+
     def __init__(
         self, shell: Any, cell: Document, options: Namespace, *, is_quiet: bool = False
     ) -> None:
@@ -57,6 +63,7 @@ class CellCheck:
             self._check = Check(cell.name, by=options.by, light=options.light)
         except UnsupportedTorchError as error:
             raise UsageError(str(error)) from None
+        self._builder = self._check.builder
         self.offer = Offer(self._check.report)
 
     @property
@@ -65,7 +72,7 @@ class CellCheck:
         return namespace
 
     def start(self, is_innermost: Callable[[], bool]) -> None:
-        """`is_innermost` is false while this cell is running another."""
+        """Start the check. `is_innermost` is false while this cell is running another."""
         show = self._shell.showtraceback
 
         def showtraceback(*args: Any, **kwargs: Any) -> None:
@@ -75,13 +82,7 @@ class CellCheck:
                 self._check.explain(error)
             else:
                 self._stop(error)
-                # The diagnosis says all that torch's own frames would, and `%tb` still has them.
-                # IPython starts the debugger only with a whole traceback.
-                if (
-                    self._check.diagnosis
-                    and self._check.diagnosis.explains(error)
-                    and not self._shell.call_pdb
-                ):
+                if self._needs_no_traceback(error):
                     kwargs["exception_only"] = True
             hide_own_frames(error)
             show(*args, **kwargs)
@@ -92,6 +93,13 @@ class CellCheck:
         self._check.start()
         self._is_traced = True
 
+    def _needs_no_traceback(self, error: BaseException | None) -> bool:
+        """A finding says all that torch's own frames would, and `%tb` still has them."""
+        diagnosis = self._check.diagnosis
+        is_explained = diagnosis is not None and diagnosis.explains(error)
+        # IPython starts the debugger only with a whole traceback.
+        return is_explained and not self._shell.call_pdb
+
     def finish(self) -> None:
         with self.interrupts if self._undo else nullcontext():
             self._finish()
@@ -100,21 +108,28 @@ class CellCheck:
         result = self._shell.last_execution_result
         self._stop(result.error_in_exec if result and result is not self._earlier_result else None)
         self._patches.close()
-        check, report = self._check, self._check.report
+        report = self._check.report
         if self.is_quiet and not (report.findings or report.operations):
             return
-        check.publish()
+        self._check.publish()
         try:
-            if report.findings:
-                next_steps.withdraw_fix_of_old_code(check, self._cells)
-            if report.fix:
-                report.fix.verification = "Not run yet: add `--verify`." * (not self.is_quiet)
-            self._use_undo()
-            if report.findings:
-                self._make_offer()
+            self._complete_report()
         except Exception as internal_error:
-            check.note_internal_error(first_line(internal_error))
-        if not self.is_quiet or any(finding.severity == "error" for finding in report.findings):
+            self._builder.note_internal_error(first_line(internal_error))
+        self._show(report)
+
+    def _complete_report(self) -> None:
+        report = self._check.report
+        if report.findings and (advice := next_steps.advice_on_old_code(report, self._cells)):
+            self._builder.withdraw_rewrites(advice)
+        if not self.is_quiet:
+            self._builder.suggest_verifying("Not run yet: add `--verify`.")
+        self._use_undo()
+        if report.findings:
+            self._make_offer()
+
+    def _show(self, report: Report) -> None:
+        if not self.is_quiet or report.has_error:
             self._display.show(report)
         elif report.findings:
             print(visible(f"warning: {report.findings[0].message}, in case a backward follows."))
@@ -124,7 +139,8 @@ class CellCheck:
         if self._error is not None:
             remade = whole_cell(self._cell).assigns
             self.offer.hooks = leftovers.hooks_since(self._first_hook, self.namespace, remade)
-        next_steps.add_next_step(self.offer, self._cells)
+        self._builder.add_aftermath(*next_steps.on_left_hooks(self.offer.hooks))
+        self._builder.suggest_next_step(next_steps.next_step(self.offer, self._cells))
 
     def _stop(self, error: BaseException | None) -> None:
         if self._is_traced:
@@ -139,31 +155,38 @@ class CellCheck:
             self._patches.enter_context(undo.watching())
             self._undo = undo
         except Exception as internal_error:
-            self._check.note_internal_error(first_line(internal_error))
+            self._builder.note_internal_error(first_line(internal_error))
 
     def _use_undo(self) -> None:
-        check, report = self._check, self._check.report
+        """Do what `--verify` and `--rollback` ask for, and let go of the copies."""
         undo, self._undo = self._undo, None
         if undo is None or isinstance(self._error, KeyboardInterrupt):
             return
-        is_verifying = self._options.verify and report.findings
-        if is_verifying and check.diagnosis:
-            try:
-                verdict = verify(check.diagnosis, check.plan, self, self._cell, undo)
-            finally:
-                if undo.failed:
-                    report.aftermath.append(
-                        f"A trial changed {named(undo.failed)}, and that could not be undone."
-                    )
-            recommend(report, check.plan, verdict)
-        has_failed = self._error is not None or any(f.severity == "error" for f in report.findings)
-        if self._options.rollback and has_failed and not self.interrupts.has_come:
-            gaps = undo.roll_back(check.tracer.trace)
-            report.aftermath = _after_rollback(gaps, self.touched_files)
-            self.offer.is_rolled_back = not gaps
+        is_verifying = self._options.verify and self._check.report.findings
+        if is_verifying and self._check.diagnosis:
+            self._verify(self._check.diagnosis, undo)
+        if self._options.rollback:
+            self._roll_back_if_failed(undo)
         del undo
         if is_verifying:
             gc.collect()  # what trials built, their workers included, may lie in reference cycles
+
+    def _verify(self, diagnosis: Diagnosis, undo: Undo) -> None:
+        try:
+            verdict = verify(diagnosis, self._builder.plan, self, self._cell, undo)
+        finally:
+            if undo.failed:
+                self._builder.add_aftermath(
+                    f"A trial changed {named(undo.failed)}, and that could not be undone."
+                )
+        self._builder.take_verdict(verdict)
+
+    def _roll_back_if_failed(self, undo: Undo) -> None:
+        has_failed = self._error is not None or self._check.report.has_error
+        if has_failed and not self.interrupts.has_come:
+            gaps = undo.roll_back(self._check.tracer.trace)
+            self._builder.take_rollback(next_steps.on_rollback(gaps, self.touched_files))
+            self.offer.is_rolled_back = not gaps
 
     def as_cell(self, name: str, text: str) -> Document:
         return self._cells.as_cell(name, text)
@@ -173,6 +196,7 @@ class CellCheck:
 
     @contextmanager
     def muted(self) -> Iterator[None]:
+        """Hide what the block prints, logs and plots."""
         figures = _open_figures()
         level = logging.root.manager.disable
         try:
@@ -185,19 +209,9 @@ class CellCheck:
                 sys.modules["matplotlib.pyplot"].close(number)
 
 
-def _after_rollback(gaps: list[str], touched: set[str]) -> list[str]:
-    restored = "variables, gradients, optimizer state and hooks were rolled back."
-    files = [path for path in touched if os.path.isfile(path) and "__pycache__" not in path]
-    if gaps:
-        lines = [f"The rollback is partial: {'; '.join(gaps)}. Other {restored}"]
-    else:
-        lines = [restored.capitalize() if files else f"Nothing: {restored}"]
-    return lines + [f"Files are not rolled back: this run wrote {named(files)}."] * bool(files)
-
-
 @contextmanager
 def _announcing_commands() -> Iterator[None]:
-    """`!command` runs in a pseudo-terminal, which Python audits without the command."""
+    """Announce each `!command`. Its pseudo-terminal is audited without the command."""
 
     def announcing(original: Function) -> Function:
         def system(command: str, *args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""From a cell as it was typed to the Python that IPython runs for it."""
+"""Turns a cell as it was typed into the Python that IPython runs for it."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 THIS_CELL = "this-cell"
 _MAGIC_LINE = re.compile(r"\s*%%autograd_check(?:\s+(.*?))?\s*")
-# Cell magics whose body is Python, run in the user's namespace.
+# These cell magics run their body as Python, in the user's namespace.
 _WRAPPER_LINE = re.compile(r"\s*%%(time|capture|prun)(\s.*)?", re.DOTALL)
-# Not `run_line_magic(`: IPython keeps a cell with that and the word "paste" out of its history.
+# This avoids `run_line_magic(`: IPython keeps a cell with that and "paste" out of its history.
 _START = "get_ipython().find_line_magic('autograd_check')({!r})\n"
 _START_LINE = re.compile(r"\A" + re.escape(_START.partition("{")[0]) + r".*")
 _IN_PLACE_OF_START = "# %%autograd_check"
@@ -43,20 +43,21 @@ def head_of(lines: list[str]) -> Head:
 
 
 def with_start(lines: list[str], transform: Transform) -> list[str]:
-    """Puts a statement that starts the check first, and keeps each other line's number."""
+    """Put a statement that starts the check first, and keep each other line's number."""
     head = head_of(lines)
     if head.flags is None:
         return lines
     body = lines[head.length :]
     blank = next((index for index, line in enumerate(body) if line.strip()), len(body))
-    # Transformed alone, so that an indented body and a further cell magic work.
+    # The body is transformed alone, so that an indented body and a further cell magic work.
     code = transform("".join([*head.wrappers, *body[blank:]]))
     start = _START.format(f"{THIS_CELL} {head.flags}".strip())
-    return [start, *["\n"] * (head.length - 1 + blank), *code.splitlines(keepends=True)]
+    padding = ["\n"] * (head.length - 1 + blank)
+    return [start, *padding, *code.splitlines(keepends=True)]
 
 
 def own_code(text: str, transform: Transform, compiled: str | None = None) -> str:
-    """What is compiled for the user's statements. Under `%%time`, say, that is the body alone."""
+    """Return what is compiled for the user's statements. Under `%%time` that is the body alone."""
     lines = text.splitlines(keepends=True)
     head = head_of(lines)
     if head.wrappers:
@@ -69,7 +70,7 @@ def without_start(compiled: str) -> str:
 
 
 def only_calls_wrapper(compiled: str) -> bool:
-    """The outside of `%%time` or `%%capture`. The code inside stands for the cell."""
+    """Tell whether this is the outside of `%%time` or `%%capture`, and not the user's code."""
     return compiled.rpartition("\n")[2].startswith("get_ipython().run_cell_magic(")
 
 

@@ -17,12 +17,18 @@ from inplace_magic.source import code_objects
 from inplace_magic.source.document import Document
 from inplace_magic.source.registry import SOURCES, is_top_level
 
-# As IPython, ipykernel and Colab name them; a debugger may also dump cells to such a path.
+# IPython, ipykernel and Colab name their cells so. A debugger may also dump cells to such a path.
 _CELL_FILE = re.compile(r"ipython-input-|ipykernel_\d+[/\\]\d+\.py$")
 _TIMED = ("<timed exec>", "<timed eval>")
 
 
 class ShellCells:
+    """Knows the cells that one shell has run, and which of them a piece of code comes from.
+
+    IPython compiles a transformed text under a file name of its own making. That text is matched
+    with the shell's history, which gives the cell's name and the text as it was typed.
+    """
+
     def __init__(self, shell: Any) -> None:
         self.shell = shell
         self.running: Document | None = None
@@ -33,42 +39,46 @@ class ShellCells:
         self._index: tuple[object, dict[tuple[str, ...], Document]] = (None, {})
 
     def document(self, filename: str) -> Document | None:
+        """Return the cell that was compiled under `filename`, if there is one."""
         if filename in self.applied:
             return self.applied[filename]
         if filename in _TIMED:
             return self.running
-        entry = linecache.cache.get(filename, ())
-        is_cell_file = _CELL_FILE.search(filename) is not None
-        # Other hosts have other names. IPython 7 lists its entries; later ones have no time.
-        is_listed = filename in getattr(linecache, "_ipython_cache", ())
-        if len(entry) < 4 or not (is_cell_file or is_listed or entry[1] is None):
+        if not _may_be_cell(filename):
             return None
         compiled = cell_text.without_start("".join(linecache.getlines(filename))).rstrip()
         if self.running and _lines(self.running.compiled) == _lines(compiled):
             return self.running
         if cell := self._by_code().get(_lines(compiled)):
             return cell
-        if not is_cell_file or cell_text.only_calls_wrapper(compiled):
+        if not _CELL_FILE.search(filename) or cell_text.only_calls_wrapper(compiled):
             return None
         return self._documents.setdefault(
             ("", compiled), Document("an earlier cell", compiled, is_cell=True)
         )
 
     def for_code(self, code: CodeType, found: Document) -> Document:
-        """`found` is what its file name stands for, which need not be what it was compiled from."""
+        """Return what `code` was compiled from. `found` is what its file name stands for now."""
         if is_top_level(code):
             return found
         if code.co_filename in _TIMED:  # every timed cell has this name
             timed = (cell for cell in self.history() if "%%time" in cell.text)
             return next((cell for cell in timed if code_objects.holds(cell, code)), found)
-        if found.is_cell or not os.path.isfile(code.co_filename) or code_objects.holds(found, code):
+        if found.is_cell or not os.path.isfile(code.co_filename):
             return found
-        if again := code_objects.reloaded(found, code):
-            return again
-        self.outdated.add(found.name)
-        return self._documents.setdefault((found.name, ""), Document(found.name, ""))
+        return self._for_code_of_file(code, found)
+
+    def _for_code_of_file(self, code: CodeType, file: Document) -> Document:
+        """Return a document with no text if the file was edited after `code` was imported."""
+        if code_objects.holds(file, code):
+            return file
+        if reloaded := code_objects.reloaded(file, code):
+            return reloaded
+        self.outdated.add(file.name)
+        return self._documents.setdefault((file.name, ""), Document(file.name, ""))
 
     def history(self) -> Iterator[Document]:
+        """Yield the cells that have run, the latest first."""
         history = self.shell.history_manager
         entries = list(zip(history.input_hist_raw, history.input_hist_parsed, strict=False))
         for number in range(len(entries) - 1, 0, -1):
@@ -78,7 +88,7 @@ class ShellCells:
             yield self._documents[name, text]
 
     def _by_code(self) -> dict[tuple[str, ...], Document]:
-        """The latest cell for each compiled text."""
+        """Map each compiled text to the latest cell that has it."""
         typed = self.shell.history_manager.input_hist_raw
         state = (len(typed), typed[-1:], self.running)
         if self._index[0] != state:
@@ -107,9 +117,18 @@ class ShellCells:
         self.failed[self._name(text)] = next(lines, 0)
 
     def _name(self, text: str) -> str:
-        """History drops a cell's last newline, and may not hold the cell at all."""
+        """Name the cell that has just run. History drops its last newline, and may lack it."""
         typed = self.shell.history_manager.input_hist_raw
         return f"In[{len(typed) - 1}]" if typed[-1] == text.rstrip("\n") else "this cell"
+
+
+def _may_be_cell(filename: str) -> bool:
+    entry = linecache.cache.get(filename, ())
+    if len(entry) < 4:
+        return False
+    # Other hosts have other names. IPython 7 lists its entries; later ones have no time.
+    is_listed = filename in getattr(linecache, "_ipython_cache", ())
+    return bool(_CELL_FILE.search(filename)) or is_listed or entry[1] is None
 
 
 def _lines(code: str) -> tuple[str, ...]:

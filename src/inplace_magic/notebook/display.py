@@ -21,7 +21,7 @@ class Display:
         self._handle: DisplayHandle | None = None
 
     def show_progress(self, words: str) -> None:
-        """Silent for short work. In a notebook the report later takes this output's place."""
+        """Say what a long verification is doing. In a notebook the report later replaces this."""
         if time.monotonic() - self._began < QUIET_SECONDS:
             return
         if self._is_notebook:

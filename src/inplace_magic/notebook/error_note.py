@@ -1,4 +1,4 @@
-"""A short note under the traceback of an in-place error in a cell that was not checked."""
+"""Words a short note for the traceback of an in-place error in a cell that was not checked."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ from inplace_magic.report import Report
 
 @dataclass
 class _Run:
-    """One `run_cell`; they nest."""
+    """A run is one call of `run_cell`. Runs can nest."""
 
     depth: int  # how many cells are running around it
     text: str = ""
@@ -40,6 +40,12 @@ class _Runs(threading.local):  # ipykernel 7 runs subshells on their own threads
 
 
 class Execution:
+    """Follows IPython's events, to start a `CellCheck` for a cell and to finish it afterwards.
+
+    A cell is checked if it has the magic line, or if `%autograd_check on` has set `watching`. The
+    execution also keeps the offer that `%autograd_fix` acts on.
+    """
+
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._runs = _Runs()
@@ -55,7 +61,7 @@ class Execution:
 
     @property
     def offer(self) -> Offer | None:
-        """That of the last check which was asked for, or which found an error."""
+        """The offer of the last check that was asked for, or that found an error."""
         report = last_report()
         if report is not None and report is not self._published:  # from `autograd_check()`
             self._offer, self._published = Offer(report), report
@@ -93,7 +99,7 @@ class Execution:
     def _transform(self, lines: list[str]) -> list[str]:
         return cell_text.with_start(lines, self._shell.input_transformer_manager.transform_cell)
 
-    # Keeps it out of `check_complete`, or a terminal would run the magic line on its own.
+    # This keeps it out of `check_complete`, or a terminal would run the magic line on its own.
     _transform.has_side_effects = True  # type: ignore[attr-defined]
 
     def _before(self) -> None:
@@ -127,13 +133,7 @@ class Execution:
         finally:
             self._runs.finishing = None
         self._published = last_report()
-        findings = check.offer.report.findings
-        has_error = any(finding.severity == "error" for finding in findings)
-        if (
-            not check.is_quiet
-            or has_error
-            or (findings and not (earlier and earlier.report.findings))
-        ):
+        if not check.is_quiet or _outweighs(check.offer, earlier):
             self._offer = check.offer
 
     def _after_cell(self, result: Any) -> None:
@@ -145,6 +145,13 @@ class Execution:
             with contextlib.suppress(Exception):  # the traceback matters more than a note on it
                 if note := note_on(result.error_in_exec):
                     print(note, file=sys.stderr)
+
+
+def _outweighs(unasked: Offer, earlier: Offer | None) -> bool:
+    """Tell whether the offer of a watched cell is to replace the earlier one."""
+    if unasked.report.has_error:
+        return True
+    return not unasked.report.ok and (earlier is None or earlier.report.ok)
 
 
 def _running_cells() -> int:

@@ -1,4 +1,4 @@
-"""What a failed run has left in the kernel, that would spoil the next one."""
+"""Finds what a failed run has left in the kernel that would spoil the next one."""
 
 from __future__ import annotations
 
@@ -30,29 +30,43 @@ class LeftHook:
 def hooks_since(
     first_id: int, variables: Mapping[str, Any], remade: Collection[str]
 ) -> list[LeftHook]:
-    """The user's hooks from that id on, and their twins from earlier runs of the same cell."""
-    handles = {
-        v.id: name for name, v in variables.items() if is_a(v, RemovableHandle) and name[0] != "_"
-    }
+    """Return the user's hooks from that id on, and their twins from earlier runs of the cell.
+
+    The objects of the variables in `remade` are left out, since the next run makes them anew.
+    """
+    handles = _handle_names(variables)
     found: dict[int, LeftHook] = {}
     for path, root, owner in Survey(variables).found:
-        for table, hooks in hook_tables(owner) if root not in remade else ():
-            own = {key: code for key, hook in hooks.items() if (code := _own_code(hook))}
-            new = {(code.co_name, code.co_code) for key, code in own.items() if key >= first_id}
-            for key, code in own.items():
-                if (code.co_name, code.co_code) in new:
-                    removal = (
-                        f"{handles[key]}.remove()"
-                        if key in handles
-                        else f"{_as_code(path)}.{table}.pop({key}, None)"
-                    )
-                    name = code.co_qualname.rpartition("<locals>.")[2].strip("<>")
-                    found.setdefault(key, LeftHook(name, path, removal))
+        if root in remade:
+            continue
+        for table, hooks in hook_tables(owner):
+            for key, code in _new_hooks_and_twins(hooks, first_id).items():
+                if key in handles:
+                    removal = f"{handles[key]}.remove()"
+                else:
+                    removal = f"{_as_code(path)}.{table}.pop({key}, None)"
+                name = code.co_qualname.rpartition("<locals>.")[2].strip("<>")
+                found.setdefault(key, LeftHook(name, path, removal))
     return list(found.values())
 
 
+def _handle_names(variables: Mapping[str, Any]) -> dict[int, str]:
+    """Map the id of each hook to the variable that holds its handle."""
+    return {
+        value.id: name
+        for name, value in variables.items()
+        if is_a(value, RemovableHandle) and not name.startswith("_")
+    }
+
+
+def _new_hooks_and_twins(hooks: Mapping[int, Any], first_id: int) -> dict[int, types.CodeType]:
+    own = {key: code for key, hook in hooks.items() if (code := _own_code(hook))}
+    new = {(code.co_name, code.co_code) for key, code in own.items() if key >= first_id}
+    return {key: code for key, code in own.items() if (code.co_name, code.co_code) in new}
+
+
 def _own_code(hook: Any) -> types.CodeType | None:
-    """That of the user's function behind a hook, which may be a method, a partial or an object."""
+    """Return the user's code behind a hook, which may be a method, a partial or an object."""
     if is_a(hook, functools.partial):
         return _own_code(hook.func)
     if is_a(hook, types.MethodType):
@@ -72,7 +86,7 @@ def has_gradients(variables: Mapping[str, Any]) -> bool:
 
 
 def graph_holders(names: Collection[str], variables: Mapping[str, Any]) -> dict[str, str]:
-    """The paths from these variables to tensors that have a graph, each with its variable."""
+    """Map each path from these variables to a tensor with a graph to its variable."""
     survey = Survey({name: variables[name] for name in names if name in variables})
     return {
         _as_code(path): root
@@ -82,30 +96,42 @@ def graph_holders(names: Collection[str], variables: Mapping[str, Any]) -> dict[
 
 
 def old_instances(findings: list[Finding], variables: Mapping[str, Any]) -> dict[str, str]:
-    """Variables that lead to an object whose class, at fault here, has been changed since."""
-    lines = {(mark.file, mark.line) for finding in findings for mark in finding.marks}
-    objects = [(root, value) for _, root, value in Survey(variables).found]
-    objects += [(name, value) for name, value in variables.items() if name[:1] != "_"]
+    """Map each variable that leads to an object of a faulty, since redefined class to its name."""
+    marked = {(mark.file, mark.line) for finding in findings for mark in finding.marks}
+    objects = _objects(variables)
     found: dict[str, str] = {}
-    for kind in dict.fromkeys(base for _, value in objects for base in type(value).__mro__):
-        newer = own_attributes(sys.modules.get(kind.__module__)).get(kind.__name__)
-        newer = variables.get(kind.__name__, newer)
-        if not (isinstance(newer, type) and newer is not kind and is_user_class(kind)):
-            continue
-        if [*_behaviour(newer)] != [*_behaviour(kind)] and not lines.isdisjoint(_lines_of(kind)):
-            found[next(name for name, value in objects if is_a(value, kind))] = kind.__name__
+    for cls in dict.fromkeys(base for _, value in objects for base in type(value).__mro__):
+        if _is_redefined(cls, variables) and not marked.isdisjoint(_lines_of(cls)):
+            variable = next(name for name, value in objects if is_a(value, cls))
+            found[variable] = cls.__name__
     return found
 
 
-def _methods(kind: type) -> Iterator[types.FunctionType]:
-    for member in vars(kind).values():
+def _objects(variables: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """Return the user's objects, each after the variable that leads to it."""
+    nested = [(root, value) for _, root, value in Survey(variables).found]
+    return nested + [(name, value) for name, value in variables.items() if not name.startswith("_")]
+
+
+def _is_redefined(cls: type, variables: Mapping[str, Any]) -> bool:
+    """Tell whether the name of this class of the user's now stands for one that acts otherwise."""
+    in_module = own_attributes(sys.modules.get(cls.__module__)).get(cls.__name__)
+    newer = variables.get(cls.__name__, in_module)
+    if not isinstance(newer, type) or newer is cls or not is_user_class(cls):
+        return False
+    return list(_behaviour(newer)) != list(_behaviour(cls))
+
+
+def _methods(cls: type) -> Iterator[types.FunctionType]:
+    for member in vars(cls).values():
         member = member.__func__ if is_a(member, (staticmethod, classmethod)) else member
         if isinstance(member, types.FunctionType):
             yield vars(member).get("__wrapped__", member)
 
 
-def _behaviour(kind: type) -> Iterator[object]:
-    for method in _methods(kind):
+def _behaviour(cls: type) -> Iterator[object]:
+    """Yield what the methods do, apart from the lines that they stand on."""
+    for method in _methods(cls):
         code = method.__code__
         defaults = (*(method.__defaults__ or ()), *(method.__kwdefaults__ or {}).values())
         yield (
@@ -116,7 +142,7 @@ def _behaviour(kind: type) -> Iterator[object]:
         yield [each if is_a(each, (int, float, str)) else type(each).__name__ for each in defaults]
 
 
-def _lines_of(kind: type) -> Iterator[tuple[str, int]]:
-    for code in (method.__code__ for method in _methods(kind)):
+def _lines_of(cls: type) -> Iterator[tuple[str, int]]:
+    for code in (method.__code__ for method in _methods(cls)):
         if document := SOURCES.document_of(code):
             yield from ((document.name, document.typed_line(n)) for *_, n in code.co_lines() if n)

@@ -134,6 +134,6 @@ def unload(shell: Any) -> None:
     magics = manager.registry.pop(AutogradMagics.__name__, None)
     if magics is not None:
         magics.execution.uninstall()
-        for kind, names in magics.magics.items():
+        for magic_type, names in magics.magics.items():
             for name in names:
-                manager.magics[kind].pop(name, None)
+                manager.magics[magic_type].pop(name, None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Generator
 from typing import TYPE_CHECKING
 
@@ -21,17 +20,18 @@ class Checking:
         self._light = light
         self._reports: dict[pytest.Item, Report] = {}
 
-    # Innermost, so that other plugins' wrappers run outside the check.
+    # This wrapper is the innermost, so that other plugins' wrappers run outside the check.
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
         if item.get_closest_marker(OPT_OUT):
             return (yield)
-        # Not before the first test: a conftest.py may set what torch reads when it is imported.
+        # These wait for the first test, since a conftest.py may set what torch reads on import.
         from inplace_magic.check import Check
         from inplace_magic.source.registry import SOURCES
 
         home = SOURCES.document(str(item.path))
-        check = Check(home.name if home else "", light=self._light)
+        by_syntax = 'autograd_check(by="{}")'
+        check = Check(home.name if home else "", by_syntax=by_syntax, light=self._light)
         check.start()
         try:
             result = yield
@@ -39,7 +39,7 @@ class Checking:
             self._reports[item] = check.finish(error, {})
             raise
         report = check.finish(_kept_error(item), {})
-        if _has_error(report) and not _kept_error(item):
+        if report.has_error and not _kept_error(item):
             pytest.fail(f"{_headline(report)}\n\n{_text(report)}", pytrace=False)
         self._reports[item] = report
         return result
@@ -51,28 +51,24 @@ class Checking:
         """A test that fails by itself keeps its own error, and the finding goes beneath it."""
         result = yield
         report = self._reports.pop(item, None)
-        if report is not None and _has_error(report) and result.failed:
+        if report is not None and report.has_error and result.failed:
             result.sections.append((TITLE, _text(report)))
         return result
 
 
 def _kept_error(item: pytest.Item) -> BaseException | None:
-    """For a `unittest.TestCase`, pytest notes what the test raised and lets the call return."""
+    """Return what a `unittest.TestCase` raised: pytest notes that, and lets the call return."""
     kept = getattr(item, "_excinfo", None)
     return kept[0].value if kept else None
 
 
-def _has_error(report: Report) -> bool:
-    return any(finding.severity == "error" for finding in report.findings)
-
-
 def _text(report: Report) -> str:
+    from inplace_magic.check import without_aftermath
     from inplace_magic.render.text import as_text
 
-    shown = dataclasses.replace(report, aftermath=[], by_syntax='autograd_check(by="{}")')
-    return as_text(shown, is_brief=True)
+    return as_text(without_aftermath(report), is_brief=True)
 
 
 def _headline(report: Report) -> str:
-    """The line that pytest repeats in its short summary."""
+    """Return the line that pytest repeats in its short summary."""
     return f"{TITLE}: {report.findings[0].kind}"

@@ -19,14 +19,20 @@ SECONDS_BEFORE_FORWARDING = 0.3
 
 
 class Children:
+    """Starts this same command again for each job, and passes on the signals that stop it.
+
+    The job is pickled into a file that the environment names, and the child puts its answer in the
+    same file.
+    """
+
     def __init__(self) -> None:
         self.signal: int | None = None  # that told us to stop
         self._running: subprocess.Popen[bytes] | None = None
-        # As random as an unseeded run, but the same in each, so that they can be compared.
+        # The seed is random, but every child gets the same, so that their runs can be compared.
         self._seed = random.getrandbits(32)
 
     def run(self, job: object, *, is_shown: bool = False) -> tuple[Any, int]:
-        """The job's answer, or None if it gave none, and the exit status."""
+        """Return the job's answer, or None if it gave none, and the child's exit status."""
         with tempfile.TemporaryDirectory(prefix="inplace_magic-") as folder:
             request = Path(folder, "job")
             content = pickle.dumps((job, self._seed))
@@ -48,7 +54,7 @@ class Children:
         return None, status
 
     def pass_on(self, number: int, frame: object) -> None:
-        """A signal handler. It raises nothing, so no edit to a file is left half done."""
+        """Handle a signal. This raises nothing, so no edit to a file is left half done."""
         self.signal = number
         if self._running and not (number == signal.SIGINT and _has_terminal()):
             # A child that has had the signal too, as one of our group, gets time to act on it.
@@ -59,12 +65,13 @@ class Children:
 
 def _own_command() -> list[str]:
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    flags += ["-u"] * getattr(sys.stdout, "write_through", False)
+    if getattr(sys.stdout, "write_through", False):
+        flags.append("-u")
     return [sys.executable, *flags, "-m", "inplace_magic", *sys.argv[1:]]
 
 
 def _has_terminal() -> bool:
-    """Whether Ctrl-C reaches the child without us. A second one could cut its clean-up short."""
+    """Tell whether Ctrl-C reaches the child without us. A second could cut its clean-up short."""
     if os.name == "nt":
         return True
     with suppress(OSError), open(os.ctermid(), "rb", buffering=0) as terminal:

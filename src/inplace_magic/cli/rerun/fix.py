@@ -16,9 +16,8 @@ from inplace_magic.cli.rerun.children import Children
 from inplace_magic.cli.rerun.jobs import FURTHER_STEPS, FurtherRun
 from inplace_magic.cli.terminal import say, write
 from inplace_magic.diagnose.places import counted, listed, listed_code
-from inplace_magic.recommend import recommend
 from inplace_magic.render.unified_diff import unified_diff
-from inplace_magic.report import EditedSource
+from inplace_magic.report import EditedSource, Report
 from inplace_magic.rewrite.candidate import AS_WRITTEN, Rewrite
 from inplace_magic.verify.search import new_lines, persists
 
@@ -30,13 +29,19 @@ _NOT_REACHED = "the new run did not get as far as the fault"
 @dataclass(frozen=True)
 class _Applied:
     rewrite: Rewrite
-    edits: list[disk.FileEdit]
+    files: list[disk.EditedFile]
     before: Result
 
 
 class Fixer:
+    """A fixer edits the user's files, one fix at a time, and runs the script after each.
+
+    A fix stays if the further run gets past its fault. Otherwise it is backed out, and the next one
+    is tried. In the end, fixes are backed out too while the script is worse for them.
+    """
+
     def __init__(self, real: Result, began: int, options: Options, children: Children) -> None:
-        """`began` is when the real run did, in nanoseconds."""
+        """`began` is when the real run started, in nanoseconds."""
         self.result = real  # of the files as they now are
         self._touched = real.touched
         self._began = began
@@ -46,7 +51,8 @@ class Fixer:
         self._steps = 0  # that the latest further run was allowed
 
     @property
-    def changes(self) -> Sequence[EditedSource]:
+    def sources(self) -> Sequence[EditedSource]:
+        """The files that the applied fixes have edited, from their first text to their latest."""
         rewrites = (applied.rewrite for applied in self._applied)
         return functools.reduce(Rewrite.then, rewrites, AS_WRITTEN).sources
 
@@ -54,23 +60,24 @@ class Fixer:
         try:
             while self._mend() and not self.result.report.ok:
                 say("that fault is gone, and the script reaches another.\n")
-        except disk.Refused as bad_write:
-            say(f"stopped: {bad_write}.")
+        except disk.CannotApply as obstacle:
+            say(f"stopped: {obstacle}.")
         try:
             while self._is_worse():
                 self._back_out("it leads to a fault that could not be mended")
-        except disk.Refused as bad_write:
-            say(f"stopped: {bad_write}.")
+        except disk.CannotApply as obstacle:
+            say(f"stopped: {obstacle}.")
         say(self._summary())
 
     def _mend(self) -> bool:
+        """Show the latest report, and try its fixes until one holds. Tell whether one did."""
         rewrites = self._recommended()
         output.show(self.result, self._options)
         if not rewrites or len(self._applied) == MOST_FIXES:
             return False
         for attempt, rewrite in enumerate(rewrites):
             if reason := verify.obstacle(self.result, self._children):
-                raise disk.Refused(reason)
+                raise disk.CannotApply(reason)
             if attempt:
                 say(f"trying instead: {'; '.join(part.summary for part in rewrite.parts)}.")
                 write("".join(map(unified_diff, rewrite.sources)))
@@ -80,17 +87,18 @@ class Fixer:
 
     def _recommended(self) -> list[Rewrite]:
         result = self.result
-        rewrites = result.plan.fixes[:MOST_ATTEMPTS] if result.report.fix else []
+        rewrites = result.builder.plan.fixes[:MOST_ATTEMPTS] if result.report.fix else []
         if self._options.verify:
             verdict = verify.verify(result, self._touched, self._children)
-            recommend(result.report, result.plan, verdict)
+            result.builder.take_verdict(verdict)
             rewrites = [verdict.fix.rewrite] if verdict.fix else []
         return [rewrite for rewrite in rewrites if not rewrite.is_choice]
 
     def _holds(self, rewrite: Rewrite) -> bool:
+        """Apply `rewrite` and run again. Keep it and return True, or back it out."""
         before = self.result
-        edits = disk.apply(rewrite.sources, self._options.folder, self._began)
-        self._applied.append(_Applied(rewrite, edits, before))
+        files = disk.apply(rewrite.sources, self._options.folder, self._began)
+        self._applied.append(_Applied(rewrite, files, before))
         objection: str | None = "it could not be tried"
         is_untried = False
         try:
@@ -106,7 +114,7 @@ class Fixer:
                 objection = _objection(before, rewrite, after)
                 is_untried = bool(objection) and _ends_before_fault(before, after)
                 if is_untried and after.status:
-                    objection = f"{_NOT_REACHED}: it ended with {after.cause}"
+                    objection = f"{_NOT_REACHED}: it ended with {after.detail}"
         finally:
             if objection:
                 self._back_out(objection)
@@ -117,7 +125,7 @@ class Fixer:
         return not objection
 
     def _require_repeatable(self, steps: int) -> None:
-        """A fix is not to blame if a further run ends before the fault without it too."""
+        """Raise if a further run ends before the fault without a fix too: no fix is to blame."""
         again, _ = self._children.run(FurtherRun(self._touched, steps))
         if again is None or self._children.signal or not _ends_before_fault(self.result, again):
             return
@@ -126,59 +134,65 @@ class Fixer:
         if left and again.ending is not Ending.GUARD:
             names = listed_code(sorted(os.path.relpath(p, self._options.folder) for p in left))
             reason += f". What the first run left may be stopping it: {names}"
-        raise disk.Refused(reason)
+        raise disk.CannotApply(reason)
 
     def _is_worse(self) -> bool:
-        """Whether the faults that are left may be of our own making."""
+        """Tell whether the faults that are left may be of our own making."""
         if not self._applied or self.result.report.ok:
             return False
         ran_before = any(not applied.before.status for applied in self._applied)
-        ours = {
-            (change.file, line)
-            for change in self._applied[-1].rewrite.sources
-            for line in new_lines(change)
-        }
-        writes = (place for finding in self.result.report.findings for place in finding.writes)
-        is_blamed = any((place.file, place.code) in ours for place in writes)
-        return is_blamed or (ran_before and bool(self.result.status))
+        fails_only_now = ran_before and bool(self.result.status)
+        return fails_only_now or _is_blamed(self._applied[-1].rewrite, self.result.report)
 
     def _back_out(self, why: str) -> None:
         try:
-            disk.back_out(self._applied[-1].edits)
-        except disk.Refused as bad_write:
-            raise disk.Refused(f"the fix should go, because {why}, but {bad_write}") from None
+            disk.back_out(self._applied[-1].files)
+        except disk.CannotApply as obstacle:
+            raise disk.CannotApply(f"the fix should go, because {why}, but {obstacle}") from None
         self.result = self._applied.pop().before
         say(f"backed out the fix, because {why}.")
 
     def _summary(self) -> str:
         result, report = self.result, self.result.report
         if not self._applied:
-            hint = " `--diff FILE` writes the fix as a patch." * bool(report.fix)
-            return f"no file was changed.{hint * (not self._options.diff)}"
-        done = f"applied {counted(len(self._applied), 'fix', 'fixes')} to {_names(self.changes)}."
+            if report.fix and not self._options.diff:
+                return "no file was changed. `--diff FILE` writes the fix as a patch."
+            return "no file was changed."
+        done = f"applied {counted(len(self._applied), 'fix', 'fixes')} to {_names(self.sources)}."
         if not report.ok:
             return f"{done} Not every fault is mended: see above."
         extent = {
             Ending.STEPS: f"for {counted(self._steps, 'training step')}, where it was ended",
-            Ending.GUARD: f"until it would have {result.cause}, where it was ended",
-            Ending.ERROR: f"and ends as before, with {result.cause}",
+            Ending.GUARD: f"until it would have {result.detail}, where it was ended",
+            Ending.ERROR: f"and ends as before, with {result.detail}",
         }.get(result.ending, "to its end")
         clean = f"The script now runs with no finding {extent}."
         return " ".join([done, clean, *report.blind_spots, "Run it again for its results."])
 
 
+def _is_blamed(rewrite: Rewrite, report: Report) -> bool:
+    """Tell whether a finding's write stands on a line that `rewrite` made."""
+    ours = {(source.file, line) for source in rewrite.sources for line in new_lines(source)}
+    writes = (place for finding in report.findings for place in finding.writes)
+    return any((place.file, place.code) in ours for place in writes)
+
+
 def _objection(before: Result, rewrite: Rewrite, after: Result) -> str | None:
+    """Say why `rewrite` has to be backed out, given the runs before and after it."""
     if persists(before.report.findings, rewrite.sources, after.report.findings):
         return "the fault is still there"
-    if after.status and after.ending is not Ending.FAULT and after.cause != before.cause:
-        return f"the script then fails with {after.cause}"
+    if after.status and after.ending is not Ending.FAULT and after.detail != before.detail:
+        return f"the script then fails with {after.detail}"
     if not after.report.complete:
         return "the check could not follow the new run"
-    if after.report.findings:
-        return None
+    return None if after.report.findings else _why_unproven(before, after)
+
+
+def _why_unproven(before: Result, after: Result) -> str | None:
+    """Say why a run with no finding does not show that the fault is gone."""
     passes, needed = after.report.backward_passes, _failing_pass(before)
     if after.ending is Ending.GUARD and passes < needed:
-        return f"the run could not try it: it would first have {after.cause}"
+        return f"the run could not try it: it would first have {after.detail}"
     if not after.report.operations or (needed and not passes):
         return _NOT_REACHED
     return None
@@ -186,7 +200,7 @@ def _objection(before: Result, rewrite: Rewrite, after: Result) -> str | None:
 
 def _ends_before_fault(before: Result, after: Result) -> bool:
     report = after.report
-    # A refused write needs no backward pass, so there the operations tell how far a run came.
+    # A bad write needs no backward pass, so there the operations tell how far a run came.
     if needed := _failing_pass(before):
         return not report.findings and report.backward_passes < needed
     return not report.findings and report.operations < before.report.operations
@@ -196,5 +210,5 @@ def _failing_pass(result: Result) -> int:
     return result.limits.failing_pass if result.limits else result.report.backward_passes
 
 
-def _names(changes: Sequence[EditedSource]) -> str:
-    return listed([change.file for change in changes])
+def _names(sources: Sequence[EditedSource]) -> str:
+    return listed([source.file for source in sources])

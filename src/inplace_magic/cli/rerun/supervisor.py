@@ -1,4 +1,4 @@
-"""`--verify` and `--fix`. This process runs none of the script, so it can outlive each run."""
+"""Drives `--verify` and `--fix`. This process runs none of the script, so it outlives each run."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from inplace_magic.cli.rerun import verify
 from inplace_magic.cli.rerun.children import Children
 from inplace_magic.cli.rerun.fix import Fixer
 from inplace_magic.cli.rerun.jobs import RealRun
-from inplace_magic.recommend import recommend
 
 
 def supervise(options: Options) -> NoReturn:
@@ -23,13 +22,13 @@ def supervise(options: Options) -> NoReturn:
         if result and options.fix and result.report.findings:
             fixer = Fixer(result, began, options, children)
             fixer.run()
-            output.save(fixer.result.report, options, fixer.changes)
-            if fixer.changes:
+            output.save(fixer.result.report, options, fixer.sources)
+            if fixer.sources:
                 status = fixer.result.exit_status(strict=options.strict)
         elif result:
             if result.report.findings:
                 verdict = verify.verify(result, result.touched, children)
-                recommend(result.report, result.plan, verdict)
+                result.builder.take_verdict(verdict)
             output.show(result, options)
             output.save(result.report, options)
     signals.exit_now(-children.signal if children.signal and not was_told_to_stop else status)

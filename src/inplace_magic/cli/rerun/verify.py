@@ -17,7 +17,7 @@ from inplace_magic.verify.verification import Blocked, Differed, NotRun, compare
 
 
 def obstacle(result: Result, children: Children) -> str | None:
-    """Why the script must not be run again."""
+    """Say why the script must not be run again, if there is a reason."""
     if children.signal or result.ending is Ending.SIGNAL:
         return "the run was interrupted (`--steps N` ends a long one)"
     if result.has_workers:
@@ -26,7 +26,7 @@ def obstacle(result: Result, children: Children) -> str | None:
 
 
 def verify(result: Result, touched: Set[str], children: Children) -> Verdict:
-    plan, findings = result.plan, result.report.findings
+    plan, findings = result.builder.plan, result.report.findings
     if result.limits is None or not (plan.fixes or plan.choices):
         return untried(plan, NotRun())
     if reason := obstacle(result, children):
@@ -57,7 +57,10 @@ class _Trials:
         return self._outcomes[rewrite.sources]
 
     def repeats(self) -> bool:
-        """Data drawn from the clock or from an unseeded generator would refute any rewrite."""
+        """Tell whether the reference gives the same numbers twice.
+
+        Data drawn from the clock or from an unseeded generator would refute any rewrite.
+        """
         first, second = self.reference(), self._compute_reference()
         if first is None or second is None:
             return False

@@ -1,4 +1,4 @@
-"""A report's rewrites, and the one cell that takes its user from there back to training."""
+"""Writes the one cell that takes a user from a report's rewrite back to training."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import ast
 import itertools
 import re
 import textwrap
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from torch import Tensor
@@ -32,48 +32,53 @@ from inplace_magic.source.variables import is_a, look_up
 
 @dataclass
 class Offer:
+    """An offer is what `%autograd_fix` keeps of a check: its report, and what the run left."""
+
     report: Report
     diagnosis: Diagnosis | None = None
     hooks: list[LeftHook] = field(default_factory=list)
     is_rolled_back: bool = False
 
     def functions_run(self, source: str) -> set[str]:
-        """The names of those in `source` that the checked cell called."""
+        """Return the names of the functions in `source` that the checked cell called."""
         sites = self.diagnosis.names.trace.sites if self.diagnosis else []
-        return {name for s in sites if s.document.name == source for name in s.function.split(".")}
+        functions = (site.function for site in sites if site.document.name == source)
+        return {name for function in functions for name in function.split(".")}
 
 
-class Recipe:
-    """The checked cell with some changes, and all that has to run before it."""
+class InsertedCell:
+    """The inserted cell is the checked cell with a rewrite, after all that has to run before it.
 
-    def __init__(self, offer: Offer, changes: Sequence[EditedSource], cells: ShellCells) -> None:
+    It starts with lines that undo what the failed run left behind. Then come the statements of
+    earlier cells that must run again, because they were edited or made something that is spoiled.
+    `replay` picks those statements, and `text` writes the cell.
+    """
+
+    def __init__(self, offer: Offer, sources: Sequence[EditedSource], cells: ShellCells) -> None:
         self._offer = offer
         self._variables = cells.shell.user_ns
-        everything = [*reversed(list(cells.history())), *filter(None, [cells.running])]
-        self._originals = {cell.name: cell for cell in everything}
-        for change in (each for each in changes if each.is_cell):
-            self._originals[change.file] = cells.as_cell(change.file, change.before)
-        edited = {c.file: cells.as_cell(c.file, c.after) for c in changes if c.is_cell}
         home = offer.report.file
-        # An object may come from an earlier run of the same text.
-        by_text = {c.before.rstrip(): c.after for c in changes if c.is_cell and c.file != home}
-        for name, cell in self._originals.items():
-            if name != home and (after := by_text.get(cell.text.rstrip())):
-                edited.setdefault(name, cells.as_cell(name, after))
-        before = self._originals.get(home) or cells.as_cell(home, "")
-        self.cell = edited.get(home, before)
-        self.is_changed = home in edited
-        body = cell_text.body_of(before.text).strip()
-        others = [
-            edited.get(name, cell)
-            for name, cell in self._originals.items()
-            if name != home and (name in edited or cell_text.body_of(cell.text).strip() != body)
-        ]
+        cell_sources = [source for source in sources if source.is_cell]
+        self._originals = _original_cells(cell_sources, cells)
+        edited = _edited_cells(cell_sources, self._originals, home, cells)
+        checked = self._originals.get(home) or cells.as_cell(home, "")
+        self.cell = edited.get(home, checked)
+        self.is_edited = home in edited
         self._since_check = set(itertools.dropwhile(lambda name: name != home, self._originals))
         failed = {name: line for name, line in cells.failed.items() if name not in edited}
-        self._history = History(others, failed, self._variables)
-        self.edited = [
-            step for step in self._history.steps if step.cell.name in edited and self._is_new(step)
+        self._history = History(self._other_cells(checked, edited), failed, self._variables)
+        self.edited_statements = [
+            past for past in self._history.steps if past.cell.name in edited and self._is_new(past)
+        ]
+
+    def _other_cells(self, checked: Document, edited: dict[str, Document]) -> list[Document]:
+        """Return the cells with their edits, without the checked one and its earlier runs."""
+        body = cell_text.body_of(checked.text).strip()
+        return [
+            edited.get(name, cell)
+            for name, cell in self._originals.items()
+            if name != self._offer.report.file
+            and (name in edited or cell_text.body_of(cell.text).strip() != body)
         ]
 
     def replay(
@@ -83,100 +88,139 @@ class Recipe:
         remade: Sequence[str] = (),
         outdated: Collection[str] = (),
     ) -> Replay:
-        """`is_applied`: the live functions have the edits. `outdated` classes were defined anew."""
-        live = [step for step in self.edited if self._only_changes_what_ran(step)]
-        functions = [step for step in live if not isinstance(step.statement, ast.ClassDef)]
-        starts = [step for step in self.edited if step not in (live if is_applied else functions)]
+        """Pick the earlier statements that have to run again.
+
+        `is_applied` says that the live functions have the edits already. The variables in `remade`
+        must get new objects, and the classes in `outdated` have been defined anew.
+        """
+        live = [past for past in self.edited_statements if self._only_edits_what_ran(past)]
+        functions = [past for past in live if not isinstance(past.statement, ast.ClassDef)]
+        needs_no_rerun = live if is_applied else functions
+        starts = [past for past in self.edited_statements if past not in needs_no_rerun]
         starts += filter(None, map(self._history.maker_of, [*self._spoiled(), *remade]))
         starts += self._history.subclasses(outdated)
         called_later = [] if is_applied else functions
         return Replay(self._history, self.cell, starts, called_later, self._since_check)
 
-    def text(self, steps: list[PastStatement]) -> str:
+    def text(self, replayed: list[PastStatement]) -> str:
         lines = self.cell.lines
         head = "".join(lines[: cell_text.head_of(lines).length])
-        parts = list(self._preparation(steps))
-        for cell, group in itertools.groupby(steps, lambda step: step.cell):
+        parts = []
+        if preparation := self._preparation(replayed):
+            parts.append("\n".join(["# undo what the failed run left behind", *preparation]))
+        for cell, group in itertools.groupby(replayed, lambda past: past.cell):
             own = list(group)
-            is_edited = any(step in self.edited for step in own)
+            is_edited = any(past in self.edited_statements for past in own)
             parts.append(_labelled(cell, text_of(own), is_fixed=is_edited))
         body = cell_text.body_of(self.cell.text)
         if parts:
-            body = _labelled(self.cell, textwrap.dedent(body).lstrip(), is_fixed=self.is_changed)
+            body = _labelled(self.cell, textwrap.dedent(body).lstrip(), is_fixed=self.is_edited)
         return (head + "\n\n".join([*parts, body])).rstrip("\r\n")
 
-    def saving_again(self, steps: list[PastStatement]) -> list[str]:
-        return list(dict.fromkeys(map(ast.unparse, self._history.saving_calls(steps))))
+    def saving_again(self, replayed: list[PastStatement]) -> list[str]:
+        return list(dict.fromkeys(map(ast.unparse, self._history.saving_calls(replayed))))
 
-    def models_built(self, steps: list[PastStatement]) -> list[str]:
-        return self._history.models_built(steps)
+    def models_built(self, replayed: list[PastStatement]) -> list[str]:
+        return self._history.models_built(replayed)
 
-    def needs_more_than_the_cell(self, steps: list[PastStatement]) -> bool:
-        return bool(steps) or next(self._preparation(steps), None) is not None
+    def needs_more_than_the_cell(self, replayed: list[PastStatement]) -> bool:
+        return bool(replayed or self._preparation(replayed))
 
-    def _preparation(self, steps: list[PastStatement]) -> Iterator[str]:
-        offer = self._offer
-        remade = set().union(*(step.binds for step in steps))
-        lines = [] if offer.is_rolled_back else [hook.removal for hook in offer.hooks]
-        # A rollback brings back what a still earlier failure had accumulated.
-        if offer.diagnosis and (
-            not offer.is_rolled_back or leftovers.has_gradients(self._variables)
-        ):
-            lines[:0] = clearing_lines(offer.diagnosis, remade)
-        for path, root in self._holders.items():
+    def _preparation(self, replayed: list[PastStatement]) -> list[str]:
+        """Return the lines that undo what the failed run left behind."""
+        remade = set().union(*(past.binds for past in replayed))
+        lines = self._clearing_gradients(remade)
+        if not self._offer.is_rolled_back:
+            lines += [hook.removal for hook in self._offer.hooks]
+        for path, root in self._spent_graphs().items():
             if root not in remade and self._is_only_detached(path, root):
                 lines += _detaching(path, self._variables)
-        if lines:
-            yield "\n".join(["# undo what the failed run left behind", *dict.fromkeys(lines)])
+        return list(dict.fromkeys(lines))
 
-    @property
-    def _holders(self) -> dict[str, str]:
-        """Where the variables that the cell starts from lead to a graph, which is spent by now."""
-        tree, errors = (
-            self.cell.tree,
-            [f for f in self._offer.report.findings if f.severity == "error"],
-        )
-        if not (tree.body and errors) or self._offer.is_rolled_back:
+    def _clearing_gradients(self, remade: set[str]) -> list[str]:
+        offer = self._offer
+        if offer.diagnosis is None:
+            return []
+        # A rollback brings back what a still earlier failure had accumulated.
+        if offer.is_rolled_back and not leftovers.has_gradients(self._variables):
+            return []
+        return clearing_lines(offer.diagnosis, remade)
+
+    def _spent_graphs(self) -> dict[str, str]:
+        """Map each path from the cell's inputs to a graph, spent by now, to its variable."""
+        tree = self.cell.tree
+        if not tree.body or not self._offer.report.has_error or self._offer.is_rolled_back:
             return {}
         bound = whole_cell(self.cell).binds
-        used = self._history.inputs(tree)
         inputs = [
-            n for n in used if n not in bound or is_read(n, tree, tree.body[0], inclusive=True)
+            name
+            for name in self._history.inputs(tree)
+            if name not in bound or is_read(name, tree, tree.body[0], inclusive=True)
         ]
         return leftovers.graph_holders(inputs, self._variables)
 
     def _spoiled(self) -> list[str]:
-        found = [
-            root for path, root in self._holders.items() if not self._is_only_detached(path, root)
+        """Return the variables that have to be made anew, because they hold a spent graph."""
+        graphs = self._spent_graphs()
+        spoiled = [root for path, root in graphs.items() if not self._is_only_detached(path, root)]
+        return spoiled + self._lists_made_with(spoiled)
+
+    def _lists_made_with(self, names: list[str]) -> list[str]:
+        """Return the lists that the cell fills alongside `names`, such as one of rewards."""
+        cells = {maker.cell for maker in map(self._history.maker_of, names) if maker}
+        return [
+            name
+            for name in self._history.changes(whole_cell(self.cell))
+            if is_a(self._variables[name], list)
+            and (maker := self._history.maker_of(name))
+            and maker.cell in cells
         ]
-        # What the cell fills in step with those starts over too, such as a list of rewards.
-        cells = {maker.cell for maker in map(self._history.maker_of, found) if maker}
-        filled = self._history.changes(whole_cell(self.cell))
-        lists = (name for name in filled if is_a(self._variables[name], list))
-        return found + [n for n in lists if (m := self._history.maker_of(n)) and m.cell in cells]
 
     def _is_only_detached(self, path: str, root: str) -> bool:
-        """Making it anew would cost an object's weights, or would train a model again."""
+        """Tell whether making it anew would cost an object's weights, or train a model again."""
         maker = self._history.maker_of(root)
         return "." in path.removeprefix(root) or bool(maker and self._history.trains(maker))
 
-    def _is_new(self, step: PastStatement) -> bool:
-        before = statements(self._originals[step.cell.name])
-        return ast.dump(step.statement) not in map(ast.dump, before)
+    def _is_new(self, past: PastStatement) -> bool:
+        before = statements(self._originals[past.cell.name])
+        return ast.dump(past.statement) not in map(ast.dump, before)
 
-    def _only_changes_what_ran(self, step: PastStatement) -> bool:
-        """Whether the edit lies in functions that the checked cell will call again."""
-        ran = self._offer.functions_run(step.cell.name)
-        before = statements(self._originals[step.cell.name])
-        return outline(step.statement, ran) in (outline(each, ran) for each in before)
+    def _only_edits_what_ran(self, past: PastStatement) -> bool:
+        """Tell whether the edit lies in functions that the checked cell will call again."""
+        ran = self._offer.functions_run(past.cell.name)
+        before = statements(self._originals[past.cell.name])
+        return outline(past.statement, ran) in (outline(each, ran) for each in before)
+
+
+def _original_cells(sources: list[EditedSource], cells: ShellCells) -> dict[str, Document]:
+    """Return all cells by their names, the oldest first."""
+    originals = {cell.name: cell for cell in reversed(list(cells.history()))}
+    if cells.running:
+        originals[cells.running.name] = cells.running
+    for source in sources:
+        originals[source.file] = cells.as_cell(source.file, source.before)
+    return originals
+
+
+def _edited_cells(
+    sources: list[EditedSource], originals: dict[str, Document], home: str, cells: ShellCells
+) -> dict[str, Document]:
+    edited = {source.file: cells.as_cell(source.file, source.after) for source in sources}
+    # An object may come from an earlier run of the same text, so that run gets the edit too.
+    by_text = {source.before.rstrip(): source.after for source in sources if source.file != home}
+    for name, cell in originals.items():
+        if name != home and (after := by_text.get(cell.text.rstrip())):
+            edited.setdefault(name, cells.as_cell(name, after))
+    return edited
 
 
 def _labelled(cell: Document, code: str, *, is_fixed: bool) -> str:
-    return f"# from {cell.name}{', fixed' * is_fixed}\n{code}"
+    label = f"{cell.name}, fixed" if is_fixed else cell.name
+    return f"# from {label}\n{code}"
 
 
 def outline(statement: ast.AST, left_out: set[str]) -> str:
-    """Its syntax, without the bodies of some functions."""
+    """Return the statement's syntax, without the bodies of the functions in `left_out`."""
     copy = ast.parse(ast.unparse(statement))
     for node in ast.walk(copy):
         if isinstance(node, ast.FunctionDef) and node.name in left_out:
