@@ -32,27 +32,43 @@ LEAVES = {
         (
             "def f(m, v, t):\n    return F.batch_norm(G(x), m, v, training=t)\n"
             "m, v = torch.zeros(2), torch.ones(2)\ny = f(m, v, False) + f(m, v, True)" + BACK,
-            "",
-            None,
+            "also writes to a tensor that it saves",
+            "return F.batch_norm(G(x), m, v, training=t)",
         ),
         (
             "m = nn.Sigmoid()\nkept = []\nm.register_forward_hook(lambda *a: kept.append(a[2]))\n"
             "y = m(w)\ny += 1" + BACK,
-            "",
-            None,
+            "other code may hold the result of `m(w)`",
+            "y = m(w)",
         ),
-        (loop("loss = (w * w).sum()", "o.step()", "o.zero_grad()", "loss.backward()"), "", None),
+        (
+            loop("loss = (w * w).sum()", "o.step()", "o.zero_grad()", "loss.backward()"),
+            "updates weights that backward still needs",
+            "o.step()",
+        ),
     ],
     "run_on_copy": [
-        ("y = G(x)\nG[2].weight.data.mul_(2)" + BACK, "", None),
+        (
+            "y = G(x)\nG[2].weight.data.mul_(2)" + BACK,
+            "not found among the values that this line passes",
+            "y = G(x)",
+        ),
     ],
     "copy_all_saved": [
-        (SAME_WEIGHTS, "", None),
+        (SAME_WEIGHTS, "a copy would only hide that", "g.step()"),
     ],
     "copy_expansion": [
-        ("y = torch.zeros(1).as_strided((6,), (0,))\ny += w" + BACK, "", None),
+        (
+            "y = torch.zeros(1).as_strided((6,), (0,))\ny += w" + BACK,
+            "such as `expand`, was not found",
+            None,
+        ),
     ],
     "copy_source": [
-        ("y = w * 1\ndef f():\n    return y[:-1]\ny[1:].add_(*[f()])" + BACK, "", None),
+        (
+            "y = w * 1\ndef f():\n    return y[:-1]\ny[1:].add_(*[f()])" + BACK,
+            "not seen which value on this line overlaps",
+            "y[1:].add_(*[f()])",
+        ),
     ],
 }

@@ -40,44 +40,92 @@ LEAVES = {
         (
             SQUARE.replace("return t.mul_(grad)", "u = t[:]\n        t *= grad\n        return u")
             + BACK,
-            "",
-            None,
+            "uses `t`, and may make a view of it",
+            "u = t[:]",
         ),
     ],
     "out_of_place": [
-        ("k = torch.zeros(6).int()\ny = w[k]\nk += torch.arange(6)" + BACK, "", None),
-        ("y = w.exp()\ny.retain_grad()\ny += 1" + BACK, "", None),
-        ("y = w.exp()\nlater = lambda y=y: y\ny += 1" + BACK, "", None),
+        (
+            "k = torch.zeros(6).int()\ny = w[k]\nk += torch.arange(6)" + BACK,
+            "may get another dtype",
+            "k += torch.arange(6)",
+        ),
+        (
+            "y = w.exp()\ny.retain_grad()\ny += 1" + BACK,
+            "other code may share the data of `y`",
+            "y += 1",
+        ),
+        (
+            "y = w.exp()\nlater = lambda y=y: y\ny += 1" + BACK,
+            "other code may share the data of `y`",
+            "y += 1",
+        ),
         (
             "def keep():\n    kept.append(y)\n"
             "kept = []\ny = w.exp()\nif b[0] > 5:\n    keep()\ny += 1" + BACK,
-            "",
-            None,
+            "other code may share the data of `y`",
+            "y += 1",
         ),
-        ("y = w.exp()\nz = y\ny += 1" + BACK, "", None),
-        ("y, kept = w.exp(), []\nif b[0] > 5:\n    kept.append(y)\ny += 1" + BACK, "", None),
-        ("def f(t):\n    t += 1\n    return t\ny = f(w.exp())" + BACK, "", None),
-        ("y = w.exp()\ny += b if b[0] else b.double()" + BACK, "", None),
-        ("y = w * b\nu = b * 1\ny = w * u\nu.gt_(0)" + BACK, "", None),
+        ("y = w.exp()\nz = y\ny += 1" + BACK, "`z` shares the data of `y`", "y += 1"),
+        (
+            "y, kept = w.exp(), []\nif b[0] > 5:\n    kept.append(y)\ny += 1" + BACK,
+            "other code may share the data of `y`",
+            "y += 1",
+        ),
+        (
+            "def f(t):\n    t += 1\n    return t\ny = f(w.exp())" + BACK,
+            "other code may share the data of `t`",
+            "t += 1",
+        ),
+        (
+            "y = w.exp()\ny += b if b[0] else b.double()" + BACK,
+            "may get another dtype",
+            "y += b if b[0] else b.double()",
+        ),
+        (
+            "y = w * b\nu = b * 1\ny = w * u\nu.gt_(0)" + BACK,
+            "`gt_` has no out-of-place form",
+            "u.gt_(0)",
+        ),
     ],
     "copy_before_writing": [
-        ("y = w.exp()\nz = y[:2]\ny[0] = 0" + BACK, "", None),
+        ("y = w.exp()\nz = y[:2]\ny[0] = 0" + BACK, "`z` shares the data of `y`", "y[0] = 0"),
     ],
     "write_to_copy": [
-        ("def f(t):\n    t[0] = 0\ny = w.exp()\nf(y)" + BACK, "", None),
+        (
+            "def f(t):\n    t[0] = 0\ny = w.exp()\nf(y)" + BACK,
+            "does not read `t` after this line",
+            "t[0] = 0",
+        ),
     ],
     "copy_alias": [
-        ("y = w * w\nw.data.mul_(2)" + BACK, "", None),
+        (
+            "y = w * w\nw.data.mul_(2)" + BACK,
+            "the write seems meant for the original",
+            "w.data.mul_(2)",
+        ),
     ],
     "copy_argument": [
-        (SCORING + "return t\ny = w.exp()\nk = f(y)" + BACK, "", None),
-        (SCORING + "pass\ny = w.exp()\nf(y)" + BACK, "", None),
+        (SCORING + "return t\ny = w.exp()\nk = f(y)" + BACK, "may return `t`", "t.round_()"),
+        (SCORING + "pass\ny = w.exp()\nf(y)" + BACK, "ignores the function's result", "f(y)"),
     ],
     "switch_off_inplace": [
-        ("m = nn.ELU(inplace=True)\ny = w.exp()\ny = m(y) + y" + BACK, "", None),
-        ("m = nn.ELU(inplace=True)\ny = w.exp()\nm(y)" + BACK, "", None),
+        (
+            "m = nn.ELU(inplace=True)\ny = w.exp()\ny = m(y) + y" + BACK,
+            "nothing relies on the layer changing its input",
+            None,
+        ),
+        (
+            "m = nn.ELU(inplace=True)\ny = w.exp()\nm(y)" + BACK,
+            "nothing relies on the layer changing its input",
+            None,
+        ),
     ],
     "assign_result": [
-        ("torch.mul(D[0].bias, 2, out=G[0].bias)", "", None),
+        (
+            "torch.mul(D[0].bias, 2, out=G[0].bias)",
+            "writes into a parameter",
+            "torch.mul(D[0].bias, 2, out=G[0].bias)",
+        ),
     ],
 }

@@ -1,4 +1,4 @@
-"""Gives each repeat of an expanded tensor memory of its own."""
+"""The repeats of an expanded tensor share their storage, so PyTorch refuses to write to them."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from inplace_magic.analysis.kinds import without_grad
 from inplace_magic.analysis.liveness import is_read
 from inplace_magic.diagnose.findings.origins import expansion
 from inplace_magic.diagnose.findings.refused import target_chain
+from inplace_magic.model.events import BadWrite, Visit
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
@@ -20,15 +21,30 @@ from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.copy.copying import has_held, protecting
 from inplace_magic.source import expressions
+from inplace_magic.source.document import Loop
+from inplace_magic.source.names import names_bound
 
 
 @rule("give each repeat of the expanded tensor its own storage")
 def copy_expansion(case: Case) -> Iterator[Candidate]:
+    """Clone an expanded tensor where it is made.
+
+    Before:
+        y = torch.zeros(1).expand(6)
+        y += w
+
+    After:
+        y = torch.zeros(1).expand(6).clone()
+        y += w
+    """
     found = expansion(case.bad_write, case.diagnosis.documents())
-    if found is None or not isinstance(call := found[1], ast.Call):
-        raise Declined
+    if found is None:
+        raise Declined("the call that repeats the elements, such as `expand`, was not found")
+    document, call = found
+    if not isinstance(call, ast.Call):
+        raise Declined("this line repeats the elements without a call such as `expand`", at=call)
     ran = next((site for site in case.trace.sites if site.node is call), None)
-    frame = case.frame(ran) if ran else next(case.program.top_levels([found[0]]))
+    frame = case.frame(ran) if ran else next(case.program.top_levels([document]))
     copying = _copying(case, call, frame, has_run=ran is not None)
     copying += protecting(case, case.bad_write.saves, copies_back=True)
     summary = "give each repeat its own memory"
@@ -46,32 +62,43 @@ def _copying(case: Case, call: ast.Call, frame: Frame, *, has_run: bool) -> list
     operations = {callee.name for callee in callees if isinstance(callee, Operation)}
     if operations & torch_facts.EXPANDING_SEVERAL:
         return edits.surround(document, call, "[part.clone() for part in ", "]")
-    # A library may return the repeats inside an object, such as a distribution.
     name = expressions.assigned_name(document.statement_of(call), call)
     if has_run and not operations and not has_held(case, name):
-        raise Declined
+        raise Declined(
+            "this call may return the repeats inside an object, such as a distribution, "
+            "that has no `.clone()`",
+            at=call,
+        )
     return edits.append(document, call, ".clone()")
 
 
 def _would_pile_up(case: Case, call: ast.Call, frame: Frame) -> bool:
-    """`mask = causal; mask |= padding`: a working variable, over a tensor that is made once."""
+    """Tell whether writes would add up in a copy that is made only once.
+
+    In `mask = causal; mask |= padding`, `mask` may be a working variable that should start afresh.
+    """
     site, target = case.bad_write.visit.site, case.bad_write.target
     statement, writer = statement_of(site), case.frame(site)
     if not (isinstance(statement, ast.AugAssign) and isinstance(statement.target, ast.Name)):
         return False
-    name, made_by = statement.target.id, frame.document.statement_of(call)
     if target is None or target.is_parameter or without_grad(statement, writer):
         return False
-    is_same_scope = frame.body is writer.body or (frame.is_top_level and writer.is_top_level)
-    if is_same_scope and name in expressions.names_bound(made_by):
+    name = statement.target.id
+    if _is_assigned_to(name, writer, call, frame) or _is_made_for_each_write(case.bad_write, call):
         return False
-    view = next(
-        (view for view in target_chain(case.bad_write) if view.visit.site.node is call), None
-    )
-    if view:
-        around = {loop for level in view.visit.chain() for loop in level.site.loops}
-        if all(
-            loop in around for level in case.bad_write.visit.chain() for loop in level.site.loops
-        ):
-            return False
     return is_read(name, writer.body, statement)
+
+
+def _is_assigned_to(name: str, writer: Frame, call: ast.Call, frame: Frame) -> bool:
+    """Tell whether the statement of `call` binds the very variable that `writer` writes to."""
+    is_same_scope = frame.body is writer.body or (frame.is_top_level and writer.is_top_level)
+    return is_same_scope and name in names_bound(frame.document.statement_of(call))
+
+
+def _is_made_for_each_write(bad_write: BadWrite, call: ast.Call) -> bool:
+    view = next((view for view in target_chain(bad_write) if view.visit.site.node is call), None)
+    return view is not None and _loops_around(bad_write.visit) <= _loops_around(view.visit)
+
+
+def _loops_around(visit: Visit) -> set[Loop]:
+    return {loop for level in visit.chain() for loop in level.site.loops}

@@ -1,4 +1,4 @@
-"""`.clone()` on the operand or the result that is saved."""
+"""A `.clone()` at the saving line leaves the write, and all who rely on it, as they are."""
 
 from __future__ import annotations
 
@@ -8,19 +8,33 @@ from inplace_magic.diagnose.names import operation_name
 from inplace_magic.diagnose.places import listed
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
-from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.copy.copying import protecting
-from inplace_magic.rewrite.updates import hides_old_weights
+from inplace_magic.rewrite.rules.copy.copying import (
+    protecting,
+    require_every_save_seen,
+    require_every_write_seen,
+    require_no_old_weights,
+)
 
 
 @rule("give the operation its own copy of the tensor that it keeps")
 def copy_saved(case: Case) -> Iterator[Candidate]:
+    """Clone the operand or the result that an operation saves.
+
+    Before:
+        y = model(x)
+        x += 1
+        y.sum().backward()
+
+    After:
+        y = model(x.clone())
+        x += 1
+        y.sum().backward()
+    """
+    require_every_write_seen(case)
+    require_every_save_seen(case)
+    require_no_old_weights(case)
     saves = case.overwrite.saves
-    if not all(
-        pair.stale.save and pair.writes for pair in case.overwrite.pairs
-    ) or hides_old_weights(case):
-        raise Declined
     found = protecting(case, saves, copies_back=False)
     savers = list(dict.fromkeys(operation_name(save.node) for save in saves))
     whose = "its" if len(savers) == 1 else "their"

@@ -1,4 +1,4 @@
-"""Reads from a copy, where the source of a write overlaps its target."""
+"""PyTorch refuses a write whose source overlaps its target."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.analysis.calls import written_by
+from inplace_magic.model.events import Site
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
@@ -17,20 +18,32 @@ from inplace_magic.source import expressions
 
 @rule("read from a copy of the source")
 def copy_source(case: Case) -> Iterator[Candidate]:
+    """Clone the source of a write, so that it no longer overlaps the target.
+
+    Before:
+        y = w * 2
+        y[1:] += y[:-1]
+
+    After:
+        y = w * 2
+        y[1:] += y[:-1].clone()
+    """
     bad_write = case.bad_write
     site, target = bad_write.visit.site, bad_write.target
-    written = set(expressions.chain(written_by(site.node, case.frame(site))))
-    sources = expressions.operands(site.node)
-    if isinstance(site.statement, ast.Assign) and site.node in site.statement.targets:
-        sources = [site.statement.value]
-    held = {
-        node: case.names.value(bad_write.visit, node) for node in sources if node not in written
-    }
-    shared = [
-        node for node, value in held.items() if value and target and value.memory == target.memory
-    ]
-    if not shared:
-        raise Declined
-    found = [edit for node in shared for edit in edits.append(site.document, node, ".clone()")]
+    found = []
+    for source in _sources(case, site):
+        tensor = case.names.value(bad_write.visit, source)
+        if tensor and target and tensor.memory == target.memory:
+            found += edits.append(site.document, source, ".clone()")
+    if not found:
+        raise Declined("it was not seen which value on this line overlaps the written one", at=site)
     found += protecting(case, bad_write.saves, copies_back=True)
     yield Candidate(found, "read from a copy", Standing.SAME_VALUES)
+
+
+def _sources(case: Case, site: Site) -> list[ast.expr]:
+    """Return the expressions that the write at `site` reads from."""
+    if isinstance(site.statement, ast.Assign) and site.node in site.statement.targets:
+        return [site.statement.value]
+    written = set(expressions.chain(written_by(site.node, case.frame(site))))
+    return [operand for operand in expressions.operands(site.node) if operand not in written]

@@ -1,4 +1,4 @@
-"""An in-place operation that saves its result runs on a copy, which is then copied back."""
+"""An in-place operation that saves its result has no place for a plain `.clone()`."""
 
 from __future__ import annotations
 
@@ -6,14 +6,31 @@ from collections.abc import Iterator
 
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
-from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.copy.copying import protecting
+from inplace_magic.rewrite.rules.copy.copying import (
+    protecting,
+    require_every_save_seen,
+    require_every_write_seen,
+)
 
 
 @rule("run the in-place operation on a copy")
 def run_on_copy(case: Case) -> Iterator[Candidate]:
-    if not all(pair.stale.save and pair.writes for pair in case.overwrite.pairs):
-        raise Declined
+    """Run an in-place operation on a copy, and copy the result back.
+
+    Before:
+        y = w * 2
+        y.exp_()
+        y[0] = 0
+        y.sum().backward()
+
+    After:
+        y = w * 2
+        y.copy_(y.clone().exp_())
+        y[0] = 0
+        y.sum().backward()
+    """
+    require_every_write_seen(case)
+    require_every_save_seen(case)
     found = protecting(case, case.overwrite.saves, copies_back=True)
     yield Candidate(found, "compute on a copy, and copy the result back", Standing.SAME_VALUES)

@@ -1,91 +1,152 @@
-"""`h = h.clone()` ahead of the write, in a frame where only `h` leads to that memory."""
+"""A variable can be given a copy with no change of values, if it alone leads to the memory."""
 
 from __future__ import annotations
 
 import ast
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from inplace_magic.analysis.kinds import is_always_tensor, without_grad
+from inplace_magic.analysis.kinds import is_always_tensor
 from inplace_magic.diagnose.overwrites import Overwrite
 from inplace_magic.diagnose.places import listed_code
-from inplace_magic.model.events import BadWrite, Save, Site
+from inplace_magic.model.events import BadWrite, Save, Site, TensorInfo
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import around, statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
-from inplace_magic.rewrite.case import Case, Writing
+from inplace_magic.rewrite.case import Case, Writing, statement_of
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.rule import rule
+from inplace_magic.rewrite.rules.copy.copying import require_every_write_seen
 from inplace_magic.rewrite.rules.out_of_place.rebinding import (
+    NO_VARIABLE,
+    aliases_at,
+    held_by_others,
+    require_grad_mode,
     require_no_recomputation,
+    seen_writings,
     was_held_only_by,
 )
 from inplace_magic.source.expressions import start
+from inplace_magic.source.names import names_rebound
+
+
+class _Spot(NamedTuple):
+    """A spot is a statement before which a variable could be given a copy of its tensor."""
+
+    site: Site  # the write, or the call that leads to it, which lies in `statement`
+    statement: ast.stmt
+    variable: ast.Name
+    tensor: TensorInfo
 
 
 @rule("copy the tensor before the write")
 def copy_before_writing(case: Case) -> Iterator[Candidate]:
-    is_fault = isinstance(case.fault, Overwrite)
+    """Clone the tensor before the write, or before the loop or call that makes it.
+
+    Before:
+        y = w.exp()
+        for i in range(3):
+            y[i] = 0
+        y.sum().backward()
+
+    After:
+        y = w.exp()
+        y = y.clone()
+        for i in range(3):
+            y[i] = 0
+        y.sum().backward()
+    """
     require_no_recomputation(case)
-    if is_fault and not all(pair.writes for pair in case.overwrite.pairs):
-        raise Declined
-    earliest: dict[object, tuple[Site, ast.stmt, str]] = {}
-    for writing in case.writings:
-        saves = case.overwrite.saves if is_fault else []
-        site, statement, name = _place(case, writing, saves)
-        block = site.document.block_of(statement)
-        # One copy serves the later writes of its block, unless something is saved in between.
-        before = block[: block.index(statement)]
-        saved = frozenset(filter(None, (statement_in(before, save.visit) for save in saves)))
-        key = (id(block), name, saved)
-        if key not in earliest or start(statement) < start(earliest[key][1]):
-            earliest[key] = site, statement, name
-    if earliest:
-        found = (
-            edits.insert_before(s.document, at, f"{n} = {n}.clone()")
-            for s, at, n in earliest.values()
-        )
-        names = dict.fromkeys(name for *_, name in earliest.values())
-        yield Candidate(found, f"write to a copy of {listed_code(names)}", Standing.SAME_VALUES)
+    saves: list[Save] = []
+    if isinstance(case.fault, Overwrite):
+        require_every_write_seen(case)
+        saves = case.overwrite.saves
+    spots = [_safe_spot(case, writing, saves) for writing in seen_writings(case)]
+    found, names = [], []
+    for site, statement, variable, _ in _earliest(spots, saves):
+        line = f"{variable.id} = {variable.id}.clone()"
+        found.append(edits.insert_before(site.document, statement, line))
+        names.append(variable.id)
+    summary = f"write to a copy of {listed_code(dict.fromkeys(names))}"
+    yield Candidate(found, summary, Standing.SAME_VALUES)
 
 
-def _place(case: Case, writing: Writing, saves: Sequence[Save]) -> tuple[Site, ast.stmt, str]:
-    aliases = writing.scope.aliases(writing.memory) if writing.scope else []
+def _earliest(spots: list[_Spot], saves: Sequence[Save]) -> list[_Spot]:
+    """One copy serves the later writes of its block, unless something is saved in between."""
+    earliest: dict[object, _Spot] = {}
+    for spot in spots:
+        block = spot.site.document.block_of(spot.statement)
+        before = block[: block.index(spot.statement)]
+        saving = frozenset(filter(None, (statement_in(before, save.visit) for save in saves)))
+        key = (id(block), spot.variable.id, saving)
+        if key not in earliest or start(spot.statement) < start(earliest[key].statement):
+            earliest[key] = spot
+    return list(earliest.values())
+
+
+def _safe_spot(case: Case, writing: Writing, saves: Sequence[Save]) -> _Spot:
+    """Return the first spot that is safe, or decline for the sake of the one nearest the write."""
+    objections: dict[Site, Declined] = {}
+    for level in writing.visit.chain():
+        for spot in _spots(case, writing, level.site, saves):
+            try:
+                _require_safe(case, writing, spot)
+            except Declined as objection:
+                objections[level.site] = objection
+            else:
+                return spot
+    if objections:
+        raise next(iter(objections.values()))
+    site = writing.visit.site
+    if _saves_in(statement_of(site), saves):
+        raise Declined("this line both saves and writes, so a copy before it may not help", at=site)
+    raise Declined(NO_VARIABLE, at=site)
+
+
+def _spots(case: Case, writing: Writing, site: Site, saves: Sequence[Save]) -> Iterator[_Spot]:
+    """Yield the spots around `site` that come after the saves, outermost first."""
+    statements = list(itertools.takewhile(lambda each: not _saves_in(each, saves), around(site)))
+    variables = _variables(case, writing, site)
+    for statement, (name, tensor) in itertools.product(reversed(statements), variables):
+        uses = (n for n in ast.walk(statement) if isinstance(n, ast.Name) and n.id == name)
+        if use := next(uses, None):
+            yield _Spot(site, statement, use, tensor)
+
+
+def _saves_in(statement: ast.stmt, saves: Sequence[Save]) -> bool:
+    return any(statement_in([statement], save.visit) for save in saves)
+
+
+def _variables(case: Case, writing: Writing, site: Site) -> list[tuple[str, TensorInfo]]:
+    """Return the plain variables that lead from `site` to the written tensor."""
+    aliases = aliases_at(writing)
     if isinstance(case.fault, BadWrite) and (target := case.fault.target):
         # A copy of its base would give a view with the same restriction.
         aliases = [(name, tensor) for name, tensor in aliases if tensor.identity == target.identity]
-    for level in writing.visit.chain():
-        site = level.site
-        frame = case.frame(site)
-        aliasing = case.aliasing(frame)
-        options = itertools.takewhile(
-            lambda statement: not any(statement_in([statement], save.visit) for save in saves),
-            around(site),
+    return [
+        (name.path, tensor)
+        for name, tensor in aliases
+        if name.path == name.root and name.visible_from(site)
+    ]
+
+
+def _require_safe(case: Case, writing: Writing, spot: _Spot) -> None:
+    site, statement, variable, tensor = spot
+    name, frame = variable.id, case.frame(site)
+    if tensor.is_plain_leaf:
+        raise Declined(
+            f"`{name}` collects gradients, and the write would no longer reach it", at=site
         )
-        names = [
-            n.path
-            for n, t in aliases
-            if n.path == n.root and n.visible_from(site) and not t.is_plain_leaf
-        ]
-        for statement, name in itertools.product(reversed(list(options)), names):
-            uses = (n for n in ast.walk(statement) if isinstance(n, ast.Name) and n.id == name)
-            use = next(uses, None)
-            if use is None or without_grad(statement, frame) or isinstance(frame.body, ast.Lambda):
-                continue
-            is_rebound = hasattr(statement, "body") and _rebinds(statement, name)
-            if is_rebound or not (
-                aliasing.is_sole_holder(name, statement, inclusive=True)
-                and is_always_tensor(use, frame)
-            ):
-                continue
-            if was_held_only_by(writing, site, aliasing.holders(name, statement) or ()):
-                return site, statement, name
-    raise Declined
-
-
-def _rebinds(statement: ast.stmt, name: str) -> bool:
-    updated = (node.target for node in ast.walk(statement) if isinstance(node, ast.AugAssign))
-    parts = set(ast.walk(statement)) - set(updated)
-    return any(
-        isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, ast.Store) for n in parts
-    )
+    require_grad_mode(statement, frame)
+    if isinstance(frame.body, ast.Lambda):
+        raise Declined("the write happens in a lambda, where no line can be added", at=site)
+    if hasattr(statement, "body") and name in names_rebound(statement):
+        raise Declined(f"`{name}` is assigned again inside this block", at=statement)
+    aliasing = case.aliasing(frame)
+    if not aliasing.is_sole_holder(name, statement, inclusive=True):
+        raise held_by_others(writing, site, variable)
+    if not is_always_tensor(variable, frame):
+        raise Declined(f"`{name}` may not be a tensor every time that this line runs", at=site)
+    if not was_held_only_by(writing, site, aliasing.holders(name, statement) or ()):
+        raise held_by_others(writing, site, variable)

@@ -1,9 +1,10 @@
-"""Edits that send a write to a new tensor, and the evidence that nobody would miss it."""
+"""These helpers send a write to a new tensor, and check that no other code would miss it."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Collection
+from typing import NamedTuple
 
 import torch
 
@@ -12,15 +13,20 @@ from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.kinds import may_promote, without_grad
 from inplace_magic.analysis.treatments import arguments_of
 from inplace_magic.diagnose.overwrites import Overwrite
-from inplace_magic.model.events import Site
+from inplace_magic.model.events import Name, Site, TensorInfo
 from inplace_magic.model.objects import Constant, Installed
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.case import Case, Writing, statement_of
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
+from inplace_magic.rewrite.rules.copy.copying import WRITE_NOT_SEEN
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
+from inplace_magic.source.names import names_in
 
+NO_VARIABLE = "this line was not seen to write through a plain variable that could be given a copy"
+
+# Each operator stands with its symbol and its precedence.
 _OPERATORS: dict[type, tuple[str, int]] = {
     ast.BitOr: ("|", 1),
     ast.BitXor: ("^", 2),
@@ -35,100 +41,171 @@ _OPERATORS: dict[type, tuple[str, int]] = {
     ast.Mod: ("%", 6),
     ast.Pow: ("**", 8),
 }
-# Their plain forms mean something else, take other arguments, or give booleans.
+# Without their underscore, these mean something else, take other arguments, or give booleans.
 _NO_PLAIN_TWIN = ("bernoulli_", "resize_", "resize_as_", "detach_", "set_", "copy_", "float_power_")
 _COMPARING = ("eq", "ne_", "lt", "le_", "gt", "ge_", "greater", "less", "not_equal", "logical")
 
 
+class PlainForm(NamedTuple):
+    """A plain form is a write spelled out of place, such as `y = y + 1` for `y += 1`."""
+
+    edits: list[Edit]
+    target: ast.expr
+    is_assigned: bool  # the new tensor is assigned to `target`, and not used as a value
+
+
+def seen_writings(case: Case) -> list[Writing]:
+    if not case.writings:
+        raise Declined(WRITE_NOT_SEEN)
+    return case.writings
+
+
+def aliases_at(writing: Writing) -> list[tuple[Name, TensorInfo]]:
+    """Return the variables that led to the written memory at the time of the write."""
+    return writing.scope.aliases(writing.memory) if writing.scope else []
+
+
+def holders_of(case: Case, site: Site, names: Collection[str]) -> set[str]:
+    """Return the variables that, by the code, share a memory with `names` just before `site`."""
+    aliasing = case.aliasing(case.frame(site))
+    return {holder for name in names for holder in aliasing.holders(name, statement_of(site)) or ()}
+
+
 def was_held_only_by(writing: Writing, site: Site, holders: Collection[str]) -> bool:
-    """Whether the run agrees: no other name, in or above the frame of `site`, led to the memory."""
-    for name, _ in writing.scope.aliases(writing.memory) if writing.scope else ():
-        is_own = (
-            name.root in holders
-            and name.visible_from(site)
-            and name.is_global != bool(site.function)
-        )
-        if not (is_own or (not name.is_global and name.level > site.level)):
-            return False
-    return True
+    """Tell whether the run saw only `holders` lead to the memory, in or above `site`'s frame."""
+    return not _other_holders(writing, site, holders)
+
+
+def _other_holders(writing: Writing, site: Site, holders: Collection[str]) -> list[Name]:
+    others = []
+    for name, _ in aliases_at(writing):
+        is_of_this_frame = name.visible_from(site) and name.is_global != bool(site.function)
+        is_of_callee = not name.is_global and name.level > site.level
+        if not (is_of_callee or (is_of_this_frame and name.root in holders)):
+            others.append(name)
+    return others
+
+
+def held_by_others(writing: Writing, site: Site, target: ast.expr) -> Declined:
+    """Return the reason to leave a write that others may rely on. It names one that was seen."""
+    own, written = names_in(target), site.document.brief(target)
+    others = [name.code for name in _other_holders(writing, site, own) if name.root not in own]
+    sharer = f"`{others[0]}` shares" if others else "other code may share"
+    return Declined(f"{sharer} the data of `{written}`, and would no longer see the write", at=site)
 
 
 def require_no_recomputation(case: Case) -> None:
-    """A checkpoint reads the variable again, whichever tensor it then holds."""
-    if isinstance(case.fault, Overwrite) and any(
-        s.keeper == "checkpoint" for s in case.overwrite.saves
-    ):
-        raise Declined
+    for save in case.overwrite.saves if isinstance(case.fault, Overwrite) else ():
+        if save.keeper == "checkpoint":
+            raise Declined(
+                "a checkpoint runs this code again during backward, and may then read the copy",
+                at=save.visit.site,
+            )
+
+
+def require_grad_mode(node: ast.AST, frame: Frame) -> None:
+    if switches := without_grad(node, frame):
+        switch = frame.document.brief(switches[0])
+        raise Declined(
+            f"this line is under `{switch}`, where a new tensor may get no gradient", at=node
+        )
 
 
 def written_variable(site: Site, frame: Frame) -> ast.Name | None:
-    """`x` in `x[0] += 1`, and in `activation(x)`."""
+    """Return `x` for `x[0] += 1`, and for `activation(x)`."""
     target = written_by(site.node, frame)
     if target is None and isinstance(site.node, ast.Call) and site.node.args:
         target = site.node.args[0]
-    root = list(expressions.chain(target))[-1:]
-    return root[0] if root and isinstance(root[0], ast.Name) else None
+    match list(expressions.chain(target)):
+        case [*_, ast.Name() as root]:
+            return root
+    return None
 
 
-def plain_form(case: Case, site: Site) -> tuple[list[Edit], ast.expr, bool]:
-    """The edits that make the write at `site` out of place, its target, and if that is assigned."""
+def plain_form(case: Case, site: Site) -> PlainForm:
+    """Spell the write at `site` out of place. The caller checks who else holds its target."""
     node, document, frame = site.node, site.document, case.frame(site)
     target = written_by(node, frame)
-    if node is None or target is None or without_grad(node, frame):
-        raise Declined
+    if node is None or target is None:
+        raise Declined(
+            "this line does not spell out the write, as `+=` or `.add_()` would", at=site
+        )
+    require_grad_mode(node, frame)
     if isinstance(node, ast.AugAssign):
-        _require_same_type(case, site, [node.value])
-        return _plain_assignment(document, node), target, True
-    if not isinstance(node, ast.Call) or expressions.keyword(node, "out"):
-        raise Declined
-    # In `x.sub_(a).div_(b)`, each call writes to `x`.
-    while isinstance(outer := document.parent(document.parent(node) or node), ast.Call):
-        if expressions.receiver(outer) is not node or written_by(outer, frame) is not target:
+        _require_same_dtype(case, site, [node.value])
+        return PlainForm(_plain_assignment(document, node), target, is_assigned=True)
+    if not isinstance(node, ast.Call):
+        assigned = document.brief(target)
+        raise Declined(f"assigning to `{assigned}` has no out-of-place form", at=site)
+    if expressions.keyword(node, "out"):
+        raise Declined("this call is told where to write, with `out=`", at=site)
+    return _plain_calls(case, site, _last_of_chain(node, target, frame), target)
+
+
+def _last_of_chain(call: ast.Call, target: ast.expr, frame: Frame) -> ast.Call:
+    """Return the last call of a chain like `x.sub_(a).div_(b)`, in which each writes to `x`."""
+    document = frame.document
+    while isinstance(outer := document.parent(document.parent(call) or call), ast.Call):
+        if expressions.receiver(outer) is not call or written_by(outer, frame) is not target:
             break
-        node = outer
+        call = outer
+    return call
+
+
+def _plain_calls(case: Case, site: Site, last: ast.Call, target: ast.expr) -> PlainForm:
+    document, frame, statement = site.document, case.frame(site), statement_of(site)
     calls = [
-        c
-        for c in expressions.chain(node)
-        if isinstance(c, ast.Call) and written_by(c, frame) is target
+        part
+        for part in expressions.chain(last)
+        if isinstance(part, ast.Call) and written_by(part, frame) is target
     ]
-    _require_same_type(
-        case, site, [a for call in calls for a in arguments_of(call) if a is not target]
-    )
+    operands = [each for call in calls for each in arguments_of(call) if each is not target]
+    _require_same_dtype(case, site, operands)
     _require_contiguous(case, site)
-    changes = [_plain_call(call, frame) for call in calls]
-    statement = statement_of(site)
-    if not expressions.is_discarded(statement, node):
-        return changes, target, False
+    found = [_plain_call(call, frame) for call in calls]
+    if not expressions.is_discarded(statement, last):
+        return PlainForm(found, target, is_assigned=False)
     if not isinstance(target, ast.Name | ast.Attribute):
-        raise Declined
-    return (
-        [edits.prefix(document, statement, f"{document.segment(target)} = "), *changes],
-        target,
-        True,
-    )
+        written = document.brief(target)
+        raise Declined(f"`{written}` is not a variable that could take the new tensor", at=site)
+    assignment = edits.prefix(document, statement, f"{document.segment(target)} = ")
+    return PlainForm([assignment, *found], target, is_assigned=True)
 
 
-def _require_same_type(case: Case, site: Site, operands: list[ast.expr]) -> None:
+def _written_tensors(case: Case, site: Site) -> list[TensorInfo]:
+    """Return the tensors of all variables that lie in a memory which `site` writes."""
+    writings = (writing for writing in case.writings if writing.visit.site is site)
+    return [tensor for writing in writings for _, tensor in aliases_at(writing)]
+
+
+def _require_same_dtype(case: Case, site: Site, operands: list[ast.expr]) -> None:
     """In place, the result keeps the target's dtype; out of place, an operand may promote it."""
     frame = case.frame(site)
     if all(isinstance(value, Constant) for each in operands for value in frame.resolve(each)):
         return
-    writings = [each for each in case.writings if each.visit.site is site]
-    held = (each.scope.aliases(each.memory) for each in writings if each.scope)
-    dtypes = {tensor.dtype for aliases in held for _, tensor in aliases}
-    # A temporary has no name to ask, but one that takes part in a graph is of floating point.
-    dtypes = dtypes or {t.info.dtype for t in case.program.tensors if t.info.requires_grad}
+    dtypes = _written_dtypes(case, site)
     if not dtypes or any(may_promote(case.program, each) for each in dtypes - {"torch.bool"}):
-        raise Declined
+        raise Declined("a new tensor may get another dtype than the written one has", at=site)
+
+
+def _written_dtypes(case: Case, site: Site) -> set[str]:
+    if tensors := _written_tensors(case, site):
+        return {tensor.dtype for tensor in tensors}
+    # A temporary has no name to ask, but one that takes part in a graph is of floating point.
+    return {tensor.info.dtype for tensor in case.program.tensors if tensor.info.requires_grad}
 
 
 def _require_contiguous(case: Case, site: Site) -> None:
     """Some plain forms lay their result out anew, and a later `view` may depend on the strides."""
-    scopes = ((w.scope, w.memory) for w in case.writings if w.visit.site is site and w.scope)
-    for _, tensor in (pair for scope, memory in scopes for pair in scope.aliases(memory)):
-        strides = [step for n, step in zip(*tensor.layout[1:3], strict=True) if n > 1 and step]
+    for tensor in _written_tensors(case, site):
+        dimensions = zip(tensor.layout.shape, tensor.layout.stride, strict=True)
+        strides = [stride for size, stride in dimensions if size > 1 and stride]
         if strides != sorted(strides, reverse=True):
-            raise Declined
+            raise Declined(
+                "the tensor or a view of it is not contiguous, "
+                "and a new tensor may be laid out differently",
+                at=site,
+            )
 
 
 def _plain_call(call: ast.Call, frame: Frame) -> Edit:
@@ -136,34 +213,42 @@ def _plain_call(call: ast.Call, frame: Frame) -> Edit:
     if flag := expressions.keyword(call, "inplace"):
         return edits.remove_argument(document, call, flag)
     name, owner = expressions.called_name(call) or "", expressions.receiver(call)
-    if owner is None or name in _NO_PLAIN_TWIN or name.startswith(_COMPARING):
-        raise Declined
-    homes = (v.value if isinstance(v, Installed) else torch.Tensor for v in frame.resolve(owner))
-    if not all(hasattr(home, name[:-1]) and home is not torch.nn.init for home in homes):
-        raise Declined
+    if owner is None:
+        function = document.brief(call.func)
+        raise Declined(f"the out-of-place form of `{function}` may not be imported", at=call)
+    if not _has_plain_twin(name, owner, frame):
+        raise Declined(f"`{name}` has no out-of-place form that is sure to do the same", at=call)
     end = edits.span(document, call.func)[1]
     return Edit(document, end - 1, end, "")
 
 
+def _has_plain_twin(name: str, owner: ast.expr, frame: Frame) -> bool:
+    if name in _NO_PLAIN_TWIN or name.startswith(_COMPARING):
+        return False
+    homes = (v.value if isinstance(v, Installed) else torch.Tensor for v in frame.resolve(owner))
+    return all(hasattr(home, name[:-1]) and home is not torch.nn.init for home in homes)
+
+
 def _plain_assignment(document: Document, node: ast.AugAssign) -> list[Edit]:
-    has_effects = expressions.has_part(node.target, ast.Call, ast.NamedExpr)
-    if type(node.op) not in _OPERATORS or has_effects:
-        raise Declined
-    symbol, strength = _OPERATORS[type(node.op)]
+    if type(node.op) not in _OPERATORS:
+        raise Declined("inplace_magic does not rewrite `@=`", at=node)
+    if expressions.has_part(node.target, ast.Call, ast.NamedExpr):
+        raise Declined(f"the rewrite would run `{document.brief(node.target)}` twice", at=node)
+    symbol, precedence = _OPERATORS[type(node.op)]
     target_end = edits.span(document, node.target)[1]
     value_start = edits.span(document, node.value)[0]
     sign = document.text.index(f"{symbol}=", target_end)
     after_sign = sign + len(symbol) + 1
-    gap = " " * (sign > target_end)
+    gap = " " if sign > target_end else ""
     plain = gap.join(["=", document.segment(node.target), symbol])
-    changes = [Edit(document, sign, after_sign, plain)]
+    found = [Edit(document, sign, after_sign, plain)]
     is_wrapped = "(" in document.text[after_sign:value_start]
-    if _strength(node.value) <= strength and not is_wrapped:
-        changes += edits.surround(document, node.value, "(", ")")
-    return changes
+    if _precedence(node.value) <= precedence and not is_wrapped:
+        found += edits.surround(document, node.value, "(", ")")
+    return found
 
 
-def _strength(node: ast.expr) -> int:
+def _precedence(node: ast.expr) -> int:
     match node:
         case ast.BinOp(op=ast.MatMult()):
             return 6

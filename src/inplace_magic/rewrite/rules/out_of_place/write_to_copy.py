@@ -1,4 +1,4 @@
-"""A copy ahead of the write, where others may hold the tensor and may have been meant to see it."""
+"""Where other names hold the written tensor, only the user knows if they should see the write."""
 
 from __future__ import annotations
 
@@ -6,72 +6,103 @@ import ast
 import itertools
 from collections.abc import Iterator
 
-from inplace_magic.analysis.bindings import is_local
-from inplace_magic.analysis.kinds import without_grad
 from inplace_magic.analysis.liveness import is_read
 from inplace_magic.diagnose.places import listed_code
 from inplace_magic.model.events import Site
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.candidate import Candidate, Standing
-from inplace_magic.rewrite.case import Case, statement_of
+from inplace_magic.rewrite.case import Case, Writing, statement_of
 from inplace_magic.rewrite.declined import Declined
+from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.out_of_place.rebinding import (
+    NO_VARIABLE,
+    aliases_at,
+    require_grad_mode,
     require_no_recomputation,
+    seen_writings,
     written_variable,
 )
 from inplace_magic.source import expressions
+from inplace_magic.source.names import is_local
 
 
 @rule("write to a copy that other names do not see")
 def write_to_copy(case: Case) -> Iterator[Candidate]:
+    """Clone the tensor just before the write, although other names may hold it too.
+
+    Before:
+        y = w.exp()
+        kept = y
+        y[0] = 0
+        y.sum().backward()
+
+    After:
+        y = w.exp()
+        kept = y
+        y = y.clone()
+        y[0] = 0
+        y.sum().backward()
+    """
     require_no_recomputation(case)
-    found = []
-    names: dict[str, None] = {}
-    for writing in case.writings:
+    copies: dict[str, Edit] = {}
+    for writing in seen_writings(case):
         site = writing.visit.site
-        frame, statement = case.frame(site), statement_of(site)
-        variable = written_variable(site, frame)
-        if _is_inside_expression_scope(site):
-            raise Declined
-        aliases = writing.scope.aliases(writing.memory) if writing.scope else []
-        held = [
-            t for n, t in aliases if variable and n.path == variable.id and n.visible_from(site)
-        ]
-        if (
-            variable is None
-            or not held
-            or held[0].is_parameter
-            or not is_local(variable.id, frame.body)
-        ):
-            raise Declined
-        is_value = isinstance(site.node, ast.Call) and not expressions.is_discarded(
-            statement, site.node
-        )
-        if not (is_value or is_read(variable.id, frame.body, statement)) or without_grad(
-            statement, frame
-        ):
-            raise Declined  # the write would simply be lost
-        if variable.id not in names:
-            names[variable.id] = None
-            found.append(
-                edits.insert_before(
-                    site.document, statement, f"{variable.id} = {variable.id}.clone()"
-                )
-            )
-    if found:
-        yield Candidate(
-            found,
-            f"write to a copy of {listed_code(names)}",
-            Standing.CHOICE,
-            "Whatever else holds that tensor keeps the old values.",
-            f"if only {listed_code(names)} has to see the write",
-            is_last_resort=True,
-        )
+        _require_outside_expression_scope(site)
+        name = _assignable_variable(case, writing)
+        _require_write_is_used(case, site, name)
+        if name not in copies:
+            line = f"{name} = {name}.clone()"
+            copies[name] = edits.insert_before(site.document, statement_of(site), line)
+    names = listed_code(copies)
+    yield Candidate(
+        copies.values(),
+        f"write to a copy of {names}",
+        Standing.CHOICE,
+        "Whatever else holds that tensor keeps the old values.",
+        f"if only {names} has to see the write",
+        is_last_resort=True,
+    )
 
 
-def _is_inside_expression_scope(site: Site) -> bool:
+def _require_outside_expression_scope(site: Site) -> None:
     """A line before the statement would be outside its lambda, or run once for all its elements."""
     around = site.document.ancestors(site.node) if site.node else ()
     parts = itertools.takewhile(lambda node: not isinstance(node, ast.stmt), around)
-    return any(isinstance(node, ast.Lambda) or hasattr(node, "generators") for node in parts)
+    if any(isinstance(node, ast.Lambda) or hasattr(node, "generators") for node in parts):
+        raise Declined(
+            "the write happens in a lambda or a comprehension, where no line can be added", at=site
+        )
+
+
+def _assignable_variable(case: Case, writing: Writing) -> str:
+    site = writing.visit.site
+    frame = case.frame(site)
+    variable = written_variable(site, frame)
+    if variable is None:
+        raise Declined(NO_VARIABLE, at=site)
+    held = [
+        tensor
+        for name, tensor in aliases_at(writing)
+        if name.path == variable.id and name.visible_from(site)
+    ]
+    if not held:
+        raise Declined(NO_VARIABLE, at=site)
+    if held[0].is_parameter:
+        raise Declined(
+            f"`{variable.id}` is an `nn.Parameter`, and the write would no longer reach it", at=site
+        )
+    if not is_local(variable.id, frame.body):
+        raise Declined(f"`{variable.id}` is a variable from outside this function", at=site)
+    return variable.id
+
+
+def _require_write_is_used(case: Case, site: Site, name: str) -> None:
+    node, frame, statement = site.node, case.frame(site), statement_of(site)
+    is_value = isinstance(node, ast.Call) and not expressions.is_discarded(statement, node)
+    if not (is_value or is_read(name, frame.body, statement)):
+        raise Declined(
+            f"the code here does not read `{name}` after this line, so the write may be lost",
+            at=site,
+        )
+    require_grad_mode(statement, frame)
