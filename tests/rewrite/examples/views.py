@@ -23,21 +23,27 @@ FIXES = {
 # Each cell stands with a piece of the reason, and the code of the line that the reason names.
 LEAVES = {
     "copy_parts": [
-        ("y = w * 1\np, q = y.chunk(2)\np += 1" + BACK, "", None),
+        ("y = w * 1\np, q = y.chunk(2)\np += 1" + BACK, "`y` was not meant to change", None),
     ],
     "index_parts": [
-        ("y = w * 1\nfor p in y.view(-1).chunk(4):\n    p += 1" + BACK, "", None),
+        (
+            "y = w * 1\nfor p in y.view(-1).chunk(4):\n    p += 1" + BACK,
+            "`y.view(-1)` would be computed again",
+            "for p in y.view(-1).chunk(4):",
+        ),
     ],
     "view_with_grad": [
-        ("with torch.no_grad():\n    y = (w * 2)[:2]\ny += w[:2]" + BACK, "", None),
+        (
+            "with torch.no_grad():\n    y = (w * 2)[:2]\ny += w[:2]" + BACK,
+            "may do more than give a view a name",
+            "y = (w * 2)[:2]",
+        ),
     ],
     "leave_inference_mode": [
         (
-            "with torch.inference_mode(b[0] > 0 or True):\n    y = [w * 2]\ny[0] += 1".replace(
-                "b[0] > 0 or True", "mode=True"
-            ),
-            "",
-            None,
+            "with torch.inference_mode(mode=True):\n    y = [w * 2]\ny[0] += 1",
+            "is given an argument",
+            "with torch.inference_mode(mode=True):",
         ),
     ],
 }

@@ -1,4 +1,4 @@
-"""Works on copies of the parts of a split, which keeps values if nothing leads to the whole."""
+"""Copies of the parts of a split keep every value, as long as nothing else leads to the whole."""
 
 from __future__ import annotations
 
@@ -16,13 +16,24 @@ from inplace_magic.rewrite.rules.views.splits import Split
 
 @rule("work on copies of the parts")
 def copy_parts(case: Case) -> Iterator[Candidate]:
-    split = Split(case)
-    if case.bad_write.earlier_write:
-        raise Declined
+    """Copy the parts that a split gives, because a copy may be written to.
+
+    Before:
+        left, right = (w * 2).chunk(2)
+        left += 1
+
+    After:
+        left, right = [part.clone() for part in (w * 2).chunk(2)]
+        left += 1
+    """
+    split, bad_write = Split(case), case.bad_write
+    if bad_write.earlier_write:
+        reason = "this line may be meant to change the parts too, and copies would not see that"
+        raise Declined(reason, at=bad_write.earlier_write.visit.site)
     found = edits.surround(split.frame.document, split.call, "[part.clone() for part in ", "]")
-    # What has saved the written part since the split still needs its own.
-    target = case.bad_write.target
-    later = (save for save in case.bad_write.saves if save.time > split.view.time)
+    # An operation that has saved the written part since the split still needs a copy of its own.
+    target = bad_write.target
+    later = (save for save in bad_write.saves if save.time > split.view.time)
     saves = [save for save in later if target and may_overlap(save.layout, target.layout)]
     found += protecting(case, saves, copies_back=True)
     summary, whole = "work on copies of the parts", split.frame.document.brief(split.whole)

@@ -1,4 +1,4 @@
-"""Makes a view with grad mode on, so that a write through it can be recorded."""
+"""Autograd can record a write through a view only if the view was made with grad mode on."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.analysis import torch_facts
-from inplace_magic.analysis.bindings import bindings_of, own_nodes
-from inplace_magic.analysis.callees import Operation
+from inplace_magic.analysis.callees import Callee, Operation
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.kinds import without_grad
 from inplace_magic.analysis.program import body_of
-from inplace_magic.diagnose.findings.refused import restricting_view
+from inplace_magic.diagnose.places import listed_code
+from inplace_magic.model.events import View
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
@@ -20,99 +20,130 @@ from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.copy.copying import protecting
 from inplace_magic.rewrite.rules.out_of_place.rebinding import written_variable
+from inplace_magic.rewrite.rules.views.splits import unwritable_view
 from inplace_magic.source import expressions
+from inplace_magic.source.names import bindings_of, names_bound, names_in, names_read, own_nodes
 
 
 @rule("make the view outside `no_grad`")
 def view_with_grad(case: Case) -> Iterator[Candidate]:
-    view = restricting_view(case.bad_write)
-    if view is None:
-        raise Declined
+    """Make the view outside `no_grad`, so that the write through it can be recorded.
+
+    Before:
+        y = w * 2
+        with torch.no_grad():
+            head = y[:2]
+        head += 1
+
+    After:
+        y = w * 2
+        head = y[:2]
+        head += 1
+    """
+    view = unwritable_view(case)
     site = view.visit.site
     frame, statement = case.frame(site), statement_of(site)
     match without_grad(statement, frame):
+        case []:
+            raise Declined("no `no_grad` was found directly around this line", at=site)
         case [switch] if isinstance(site.document.parent(switch), ast.FunctionDef):
-            found = _without_decorator(frame, switch)
-            site = case.bad_write.visit.site
-            frame = case.frame(site)
-            name: ast.expr | None = written_variable(site, frame)
-            callers = (level.site for level in view.visit.chain())
-            statement = next(
-                (statement_of(c) for c in callers if body_of(c) is frame.body), statement
-            )
-        case [_] if isinstance(statement, ast.Assign) and _only_takes_views(
-            [statement.value], frame
-        ):
-            found, name = _after_block(case, frame, statement), statement.targets[0]
+            found = [_removing_decorator(frame, switch)]
+            has_other_uses = _is_used_around_write(case, view)
+        case [_] if isinstance(statement, ast.Assign) and _only_takes_views(statement.value, frame):
+            found = _moving_below_block(case, frame, statement)
+            has_other_uses = _has_other_uses(case, frame, statement.targets[0], statement)
+        case [_]:
+            raise Declined("this line may do more than give a view a name", at=site)
         case _:
-            raise Declined
+            raise Declined("gradients are switched more than once around this line", at=site)
     found += protecting(case, case.bad_write.saves, copies_back=True)
     summary = "make the view with grad mode on, so that the write is recorded"
-    # Whatever else uses the view gets a gradient through it now.
-    uses = [
-        n
-        for n in own_nodes(*frame.statements)
-        if name and isinstance(n, ast.Name) and n.id == ast.unparse(name)
-    ]
-    others = {site.document.statement_of(n) for n in uses} - {
-        statement,
-        case.bad_write.visit.site.statement,
-    }
-    if others and view.source.requires_grad:
+    if has_other_uses and view.source.requires_grad:
+        effect = "Gradients now flow through the view."
         when = "if the whole tensor should see the write"
-        yield Candidate(
-            found, summary, Standing.CHOICE, "Gradients now flow through the view.", when
-        )
+        yield Candidate(found, summary, Standing.CHOICE, effect, when)
     else:
         yield Candidate(found, summary, Standing.SAME_VALUES)
 
 
-def _only_takes_views(results: list[ast.expr], frame: Frame) -> bool:
-    for part in (part for result in results for part in expressions.chain(result)):
+def _is_used_around_write(case: Case, view: View) -> bool:
+    """Tell whether the writing function has other uses for a view that a helper returned."""
+    site = case.bad_write.visit.site
+    frame = case.frame(site)
+    variable = written_variable(site, frame)
+    callers = (level.site for level in view.visit.chain())
+    making = next((caller for caller in callers if body_of(caller) is frame.body), view.visit.site)
+    statement = statement_of(making)
+    return variable is not None and _has_other_uses(case, frame, variable, statement)
+
+
+def _has_other_uses(case: Case, frame: Frame, variable: ast.expr, making: ast.stmt) -> bool:
+    """Tell whether `variable` appears anywhere but where the view is made and written."""
+    name = ast.unparse(variable)
+    nodes = own_nodes(*frame.statements)
+    uses = (node for node in nodes if isinstance(node, ast.Name) and node.id == name)
+    expected = (making, case.bad_write.visit.site.statement)
+    return any(frame.document.statement_of(use) not in expected for use in uses)
+
+
+def _only_takes_views(result: ast.expr, frame: Frame) -> bool:
+    for part in expressions.chain(result):
         if isinstance(part, ast.Call):
-            callees = frame.callees(part)
-            if not all(
-                isinstance(c, Operation) and torch_facts.may_return_argument(c.name)
-                for c in callees
-            ):
+            if not all(map(_may_give_view, frame.callees(part))):
                 return False
         elif not isinstance(part, ast.Name | ast.Attribute | ast.Subscript):
             return False
     return True
 
 
-def _without_decorator(frame: Frame, decorator: ast.expr) -> list[Edit]:
-    match [s for s in frame.statements if not isinstance(getattr(s, "value", None), ast.Constant)]:
-        case [*_, ast.Return(ast.expr() as result)] if _only_takes_views([result], frame):
-            root = list(expressions.chain(result))[-1]
-            if getattr(root, "id", "") not in bindings_of(frame.body):
-                document = frame.document
-                line = document.typed_line(decorator.lineno)
-                return [
-                    Edit(document, document.line_start(line), document.line_start(line + 1), "")
-                ]
-    raise Declined
+def _may_give_view(callee: Callee) -> bool:
+    return isinstance(callee, Operation) and torch_facts.may_return_argument(callee.name)
 
 
-def _after_block(case: Case, frame: Frame, statement: ast.Assign) -> list[Edit]:
+def _removing_decorator(frame: Frame, decorator: ast.expr) -> Edit:
+    """Remove `@torch.no_grad()` from a function that returns a view of a tensor from outside."""
+    code = [s for s in frame.statements if not isinstance(getattr(s, "value", None), ast.Constant)]
+    match code:
+        case [*_, ast.Return(ast.expr() as result)] if _only_takes_views(result, frame):
+            *_, root = expressions.chain(result)
+        case _:
+            raise Declined("this function may do more than return a view", at=decorator)
+    if isinstance(root, ast.Name) and root.id in bindings_of(frame.body):
+        reason = f"this function assigns `{root.id}` itself, and may need `no_grad` for that"
+        raise Declined(reason, at=decorator)
     document = frame.document
-    context = document.parent(statement)
-    if not isinstance(context, ast.With) or len(context.items) > 1:
-        raise Declined
-    later = context.body[context.body.index(statement) + 1 :]
-    bound, read = expressions.names_bound(statement), expressions.names_read(statement)
-    if (
-        expressions.names_bound(*later) & (bound | read)
-        or bound & read
-        or case.effects([statement], frame).draws
-    ):
-        raise Declined
-    text = edits.reindent(document, [statement], edits.indentation(document, context))
-    if len(context.body) == 1:
-        return [Edit(document, *edits.line_range(document, context), text)]
-    found = [edits.insert_lines_after(document, context, text)]
-    return (
-        found
-        if expressions.names_read(*later) & bound
-        else [*edits.delete(document, [statement]), *found]
-    )
+    line = document.typed_line(decorator.lineno)
+    return Edit(document, document.line_start(line), document.line_start(line + 1), "")
+
+
+def _moving_below_block(case: Case, frame: Frame, statement: ast.Assign) -> list[Edit]:
+    """Move `statement` below its `with` block, or repeat it there if the block needs it too."""
+    document = frame.document
+    block = document.parent(statement)
+    if not isinstance(block, ast.With):
+        raise Declined("this line is not directly under the `with` line", at=statement)
+    if len(block.items) > 1:
+        raise Declined("this `with` does more than switch gradients off", at=block)
+    later = block.body[block.body.index(statement) + 1 :]
+    _require_same_view_below(case, frame, statement, later)
+    text = edits.reindent(document, [statement], edits.indentation(document, block))
+    if len(block.body) == 1:
+        return [Edit(document, *edits.line_range(document, block), text)]
+    inserting = edits.insert_lines_after(document, block, text)
+    if names_read(*later) & names_bound(statement):
+        return [inserting]
+    return [*edits.delete(document, [statement]), inserting]
+
+
+def _require_same_view_below(
+    case: Case, frame: Frame, statement: ast.Assign, later: list[ast.stmt]
+) -> None:
+    for other in later:
+        if assigned := names_bound(other) & names_in(statement):
+            reason = f"this line assigns {listed_code(sorted(assigned))} after the view is made"
+            raise Declined(reason, at=other)
+    if replaced := names_bound(statement) & names_read(statement):
+        reason = f"this line both reads and replaces {listed_code(sorted(replaced))}"
+        raise Declined(reason, at=statement)
+    if case.effects([statement], frame).draws:
+        raise Declined("this line may draw random numbers", at=statement)
