@@ -57,11 +57,16 @@ def demand_of(case: Case, backward: Backward) -> Demand:
 
 def demand_at(case: Case, call: ast.Call, frame: Frame, reached: frozenset[int]) -> Demand:
     """Return the demand on a call that need not have run, and that reaches the given leaves."""
-    if not all(map(is_backward, frame.callees(call))):
+    callees = frame.callees(call)
+    if any(map(is_grad, callees)):
+        raise Declined("this line calls `autograd.grad`, and not `backward()`", at=call)
+    if not all(map(is_backward, callees)):
         raise Declined(_NOT_DIRECT, at=call)
     program = case.program
     if any("Checkpoint" in node.name for node in nodes_below(program.surroundings.roots)):
-        raise Declined("a reentrant `checkpoint` does not let backward compute only some gradients")
+        raise Declined(
+            "a reentrant `checkpoint` hides its part of the graph, and forbids `inputs=`"
+        )
     # A branch that has not run yet may lead to more of what a step updates.
     reachable = reached | program.used_by_other_branches
     all_readers = readers(program, call, program.leaves | reached)

@@ -65,9 +65,15 @@ def order_of(case: Case, earlier: Sequence[Visit], last: Visit, what: str) -> Or
         is_one_pass = all(_is_in_same_pass(visit, level) for visit in earlier)
         if is_one_pass and (order := _order_around(case, earlier, level.site)):
             return order
+    raise Declined(f"{what} {_why_unordered(earlier, last)}", at=last.site)
+
+
+def _why_unordered(earlier: Sequence[Visit], last: Visit) -> str:
     if any(loop_between(visit, last) for visit in earlier):
-        raise Declined(f"{what} ran in an earlier iteration than this line", at=last.site)
-    raise Declined(f"{what} is not further up in the same block of code as this line", at=last.site)
+        return "ran in another iteration than this line"
+    if all(statement_in([statement_of(last.site)], visit) for visit in earlier):
+        return "happens within this same line"
+    return "is not further up in the same block of code as this line"
 
 
 def _is_in_same_pass(visit: Visit, level: Visit) -> bool:

@@ -39,13 +39,13 @@ LEAVES = {
         ),
         (
             "def f():\n    return b.sum()\ny = w * b\nb += 1\ny = y * f()" + BACK,
-            "may depend on the write",
+            "may have to run after the write",
             "y = y * f()",
         ),
         (
             "class K:\n    @property\n    def total(self):\n        return b.sum()\n"
             "k = K()\ny = w * b\nb += 1\ny = y * k.total" + BACK,
-            "may depend on the write",
+            "may have to run after the write",
             "y = y * k.total",
         ),
         (
@@ -55,7 +55,7 @@ LEAVES = {
         ),
         (
             "y = w * b\nb.normal_()\ny = y * torch.rand(())" + BACK,
-            "may depend on the write",
+            "may have to run after the write",
             "y = y * torch.rand(())",
         ),
     ],
@@ -67,13 +67,13 @@ LEAVES = {
         (two_players("if i == 2: continue"), "may skip the lines below", "if i == 2: continue"),
         (
             two_players("other = other * D(x).sum().item()"),
-            "may depend on the step",
+            "may have to run after the step",
             "other = other * D(x).sum().item()",
         ),
         (two_players(clear_d="pass"), "may also train `D.0.weight`", "other.backward()"),
     ],
     "gradients_before_step": [
-        (two_players("other = other * 2"), "assigns `other`", "other = other * 2"),
+        (two_players("other = other * 2"), "assigns to `other`", "other = other * 2"),
         (SAME_WEIGHTS, "may also train `G.2.weight`", "second.backward()"),
     ],
     "step_after_backward": [

@@ -19,19 +19,24 @@ from inplace_magic.source.names import names_bound
 NOT_PLAIN = "this line is not a plain `loss.backward()`"
 
 
+def this(node: ast.AST) -> str:
+    """Return what a reason calls `node`, of which the user is shown only the first line."""
+    return "the block at this line" if hasattr(node, "body") else "this line"
+
+
 def require_known(node: ast.AST, effects: Effects) -> None:
     if effects.is_unknown:
-        raise Declined("this line makes a call whose effects are not known", at=node)
+        raise Declined(f"{this(node)} makes a call whose effects are not known", at=node)
 
 
 def require_no_jump(statement: ast.stmt, effects: Effects) -> None:
     if effects.may_leave:
-        raise Declined("this line may skip the lines below it", at=statement)
+        raise Declined(f"{this(statement)} may skip the lines below it", at=statement)
 
 
 def require_no_backward(statement: ast.stmt, effects: Effects) -> None:
     if effects.runs_backward:
-        raise Declined("this line may run a backward too", at=statement)
+        raise Declined(f"{this(statement)} may run a backward too", at=statement)
 
 
 def require_movable(statement: ast.stmt, effects: Effects) -> None:
@@ -44,7 +49,8 @@ def require_not_assigned(names: set[str], statements: Iterable[ast.stmt]) -> Non
     """Decline if a loss cannot be read before `statements`, because they assign its variables."""
     for statement in statements:
         if assigned := names & names_bound(statement):
-            reason = f"this line assigns {listed_code(sorted(assigned))}, which the loss needs"
+            variables = listed_code(sorted(assigned))
+            reason = f"{this(statement)} assigns to {variables}, which the loss needs"
             raise Declined(reason, at=statement)
 
 
@@ -99,6 +105,6 @@ def move_below_backward(order: Order, effects: Mapping[ast.stmt, Effects], what:
         if statement in order.earlier:
             reason = f"this line runs the backward, but may need the line with {what} to run first"
             raise Declined(reason, at=order.last)
-        reason = f"this line may depend on {what}, and the backward may depend on this line"
+        reason = f"{this(statement)} may have to run after {what}, and before the backward"
         raise Declined(reason, at=statement)
     return edits.move_after(order.frame.document, moved, order.last)

@@ -23,7 +23,7 @@ from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.old_graph import faulty_and_above
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.reorder.moving import require_movable, step_between_backwards
+from inplace_magic.rewrite.rules.reorder.moving import require_movable, step_between_backwards, this
 from inplace_magic.rewrite.situations import is_update
 from inplace_magic.rewrite.updates import Interruption
 from inplace_magic.source.names import names_bound, names_read, own_nodes
@@ -96,12 +96,12 @@ def _forward_and_write(case: Case, what: str) -> Order:
         order = step_between_backwards(case).order
         writing, spoiled_at = order.earlier[-1], case.failure.freed[0][1].time
     above = order.above(writing)
-    sources = _spoiled_statements(case, above, spoiled_at, what)
+    sources = _spoiled_statements(case, above, writing, spoiled_at, what)
     return Order(order.frame, order.block, _with_companions(above, sources, order.frame), writing)
 
 
 def _spoiled_statements(
-    case: Case, above: list[ast.stmt], spoiled_at: int, what: str
+    case: Case, above: list[ast.stmt], writing: ast.stmt, spoiled_at: int, what: str
 ) -> set[ast.stmt]:
     """Return the statements that had made spoiled nodes of the graph by the time `spoiled_at`."""
     visits = [node.made for node in faulty_and_above(case) if node.made]
@@ -109,11 +109,15 @@ def _spoiled_statements(
     for visit in sorted(visits, key=lambda visit: visit.time):
         if visit.time >= spoiled_at:
             break
-        statement = statement_in(above, visit)
-        if statement is None:
+        if statement := statement_in(above, visit):
+            found.add(statement)
+        elif statement_in([writing], visit):
+            raise Declined(
+                f"{this(writing)} holds both {what} and part of the forward pass", writing
+            )
+        else:
             reason = f"this line would have to run again, but is not above {what} in the same block"
             raise Declined(reason, at=visit.site)
-        found.add(statement)
     if not found:
         raise Declined("the forward pass was not seen")
     return found
@@ -167,7 +171,7 @@ def _require_backward_follows(case: Case, order: Order, what: str) -> None:
         is_repeated = loop in order.frame.document.loops_around(writing)
         if is_repeated or not statement_in([writing], level):
             return  # The backward fails only when the statement next runs.
-    raise Declined(f"both {what} and the failing backward happen within this line", at=writing)
+    raise Declined(f"both {what} and the failing backward happen in {this(writing)}", at=writing)
 
 
 def _still_needed(order: Order) -> set[ast.stmt]:
@@ -187,7 +191,8 @@ def _require_repeatable(case: Case, order: Order, statement: ast.stmt, *, stays:
     effects = case.effects([statement], order.frame)
     require_movable(statement, effects)
     if effects.touches("gradient"):
-        raise Declined("this line would run again, and may use or change gradients", at=statement)
+        reason = f"{this(statement)} would run again, and may use or change gradients"
+        raise Declined(reason, at=statement)
     if stays:
         _require_harmless_twice(order, statement, effects)
     for other in _crossed_by(statement, order):
@@ -195,9 +200,9 @@ def _require_repeatable(case: Case, order: Order, statement: ast.stmt, *, stays:
         changed = {location.kind for location in crossed.writes & effects.reads} - {"memory"}
         if changed:
             change = "assign a variable" if "variable" in changed else "change an object"
-            raise Declined(f"this line may {change} that the forward pass uses", at=other)
+            raise Declined(f"{this(other)} may {change} that the forward pass uses", at=other)
         if not stays and _in_objects(effects.writes & crossed.reads):
-            raise Declined("this line may need something that the forward pass stores", at=other)
+            raise Declined(f"{this(other)} may need what the forward pass stores", at=other)
 
 
 def _crossed_by(statement: ast.stmt, order: Order) -> list[ast.stmt]:
@@ -206,7 +211,7 @@ def _crossed_by(statement: ast.stmt, order: Order) -> list[ast.stmt]:
 
 
 def _require_harmless_twice(order: Order, statement: ast.stmt, effects: Effects) -> None:
-    twice = "this line would run twice"
+    twice = f"{this(statement)} would run twice"
     if _in_objects(effects.writes):
         raise Declined(f"{twice}, and may change an object each time", at=statement)
     calls = (node for node in own_nodes(statement) if isinstance(node, ast.Call))

@@ -21,6 +21,7 @@ from inplace_magic.rewrite.rules.reorder.moving import (
     require_known,
     require_no_jump,
     require_not_assigned,
+    this,
 )
 from inplace_magic.source import expressions
 from inplace_magic.source.names import names_in, names_read
@@ -84,7 +85,7 @@ def _only_value(name: str, between: list[ast.stmt]) -> ast.expr:
         case [ast.Assign([ast.Name()], value)] if name not in names_read(value):
             return value
         case [_, other, *_]:
-            raise Declined(f"this line also uses or changes `{name}` before the backward", at=other)
+            raise Declined(f"{this(other)} also uses or changes `{name}`", at=other)
     raise Declined(f"`{name}` is not added up from separate terms after the write")
 
 
@@ -124,7 +125,7 @@ def _require_same_before_write(case: Case, order: Order, terms: list[ast.expr]) 
         require_known(statement, crossed)
         require_no_jump(statement, crossed)
         if crossed.touches("gradient"):
-            raise Declined("this line may use or change gradients", at=statement)
+            raise Declined(f"{this(statement)} may use or change gradients", at=statement)
         if not commute(computing, crossed):
             raise Declined("the terms that need the old values may depend on this line", statement)
 
