@@ -85,33 +85,41 @@ LEAVES = {
             RNN.replace("h = torch.zeros(4, 2)", "h = G(x)").replace(
                 "c.step()", "c.step(); g.step()"
             ),
-            "",
+            "`h` should carry its values over",
             None,
         ),
-        (training("loss = loss + cell(x).sum()", before="loss = 0\n"), "", None),
+        (
+            training("loss = loss + cell(x).sum()", before="loss = 0\n"),
+            "only this iteration's part",
+            None,
+        ),
     ],
     "restart_state": [
-        (BANK, "", None),
+        (BANK, "in a list that this line adds to", "bank.append(q)"),
     ],
     "update_in_place": [
-        (RNN, "", None),
+        (RNN, "computes `h` from several parameters", "h = cell(x, h)"),
     ],
     "detach_store": [
-        (EPISODES, "", None),
+        (EPISODES, "`scores` is a record of the past", None),
     ],
     "clear_store": [
-        (RNN, "", None),
+        (RNN, "no list was found", None),
     ],
     "detach_constant": [
-        (ONCE, "", None),
+        (ONCE, "comes from `w`, which training may change", None),
     ],
     "detach_computed": [
-        (ONCE, "", None),
+        (ONCE, "`scale` is meant to stay fixed", None),
     ],
     "compute_in_loop": [
-        (training("loss = table().sum()", before=CACHE, optimizer="o"), "", None),
+        (
+            training("loss = table().sum()", before=CACHE, optimizer="o"),
+            "already computes the result inside the loop",
+            "self.memo = w.exp()",
+        ),
     ],
     "drop_cache": [
-        (ONCE, "", None),
+        (ONCE, "outside the code that repeats", "scale = w.exp()"),
     ],
 }

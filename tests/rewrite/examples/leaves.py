@@ -16,16 +16,36 @@ FIXES = {
 # Each cell stands with a piece of the reason, and the code of the line that the reason names.
 LEAVES = {
     "no_grad": [
-        (training("D[0].bias.copy_(G(x)[0])", "loss = D(x).sum()", optimizer="g"), "", None),
-        ("y = w\ny += G(x).sum()" + BACK, "", None),
-        ("def f(t):\n    t *= 2\n    return t.exp()\ny = f(w)" + BACK, "", None),
-        ("w -= torch.autograd.grad(w.exp().sum(), w, create_graph=True)[0]", "", None),
+        (
+            training("D[0].bias.copy_(G(x)[0])", "loss = D(x).sum()", optimizer="g"),
+            "the tensor itself should change",
+            None,
+        ),
+        ("y = w\ny += G(x).sum()" + BACK, "the tensor itself should change", None),
+        (
+            "def f(t):\n    t *= 2\n    return t.exp()\ny = f(w)" + BACK,
+            "the tensor itself should change",
+            None,
+        ),
+        (
+            "w -= torch.autograd.grad(w.exp().sum(), w, create_graph=True)[0]",
+            "the tensor itself should change",
+            None,
+        ),
     ],
     "drop_requires_grad": [
-        ("y = torch.zeros(6, requires_grad=True)\ny += w" + BACK + "\ny.grad", "", None),
+        (
+            "y = torch.zeros(6, requires_grad=True)\ny += w" + BACK + "\ny.grad",
+            "may use the gradient of `y`",
+            "y.grad",
+        ),
     ],
     "leave_leaf": [
-        ("w.sum().backward()\nw -= w.grad", "", None),
-        ("for p in G.parameters():\n    p *= 2", "", None),
+        ("w.sum().backward()\nw -= w.grad", "a new tensor would get no `.grad`", "w -= w.grad"),
+        (
+            "for p in G.parameters():\n    p *= 2",
+            "nothing after this line would use a new `p`",
+            "p *= 2",
+        ),
     ],
 }

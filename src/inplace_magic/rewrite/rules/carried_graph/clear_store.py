@@ -1,55 +1,77 @@
-"""Empties a list of results after each update, such as the log-probabilities of an episode."""
+"""A list of results, such as the log-probabilities of an episode, may be meant for one update."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
 
-from inplace_magic.analysis.bindings import own_nodes
 from inplace_magic.diagnose.places import listed_code
+from inplace_magic.model.events import Site
+from inplace_magic.model.objects import Instance
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.backward_calls import (
-    without_retain_graph,
-)
+from inplace_magic.rewrite.backward_calls import without_retain_graph
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
-from inplace_magic.rewrite.old_graph import (
-    old_graph,
-)
+from inplace_magic.rewrite.declined import Declined
+from inplace_magic.rewrite.old_graph import old_graph
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.carried_graph.stores import additions, stores_of
+from inplace_magic.rewrite.rules.carried_graph.stores import growing_lists, require_stores
+from inplace_magic.source.names import own_nodes
 
 
 @rule("empty the list of earlier results after each update")
 def clear_store(case: Case) -> Iterator[Candidate]:
-    old = old_graph(case)
-    stores = [store.held for store in stores_of(old)]
-    # A list that has grown in step with these, of rewards say, has to be cleared with them.
+    """Empty the list of earlier results at the end of each iteration.
+
+    Before:
+        scores = []
+        for i in range(3):
+            scores.append(model(x).sum())
+            sum(scores).backward()
+            opt.step()
+
+    After:
+        scores = []
+        for i in range(3):
+            scores.append(model(x).sum())
+            sum(scores).backward()
+            opt.step()
+            scores.clear()
+    """
+    site, names = _where_named(case, _lists_to_clear(case))
+    block = site.document.block_of(statement_of(site))
+    exits = ast.Return | ast.Break | ast.Continue
+    last = next(statement for statement in reversed(block) if not isinstance(statement, exits))
+    clearing = edits.insert_after(site.document, last, *(f"{name}.clear()" for name in names))
+    yield Candidate(
+        (clearing, *without_retain_graph(case)),
+        f"clear {listed_code(names)} after each update",
+        Standing.CHOICE,
+        "This changes the computation: each update uses only the results since the last one.",
+        "if each update should use only its own results",
+    )
+
+
+def _lists_to_clear(case: Case) -> list[Instance]:
+    """Return the stores, and the lists that have grown along with them, such as of rewards."""
+    stores = [store.held for store in require_stores(old_graph(case))]
     lengths = {len(store.items) for store in stores}
-    stores += [s for s in additions(case.program) if len(s.items) in lengths and s not in stores]
-    for level in case.backward.visit.chain() if stores else ():
-        site = level.site
-        frame, block = case.frame(site), site.document.block_of(statement_of(site))
-        parts = (
-            n
-            for n in own_nodes(*frame.statements)
-            if isinstance(n, ast.Name | ast.Attribute | ast.Subscript)
-        )
-        paths = {frame.current(node): site.document.brief(node) for node in parts}
-        if not all(store in paths for store in stores):
-            continue
-        last = next(
-            s for s in reversed(block) if not isinstance(s, ast.Return | ast.Break | ast.Continue)
-        )
-        names = [paths[store] for store in stores]
-        yield Candidate(
-            (
-                edits.insert_after(site.document, last, *(f"{name}.clear()" for name in names)),
-                *without_retain_graph(case),
-            ),
-            f"clear {listed_code(names)} after each update",
-            Standing.CHOICE,
-            "This changes the computation: each update uses only the results since the last one.",
-            "if each update should use only its own results",
-        )
-        return
+    as_long = [store.held for store in growing_lists(case) if len(store.held.items) in lengths]
+    return list(dict.fromkeys([*stores, *as_long]))
+
+
+def _where_named(case: Case, lists: list[Instance]) -> tuple[Site, list[str]]:
+    """Return the innermost call of the backward whose frame names all `lists`, and those names."""
+    for level in case.backward.visit.chain():
+        frame = case.frame(level.site)
+        names = {
+            frame.current(node): level.site.document.brief(node)
+            for node in own_nodes(*frame.statements)
+            if isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
+        }
+        if all(held in names for held in lists):
+            return level.site, [names[held] for held in lists]
+    raise Declined(
+        "the code around this line does not name every list that would have to be emptied",
+        at=case.backward.visit.site,
+    )

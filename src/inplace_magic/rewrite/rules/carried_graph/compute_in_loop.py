@@ -1,78 +1,64 @@
-"""Computes again, in each iteration, what was computed once before the loop."""
+"""A result that is computed before the loop may be meant to follow the parameters."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
 
+from inplace_magic.analysis.frames import Frame
 from inplace_magic.diagnose.places import listed_code
-from inplace_magic.model.objects import (
-    TensorObject,
-    nodes_below,
-)
+from inplace_magic.model.events import Site
+from inplace_magic.model.objects import TensorObject, nodes_below
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.backward_calls import (
-    without_retain_graph,
-)
+from inplace_magic.rewrite.backward_calls import without_retain_graph
 from inplace_magic.rewrite.blocks import around, statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
-from inplace_magic.rewrite.old_graph import (
-    OldGraph,
-    old_graph,
-)
+from inplace_magic.rewrite.edits import Edit
+from inplace_magic.rewrite.old_graph import OldGraph, old_graph
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.source import expressions
-from inplace_magic.source.document import Document
+from inplace_magic.source.document import Document, Loop
 from inplace_magic.source.expressions import start
+from inplace_magic.source.names import loads, names_bound, names_in, names_read
+
+# A statement that uses one of these may take only values or sizes from a result.
+_CUTTING = ("detach", "item", "data", "shape", "size")
 
 
-@rule("compute the result again in each iteration")
+@rule("move the computation into the loop")
 def compute_in_loop(case: Case) -> Iterator[Candidate]:
-    old = old_graph(case)
-    loop, site = old.loop, old.level.site
-    if loop is None or any(old.is_inside(entry.made) for entry in old.entries):
-        raise Declined
-    frame, document = case.frame(site), site.document
-    before = [
-        s
-        for each in reversed(list(around(site)))
-        if start(each) <= start(loop)
-        for s in document.block_of(each)
-        if start(s) < start(each)
-    ]
-    indent = edits.indentation(document, loop.body[0])
-    made = {statement_in(before, node.made) for node in nodes_below(old.entries) if node.made}
-    making = [statement for statement in before if statement in made]
-    moved = _with_links(making, before, loop, case.backward.visit.site.torch_names)
-    text = "".join(
-        edits.reindent(where, [each], indent)
-        for where, each in _in_earlier_cells(case, old, before)
-    )
-    if any(case.effects([each], frame).runs_backward for each in moved) or not (moved or text):
-        raise Declined
+    """Move into the loop the statements that compute a result once before it.
 
-    staying = [s for s in before if moved and start(s) > start(moved[0]) and s not in moved]
-    results = expressions.names_bound(*moved)
-    if results & expressions.names_bound(loop):
-        raise Declined
-    # An input that is assigned again before the loop's end keeps its first value under a new name.
-    inputs = _inputs(moved) & (expressions.names_bound(*staying, loop) | results)
-    renamed = {name: case.program.unused_name(f"{name}_before", frame) for name in sorted(inputs)}
-    text += _renamed(document, moved, renamed, indent)
-    found = [edits.insert_lines_before(document, loop.body[0], text)]
-    if renamed:
-        kept = "".join(
-            f"{edits.indentation(document, moved[0])}{new} = {name}{document.newline}"
-            for name, new in renamed.items()
-        )
-        found.append(edits.insert(document, edits.line_range(document, moved[0])[0], kept))
-    if not expressions.names_read(*staying, getattr(loop, "iter", None) or ast.Pass()) & results:
-        found += edits.delete(document, moved)
+    Before:
+        scale = w.exp()
+        for i in range(3):
+            (scale * w).sum().backward()
+            w_opt.step()
+
+    After:
+        for i in range(3):
+            scale = w.exp()
+            (scale * w).sum().backward()
+            w_opt.step()
+    """
+    old = old_graph(case)
+    loop, site = _loop_after_result(old), old.level.site
+    frame = case.frame(site)
+    before = _statements_before(loop, site)
+    moved = _statements_to_move(old, before, loop)
+    indent = edits.indentation(site.document, loop.body[0])
+    copied = "".join(
+        edits.reindent(cell, [statement], indent)
+        for cell, statement in _assignments_in_earlier_cells(old, before)
+    )
+    if not (moved or copied):
+        raise Declined("the lines that compute the result were not found before the loop")
+    _require_repeatable(case, moved, loop, frame)
     names = listed_code(old.names) or "it"
     yield Candidate(
-        (*found, *without_retain_graph(case)),
+        (*_move_into(case, loop, frame, copied, moved, before), *without_retain_graph(case)),
         f"compute {names} in each iteration",
         Standing.CHOICE,
         "Each iteration uses the parameters as they are then.",
@@ -80,111 +66,186 @@ def compute_in_loop(case: Case) -> Iterator[Candidate]:
     )
 
 
-def _with_links(
-    made: list[ast.stmt], before: list[ast.stmt], loop: ast.stmt, modules: frozenset[str]
-) -> list[ast.stmt]:
-    """Adds what makes no graph node but belongs to it: views, and the tensor or list it fills."""
-    found = list(made)
-    for statement in reversed(before):
-        later = [each for each in found if start(each) > start(statement)]
-        changed = (_filled(node, modules) for node in expressions.walk(*later))
-        filled = expressions.names_read(*filter(None, changed)) | expressions.names_bound(
-            *(n.target for n in expressions.walk(*later) if isinstance(n, ast.AugAssign))
-        )
-        is_last = not expressions.names_bound(statement) & expressions.names_bound(
-            *(s for s in later if isinstance(s, ast.Assign))
-        )
-        if (
-            statement not in found
-            and isinstance(statement, ast.Assign)
-            and is_last
-            and expressions.names_bound(statement) & filled
-        ):
-            found.append(statement)
-    for statement in before:
-        earlier = expressions.names_bound(
-            *(each for each in found if start(each) < start(statement))
-        )
-        is_derived = (
-            isinstance(statement, ast.Assign) and expressions.names_read(statement) & earlier
-        )
-        is_cut = expressions.mentions_attribute(
-            statement, "detach", "item", "data", "shape", "size"
-        )
-        if (
-            statement not in found
-            and is_derived
-            and not is_cut
-            and expressions.names_bound(statement) & expressions.names_read(loop, *found)
-        ):
-            found.append(statement)
-    return sorted(found, key=start)
+def _loop_after_result(old: OldGraph) -> Loop:
+    if old.loop is None:
+        raise Declined("no `for` or `while` block of yours was seen to repeat the backward")
+    for entry in old.entries:
+        if entry.made and old.is_inside(entry.made):
+            raise Declined("this line already computes the result inside the loop", entry.made.site)
+    return old.loop
 
 
-def _filled(node: ast.AST, modules: frozenset[str]) -> ast.expr | None:
-    is_adding = expressions.called_name(node) == "append"
-    return expressions.receiver(node) if is_adding else expressions.write_target(node, modules)
+def _statements_before(loop: Loop, site: Site) -> list[ast.stmt]:
+    """Return the statements of the same function that lead up to `loop`, in order."""
+    enclosing = [statement for statement in around(site) if start(statement) <= start(loop)]
+    return [
+        statement
+        for outer in reversed(enclosing)
+        for statement in site.document.block_of(outer)
+        if start(statement) < start(outer)
+    ]
 
 
-def _inputs(statements: list[ast.stmt]) -> set[str]:
-    found: set[str] = set()
-    for index, statement in enumerate(statements):
-        own = (
-            expressions.names_bound(statement)
-            if not isinstance(statement, ast.Assign | ast.AugAssign)
-            else set()
-        )
-        inner = (g.target for g in ast.walk(statement) if isinstance(g, ast.comprehension))
-        found |= (
-            expressions.names_read(statement)
-            - expressions.names_bound(*statements[:index], *inner)
-            - own
+def _statements_that_made(old: OldGraph, before: list[ast.stmt]) -> list[ast.stmt]:
+    making = {statement_in(before, node.made) for node in nodes_below(old.entries) if node.made}
+    return [statement for statement in before if statement in making]
+
+
+def _statements_to_move(old: OldGraph, before: list[ast.stmt], loop: Loop) -> list[ast.stmt]:
+    """Return the statements that made the old graph, and the assignments that belong with them."""
+    moved = _statements_that_made(old, before)
+    assignments = [statement for statement in before if isinstance(statement, ast.Assign)]
+    modules = old.case.backward.visit.site.torch_names
+    for assignment in reversed(assignments):
+        if assignment not in moved and _starts_what_is_filled(assignment, moved, modules):
+            moved.append(assignment)
+    for assignment in assignments:
+        if assignment not in moved and _passes_result_on(assignment, moved, loop):
+            moved.append(assignment)
+    return sorted(moved, key=start)
+
+
+def _starts_what_is_filled(
+    assignment: ast.Assign, moved: list[ast.stmt], modules: frozenset[str]
+) -> bool:
+    """Say whether `assignment` makes a tensor, list or sum that a moved statement fills."""
+    later = [statement for statement in moved if start(statement) > start(assignment)]
+    reassigned = names_bound(*(each for each in later if isinstance(each, ast.Assign)))
+    filled: set[str] = set()
+    for node in expressions.walk(*later):
+        filled |= _names_filled_by(node, modules)
+    assigned = names_bound(assignment)
+    return bool(assigned & filled) and assigned.isdisjoint(reassigned)
+
+
+def _names_filled_by(node: ast.AST, modules: frozenset[str]) -> set[str]:
+    if isinstance(node, ast.AugAssign):
+        return names_in(node.target)
+    is_append = expressions.called_name(node) == "append"
+    target = expressions.receiver(node) if is_append else expressions.write_target(node, modules)
+    return names_read(target) if target else set()
+
+
+def _passes_result_on(assignment: ast.Assign, moved: list[ast.stmt], loop: Loop) -> bool:
+    """Say whether `assignment` hands a result on with no graph node of its own, as a view does."""
+    earlier = [statement for statement in moved if start(statement) < start(assignment)]
+    is_derived = bool(names_read(assignment) & names_bound(*earlier))
+    is_needed = bool(names_bound(assignment) & names_read(loop, *moved))
+    return is_derived and is_needed and not expressions.mentions_attribute(assignment, *_CUTTING)
+
+
+def _assignments_in_earlier_cells(
+    old: OldGraph, before: list[ast.stmt]
+) -> list[tuple[Document, ast.stmt]]:
+    """Return the assignments, in other cells, of the variables that hold the old graph."""
+    frame = old.case.frame(old.level.site)
+    wanted = _holders_from_elsewhere(old, before, frame)
+    found: list[tuple[Document, ast.stmt]] = []
+    for document in old.case.diagnosis.documents():
+        if document.is_cell and document is not frame.document:
+            assignments = _assignments_of(wanted, document)
+            found[:0] = [(document, assignment) for assignment in assignments]
+            wanted -= names_bound(*assignments)
+    if wanted:
+        raise Declined(f"no line was found that computes {listed_code(sorted(wanted))}")
+    if found and not frame.is_top_level:
+        raise Declined(
+            "this line is in another cell, and the loop is inside a function", at=found[0][1]
         )
     return found
 
 
-def _renamed(document: Document, moved: list[ast.stmt], names: dict[str, str], indent: str) -> str:
-    if not names:
-        return "".join(edits.reindent(document, [statement], indent) for statement in moved)
-    lines, left = [], dict(names)
-    for statement in moved:
-        copy = ast.parse(ast.unparse(statement))
-        for node in ast.walk(copy):
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-                node.id = left.get(node.id, node.id)
-        lines += ast.unparse(copy).splitlines()
-        left = {
-            old: new for old, new in left.items() if old not in expressions.names_bound(statement)
-        }
-    return "".join(indent + line + document.newline for line in lines)
-
-
-def _in_earlier_cells(
-    case: Case, old: OldGraph, before: list[ast.stmt]
-) -> list[tuple[Document, ast.stmt]]:
-    """The assignments, in other cells, of the variables that hold a piece of the old graph."""
-    frame = case.frame(old.level.site)
-    pieces = {n for n in nodes_below(old.entries) if not (n.made and statement_in(before, n.made))}
+def _holders_from_elsewhere(old: OldGraph, before: list[ast.stmt], frame: Frame) -> set[str]:
+    """Return the global variables that hold a piece of the old graph not made by `before`."""
+    pieces = {
+        node
+        for node in nodes_below(old.entries)
+        if not (node.made and statement_in(before, node.made))
+    }
     holders = {
         name
-        for name, v in frame.globals.items()
-        if isinstance(v, TensorObject) and v.node in pieces
+        for name, value in frame.globals.items()
+        if isinstance(value, TensorObject) and value.node in pieces
     }
-    holders -= expressions.names_bound(*before)
-    found: list[tuple[Document, ast.stmt]] = []
-    for document in (
-        d for d in case.diagnosis.documents() if d.is_cell and d is not frame.document
-    ):
-        assigning = [
-            s
-            for s in document.tree.body
-            if expressions.names_bound(s) & holders
-            and not isinstance(s, ast.FunctionDef | ast.ClassDef)
-        ]
-        if not all(isinstance(statement, ast.Assign | ast.AugAssign) for statement in assigning):
-            raise Declined
-        found[:0] = [(document, statement) for statement in assigning]
-        holders -= expressions.names_bound(*assigning)
-    if holders or (found and not frame.is_top_level):
-        raise Declined
+    return holders - names_bound(*before)
+
+
+def _assignments_of(names: set[str], cell: Document) -> list[ast.stmt]:
+    found: list[ast.stmt] = []
+    for statement in cell.tree.body:
+        assigned = names_bound(statement) & names
+        if not assigned or isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            continue
+        if not isinstance(statement, ast.Assign | ast.AugAssign):
+            raise Declined(
+                f"{listed_code(sorted(assigned))} is set in another cell, and this line is not a "
+                "plain assignment that could be copied",
+                at=statement,
+            )
+        found.append(statement)
     return found
+
+
+def _require_repeatable(case: Case, moved: list[ast.stmt], loop: Loop, frame: Frame) -> None:
+    for statement in moved:
+        if case.effects([statement], frame).runs_backward:
+            raise Declined("this line would have to move, and may run a backward", at=statement)
+        if clashing := sorted(names_bound(statement) & names_bound(loop)):
+            raise Declined(f"both this line and the loop set {listed_code(clashing)}", at=statement)
+
+
+def _move_into(
+    case: Case, loop: Loop, frame: Frame, copied: str, moved: list[ast.stmt], before: list[ast.stmt]
+) -> Iterator[Edit]:
+    """Start the loop's body with the text `copied` and then the statements `moved`."""
+    document, results = frame.document, names_bound(*moved)
+    passed = [statement for statement in before if moved and start(statement) > start(moved[0])]
+    staying = [statement for statement in passed if statement not in moved]
+    # An input that is assigned again before the loop's end keeps its first value under a new name.
+    reassigned = _inputs_of(moved) & (names_bound(*staying, loop) | results)
+    renamed = {
+        name: case.program.unused_name(f"{name}_before", frame) for name in sorted(reassigned)
+    }
+    indent = edits.indentation(document, loop.body[0])
+    text = copied + _renamed_lines(document, moved, renamed, indent)
+    yield edits.insert_lines_before(document, loop.body[0], text)
+    if renamed:
+        yield _keep_first_values(document, moved[0], renamed)
+    read_before_body = staying if isinstance(loop, ast.While) else [*staying, loop.iter]
+    if results.isdisjoint(names_read(*read_before_body)):
+        yield from edits.delete(document, moved)
+
+
+def _inputs_of(statements: list[ast.stmt]) -> set[str]:
+    """Return the names that `statements` read and do not give a value themselves."""
+    inputs: set[str] = set()
+    for index, statement in enumerate(statements):
+        clauses = (node for node in ast.walk(statement) if isinstance(node, ast.comprehension))
+        own = names_bound(*statements[:index], *(clause.target for clause in clauses))
+        if not isinstance(statement, ast.Assign | ast.AugAssign):
+            own |= names_bound(statement)
+        inputs |= names_read(statement) - own
+    return inputs
+
+
+def _keep_first_values(document: Document, first: ast.stmt, renamed: dict[str, str]) -> Edit:
+    indent = edits.indentation(document, first)
+    text = "".join(f"{indent}{new} = {name}{document.newline}" for name, new in renamed.items())
+    return edits.insert(document, edits.line_range(document, first)[0], text)
+
+
+def _renamed_lines(
+    document: Document, moved: list[ast.stmt], renamed: dict[str, str], indent: str
+) -> str:
+    """Return the text of `moved`, which reads each input by its new name until it assigns it."""
+    if not renamed:
+        return "".join(edits.reindent(document, [statement], indent) for statement in moved)
+    lines, pending = [], dict(renamed)
+    for statement in moved:
+        copy = ast.parse(ast.unparse(statement))
+        for node in loads(copy):
+            node.id = pending.get(node.id, node.id)
+        lines += ast.unparse(copy).splitlines()
+        for name in names_bound(statement):
+            pending.pop(name, None)
+    return "".join(indent + line + document.newline for line in lines)

@@ -1,56 +1,49 @@
-"""Detaching a result that is computed once and used in every iteration."""
+"""Edits that detach a result which is computed once and used in every iteration."""
 
 from __future__ import annotations
 
 import ast
 
 from inplace_magic.diagnose.places import listed_code, loop_passes
-from inplace_magic.model.objects import (
-    GraphNode,
-    TensorObject,
-)
+from inplace_magic.model.objects import GraphNode, TensorObject
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import statement_in
-from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
-from inplace_magic.rewrite.old_graph import (
-    OldGraph,
-    old_graph,
-)
-from inplace_magic.rewrite.rules.carried_graph.detaching import detaching, in_use
+from inplace_magic.rewrite.old_graph import OldGraph
+from inplace_magic.rewrite.rules.carried_graph.detaching import detaching_lines, in_use
 
 
-def detaching_once(case: Case, old: OldGraph) -> tuple[list[Edit], str]:
-    """The edits, and what to call the result."""
+def detach_once(old: OldGraph) -> list[Edit]:
     found: list[Edit] = []
     for entry in old.entries:
-        found += _where_made(case, entry) or _before_loop(case, old, entry)
-    return found, listed_code(old.names) or "it"
+        found += _detach_where_made(old, entry) or _detach_before_loop(old, entry)
+    return found
 
 
-def _where_made(case: Case, entry: GraphNode) -> list[Edit]:
-    """At its outermost assignment, so that other calls of a helper keep their graph."""
+def _detach_where_made(old: OldGraph, entry: GraphNode) -> list[Edit]:
+    """Detach it at its outermost assignment, so that other calls of a helper keep their graph."""
     if entry.made is None:
         return []
-    old = old_graph(case)
-    sites = [
+    *_, site = (
         level.site
         for level in entry.made.chain()
-        if not old.is_inside(level) or level is entry.made
-    ]
-    match sites[-1].statement:
+        if level is entry.made or not old.is_inside(level)
+    )
+    match site.statement:
         case ast.Assign([ast.Name() | ast.Attribute() as target], value):
-            held = case.frame(sites[-1]).resolve(target)
+            held = old.case.frame(site).resolve(target)
             if any(isinstance(each, TensorObject) and each.node is entry for each in held):
-                return edits.append(sites[-1].document, value, ".detach()")
+                return edits.append(site.document, value, ".detach()")
     return []
 
 
-def _before_loop(case: Case, old: OldGraph, entry: GraphNode) -> list[Edit]:
-    for loop, _, level in loop_passes(case.backward.visit):
-        if entry.made is None or not statement_in([loop], entry.made):
-            holders = in_use(old.holders(entry, level.site), loop, inclusive=True)
-            if holders:
-                return [edits.insert_before(level.site.document, loop, *detaching(case, holders))]
-    raise Declined
+def _detach_before_loop(old: OldGraph, entry: GraphNode) -> list[Edit]:
+    for loop, _, level in loop_passes(old.case.backward.visit):
+        if entry.made and statement_in([loop], entry.made):
+            continue
+        if holders := in_use(old.holders(entry, level.site), loop, inclusive=True):
+            lines = detaching_lines(old.case, holders)
+            return [edits.insert_before(level.site.document, loop, *lines)]
+    names = listed_code(old.names) or "the result"
+    raise Declined(f"no place was found to detach {names} before its first use")

@@ -1,4 +1,4 @@
-"""Detaches what carries one iteration's graph into the next."""
+"""State that an iteration hands to the next should bring its values along, but not its graph."""
 
 from __future__ import annotations
 
@@ -6,146 +6,176 @@ import ast
 import itertools
 from collections.abc import Iterator
 
-from inplace_magic.analysis import values
-from inplace_magic.analysis.bindings import own_nodes, parameters_of
 from inplace_magic.analysis.effects import locations
+from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.program import body_of
 from inplace_magic.diagnose.places import listed_code
 from inplace_magic.model.events import Site
-from inplace_magic.model.objects import (
-    Instance,
-    TensorObject,
-    nodes_below,
-)
+from inplace_magic.model.objects import Instance, Object, nodes_below
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.backward_calls import (
-    without_retain_graph,
-)
+from inplace_magic.rewrite.backward_calls import without_retain_graph
 from inplace_magic.rewrite.blocks import around, statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
-from inplace_magic.rewrite.old_graph import (
-    Holder,
-    OldGraph,
-    old_graph,
-)
+from inplace_magic.rewrite.old_graph import OldGraph, old_graph
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.carried_graph.detaching import cut_off, detached, detaching, in_use
+from inplace_magic.rewrite.rules.carried_graph.detaching import (
+    cut_off,
+    detaching_lines,
+    detaching_unless_none,
+    in_use,
+    nodes_in,
+)
 from inplace_magic.rewrite.rules.carried_graph.stores import stores_of
 from inplace_magic.source.expressions import start
+from inplace_magic.source.names import is_store, own_nodes, parameters_of
 
 
 @rule("detach the state between iterations")
 def detach_state(case: Case) -> Iterator[Candidate]:
+    """Detach the state that carries one iteration's graph into the next.
+
+    Before:
+        h = torch.zeros(4, 2)
+        for i in range(3):
+            h = rnn(x, h)
+            h.sum().backward()
+            rnn_opt.step()
+
+    After:
+        h = torch.zeros(4, 2)
+        for i in range(3):
+            h = rnn(x, h)
+            h.sum().backward()
+            h = h.detach()
+            rnn_opt.step()
+    """
     old = old_graph(case)
-    holders, edit = _after_backward(case, old) or _on_entry(case, old)
-    names = listed_code(dict.fromkeys(ast.unparse(holder.whole) for holder in holders))
-    is_state = _is_recurrent(old) and not (stores_of(old) or _may_get_learner(case, old, holders))
+    paths, edit = _detach_after_backward(old) or _detach_on_entry(old)
+    names = listed_code(paths)
+    is_state = _is_recurrent(old) and not (stores_of(old) or _may_get_learner(old, paths))
+    if old.is_only_summed:
+        when = "if only this iteration's part should be trained on"
+    else:
+        when = f"if {names} should carry its values over"
     yield Candidate(
         (*without_retain_graph(case), edit),
         f"detach {names} after each backward",
         Standing.READING if is_state else Standing.CHOICE,
         "This changes the computation: values carry over, but gradients stop at each iteration.",
-        "if only this iteration's part should be trained on"
-        if old.is_only_summed
-        else f"if {names} should carry its values over",
-        case.named(cut_off(case, old.entries)),
+        when,
+        stops_gradients=case.named(cut_off(case, old.entries)),
     )
 
 
 def _is_recurrent(old: OldGraph) -> bool:
-    is_state = not (old.is_only_summed or old.is_accumulated)
-    return is_state and all(map(old.feeds_itself, old.entries))
+    is_running_sum = old.is_only_summed or old.is_accumulated
+    return not is_running_sum and all(map(old.feeds_itself, old.entries))
 
 
-def _may_get_learner(case: Case, old: OldGraph, holders: list[Holder]) -> bool:
-    """Whether a branch that has not run hands the state a learner, just ahead of the backward."""
-    site, frame = old.level.site, case.frame(old.level.site)
-    block = old.loop.body if old.loop else frame.statements
-    made = (statement_in(block, entry.made) for entry in old.entries if entry.made)
-    first, last = min(map(start, filter(None, made)), default=(0, 0)), start(statement_of(site))
-    names = {ast.unparse(holder.whole) for holder in holders}
+def _may_get_learner(old: OldGraph, paths: list[str]) -> bool:
+    """Say whether a branch that has not run hands the state a learner, ahead of the backward."""
+    case, frame = old.case, old.case.frame(old.level.site)
     learners = case.program.used_by_other_branches & case.program.held
-    for node in own_nodes(*block):
-        if (
-            isinstance(node, ast.Assign)
-            and first < start(node) < last
-            and ast.unparse(node.targets[0]) in names
-        ):
-            done = case.effects([node], frame)
-            if done.forwards & learners or done.reads & locations("memory", learners):
+    for assignment in _assignments_up_to_backward(old, frame):
+        if ast.unparse(assignment.targets[0]) in paths:
+            effects = case.effects([assignment], frame)
+            if effects.forwards & learners or effects.reads & locations("memory", learners):
                 return True
     return False
 
 
-def _after_backward(case: Case, old: OldGraph) -> tuple[list[Holder], Edit] | None:
-    for level in case.backward.visit.chain():
+def _assignments_up_to_backward(old: OldGraph, frame: Frame) -> list[ast.Assign]:
+    """Return the assignments between the statement that makes the state and the backward."""
+    block = old.loop.body if old.loop else frame.statements
+    making = (statement_in(block, entry.made) for entry in old.entries if entry.made)
+    first = min(map(start, filter(None, making)), default=(0, 0))
+    last = start(statement_of(old.level.site))
+    assignments = (node for node in own_nodes(*block) if isinstance(node, ast.Assign))
+    return [assignment for assignment in assignments if first < start(assignment) < last]
+
+
+def _detach_after_backward(old: OldGraph) -> tuple[list[str], Edit] | None:
+    """Return the paths of the state, and an edit in the innermost frame that can see all of it."""
+    for level in old.case.backward.visit.chain():
         site = level.site
         if not site.function and old.loop is None:
             return None
-        statement = _last_backward(case, old, site)
-        found = [in_use(old.holders(entry, site), statement) for entry in old.entries]
-        if all(found) and not isinstance(statement, ast.Return):
-            holders = [holder for group in found for holder in group]
-            return holders, edits.insert_after(site.document, statement, *detaching(case, holders))
+        statement = _last_backward(old, site)
+        by_entry = [in_use(old.holders(entry, site), statement) for entry in old.entries]
+        if all(by_entry) and not isinstance(statement, ast.Return):
+            holders = list(itertools.chain(*by_entry))
+            paths = list(dict.fromkeys(ast.unparse(holder.whole) for holder in holders))
+            lines = detaching_lines(old.case, holders)
+            return paths, edits.insert_after(site.document, statement, *lines)
     return None
 
 
-def _last_backward(case: Case, old: OldGraph, site: Site) -> ast.stmt:
-    """So that each backward of the iteration still sees the whole graph."""
-    frame, last = case.frame(site), statement_of(site)
+def _last_backward(old: OldGraph, site: Site) -> ast.stmt:
+    """Return the iteration's last statement with a backward, since each needs the whole graph."""
+    frame, last = old.case.frame(site), statement_of(site)
     for statement in itertools.takewhile(lambda each: each is not old.loop, around(site)):
         block = site.document.block_of(statement)
-        later = (
-            s for s in block[block.index(statement) + 1 :] if case.effects([s], frame).runs_backward
-        )
-        last = [last, *later][-1]
-        if isinstance(statement, ast.For | ast.While):
-            last = statement if last in ast.walk(statement) else last
+        for later in block[block.index(statement) + 1 :]:
+            if old.case.effects([later], frame).runs_backward:
+                last = later
+        if isinstance(statement, ast.For | ast.While) and last in ast.walk(statement):
+            last = statement
     return last
 
 
-def _on_entry(case: Case, old: OldGraph) -> tuple[list[Holder], Edit]:
-    """For a step function that a framework calls, and whose backward the framework runs."""
+def _detach_on_entry(old: OldGraph) -> tuple[list[str], Edit]:
+    """Detach the state at the top of a method that a framework calls, and runs the backward of."""
+    site, method = _outermost_method(old)
+    state = _state_of_owner(old, method, old.case.frame(site))
+    if not state:
+        raise _no_place_to_detach(old)
+    lines = [
+        line
+        for path, value in state.items()
+        for line in detaching_unless_none(path, value, site.document)
+    ]
+    first = method.body[0] if ast.get_docstring(method) is None else method.body[1]
+    return list(state), edits.insert_before(site.document, first, *lines)
+
+
+def _outermost_method(old: OldGraph) -> tuple[Site, ast.FunctionDef]:
+    """Return the outermost function in which the state was made, and the site in it."""
     made = old.entries[0].made
-    site = (
-        next((v.site for v in reversed(list(made.chain())) if v.site.function), None)
-        if made
-        else None
-    )
-    function = body_of(site) if site else None
-    if (
-        old.loop
-        or site is None
-        or not isinstance(function, ast.FunctionDef)
-        or not parameters_of(function)
-    ):
-        raise Declined
-    frame, this = case.frame(site), parameters_of(function)[0]
-    owners = [v for v in frame.lookup(this) if isinstance(v, Instance)]
-    assigned = {
-        n.attr
-        for f in case.program.frames
-        for n in own_nodes(*f.statements)
-        if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)
+    if made and old.loop is None:
+        sites = [level.site for level in made.chain() if level.site.function]
+        method = body_of(sites[-1]) if sites else None
+        if isinstance(method, ast.FunctionDef) and parameters_of(method):
+            return sites[-1], method
+    raise _no_place_to_detach(old)
+
+
+def _state_of_owner(old: OldGraph, method: ast.FunctionDef, frame: Frame) -> dict[str, Object]:
+    """Return, by path, the attributes of `self` that the code assigns and that hold the graph."""
+    this = parameters_of(method)[0]
+    owner = next((value for value in frame.lookup(this) if isinstance(value, Instance)), None)
+    if owner is None:
+        return {}
+    assigned = _assigned_attributes(old.case, method)
+    return {
+        f"{this}.{name}": value
+        for name, value in owner.attributes.items()
+        if name in assigned and not nodes_below(nodes_in(value)).isdisjoint(old.entries)
     }
-    assigned |= {
-        n.attr
-        for n in ast.walk(function)
-        if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)
+
+
+def _assigned_attributes(case: Case, method: ast.FunctionDef) -> set[str]:
+    statements = (statement for frame in case.program.frames for statement in frame.statements)
+    return {
+        node.attr
+        for node in (*own_nodes(*statements), *ast.walk(method))
+        if isinstance(node, ast.Attribute) and is_store(node)
     }
-    lines, holders, step = [], [], edits.indent_step(site.document)
-    for name, value in (pair for owner in owners[:1] for pair in owner.attributes.items()):
-        nodes = [
-            v.node for v in values.reachable([value]) if isinstance(v, TensorObject) and v.node
-        ]
-        if name in assigned and not nodes_below(nodes).isdisjoint(old.entries):
-            text = f"{this}.{name}"
-            lines += [f"if {text} is not None:", f"{step}{text} = {detached(text, value)}"]
-            holders.append(Holder(ast.parse(text, mode="eval").body, frame))
-    if not lines:
-        raise Declined
-    first = function.body[ast.get_docstring(function) is not None]
-    return holders, edits.insert_before(site.document, first, *lines)
+
+
+def _no_place_to_detach(old: OldGraph) -> Declined:
+    if old.names:
+        return Declined(f"no place was found to detach {listed_code(old.names)} between iterations")
+    return Declined("no variable was found that holds the result of the earlier iteration")

@@ -1,14 +1,13 @@
-"""Statements that cut a graph off whatever holds it: tensors, tuples, lists, dicts, attributes."""
+"""Writes code that cuts a graph off whatever holds it: a tensor, tuple, list, dict or attribute."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from torch import nn
 
 from inplace_magic.analysis import values
-from inplace_magic.analysis.bindings import bindings_of, is_local, own_nodes
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.liveness import is_read
 from inplace_magic.analysis.values import Value
@@ -25,122 +24,93 @@ from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.old_graph import Holder
 from inplace_magic.source import expressions
+from inplace_magic.source.document import Document
+from inplace_magic.source.names import bindings_of, is_local, own_nodes
 
-_MOST_LINES = 4
+_MOST_LINES = 4  # More holders than this are detached in a loop, where that can be done.
 
 
-def cut_off(case: Case, nodes: list[GraphNode]) -> frozenset[int]:
+def nodes_in(*held: Value) -> set[GraphNode]:
+    """Return the graph nodes of all the tensors inside these values."""
+    tensors = (value for value in values.reachable(held) if isinstance(value, TensorObject))
+    return {tensor.node for tensor in tensors if tensor.node}
+
+
+def cut_off(case: Case, nodes: Collection[GraphNode]) -> frozenset[int]:
     """Return the trained leaves that no loss would reach if `nodes` were detached."""
-    roots, line = case.program.surroundings.roots, case.backward.visit.site.node
-    others = (other.leaves for other in case.trace.backwards if other.visit.site.node is not line)
-    reached = leaves_below(roots, nodes).union(*others)
-    return leaves_below(nodes) & case.program.trained - reached
+    call = case.backward.visit.site.node
+    others = (other.leaves for other in case.trace.backwards if other.visit.site.node is not call)
+    still_reached = leaves_below(case.surroundings.roots, stop_at=nodes).union(*others)
+    return (leaves_below(nodes) & case.program.trained) - still_reached
 
 
 def in_use(
     holders: Iterable[Holder], statement: ast.stmt, *, inclusive: bool = False
 ) -> list[Holder]:
-    """Those that can be assigned at `statement`, and may be read after it."""
+    """Return the holders that can be assigned at `statement` and may be read after it."""
     found: dict[object, Holder] = {}
     for holder in holders:
         whole, frame = holder.whole, holder.frame
         if isinstance(whole, ast.Attribute):
             found.setdefault((frame.current(whole.value), whole.attr), holder)
         elif isinstance(whole, ast.Name):
-            is_variable = whole is holder.path
-            is_used = is_read(whole.id, frame.body, statement, inclusive=inclusive)
-            if (is_used and is_local(whole.id, frame.body)) or not (
-                is_variable or is_local(whole.id, frame.body)
-            ):
+            if is_local(whole.id, frame.body):
+                is_usable = is_read(whole.id, frame.body, statement, inclusive=inclusive)
+            else:  # The variable cannot be assigned from here, but its items can.
+                is_usable = whole is not holder.path
+            if is_usable:
                 found.setdefault(whole.id, holder)
     return list(found.values())
 
 
-def detaching(case: Case, holders: list[Holder]) -> list[str]:
-    """The lines, without indentation."""
-    wholes = {ast.unparse(holder.whole): holder for holder in holders}
-    several = list(wholes.values()) if len(wholes) > _MOST_LINES else []
-    if several and (lines := _in_each_item(case, several) or _in_each_module(case, several)):
-        return lines
-    lines = []
-    for text, holder in wholes.items():
-        value = holder.frame.current(holder.whole)
-        if isinstance(value, Instance) and value.is_a(dict):
-            lines += _in_dictionary(text, value)
-        elif isinstance(value, Instance) and value.is_a(list):
-            lines.append(f"{text}[:] = {_of_list(holder, value)}")
-        elif isinstance(holder.whole, ast.Name) and not is_local(text, holder.frame.body):
-            raise Declined
-        elif _is_reset(case, holder.whole):
-            step = edits.indent_step(holder.frame.document)
-            lines += [f"if {text} is not None:", step + _assignment(text, value)]
-        else:
-            lines.append(_assignment(text, value))
-    return lines
+def last_name(path: ast.expr) -> str:
+    """Return `state` for both `state` and `self.state`."""
+    return path.attr if isinstance(path, ast.Attribute) else ast.unparse(path)
 
 
-def _is_reset(case: Case, holder: ast.expr) -> bool:
-    """Whether some iteration may give it None, as at the end of an episode."""
-    name = getattr(holder, "attr", None) or ast.unparse(holder)
-    for frame in case.program.frames:
-        for node in own_nodes(*frame.statements):
-            match node:
-                case ast.Assign([ast.Name(target) | ast.Attribute(attr=target)], value) if (
-                    target == name
-                ):
-                    is_conditional = isinstance(value, ast.IfExp) or isinstance(
-                        frame.document.parent(node), ast.If
-                    )
-                    is_repeated = not frame.is_top_level or frame.document.loops_around(node)
-                    if is_conditional and is_repeated and Constant(None) in frame.resolve(value):
-                        return True
-    return False
+def detaching_lines(case: Case, holders: list[Holder]) -> list[str]:
+    """Return the lines that detach all `holders`, without indentation."""
+    distinct = list({ast.unparse(holder.whole): holder for holder in holders}.values())
+    if len(distinct) > _MOST_LINES and (
+        loop := _loop_over_items(case, distinct) or _loop_over_modules(case, distinct)
+    ):
+        return loop
+    return [line for holder in distinct for line in _lines_for_holder(case, holder)]
 
 
-def _of_list(holder: Holder, value: Instance) -> str:
-    text = ast.unparse(holder.whole)
-    sources = (binding.source for binding in bindings_of(holder.frame.body).get(text, ()))
-    parts = expressions.walk(*filter(None, sources))
-    if any(isinstance(part, ast.Constant) and part.value is None for part in parts):
-        forms = {detached("held", member) for member in value.items.values() if _has_graph(member)}
-        if len(forms) == 1:  # its places are filled one by one
-            return f"[held if held is None else {forms.pop()} for held in {text}]"
-    return detached(text, value)
+def detaching_unless_none(text: str, value: Value | None, document: Document) -> list[str]:
+    return [f"if {text} is not None:", edits.indent_step(document) + _assignment(text, value)]
 
 
-def _in_dictionary(text: str, value: Instance) -> list[str]:
-    members = value.items.values()
-    is_flat = all(isinstance(m, Constant | TensorObject) and not _is_leaf(m) for m in members)
-    if is_flat:  # in another iteration, other entries may hold a tensor
-        pairs = f'key: part.detach() for key, part in {text}.items() if hasattr(part, "detach")'
-        return [f"{text}.update({{{pairs}}})"]
-    if all(map(_has_graph, members)) and len(forms := {detached("held", m) for m in members}) == 1:
-        return [f"{text}.update({{key: {forms.pop()} for key, held in {text}.items()}})"]
-    keys = (key for key, member in value.items.items() if _has_graph(member))
-    return [_assignment(f"{text}[{key!r}]", value.items[key]) for key in keys]
-
-
-def _assignment(text: str, value: Value | None) -> str:
-    return f"{text} = {detached(text, value)}"
-
-
-def detached(text: str, value: Value | None, part: str = "part") -> str:
-    """An expression for `value`, which `text` stands for, without its graph."""
+def detached(text: str, value: Value | None, loop_name: str = "part") -> str:
+    """Return an expression for `value` without its graph. The code calls that value `text`."""
     if not isinstance(value, Instance):
         return f"{text}.detach()"
-    if not value.is_a(list, tuple, dict) or not value.complete:
-        raise Declined
-    inner = {
-        k: detached(part, v, "each") if _is_or_has_tensor(v) else part
-        for k, v in value.items.items()
+    if not value.is_a(list, tuple, dict):
+        raise Declined(
+            f"the results are inside a `{value.class_name}`, which has no known `detach`"
+        )
+    if not value.complete:
+        raise Declined(f"the results are inside a `{value.class_name}` that was not seen in full")
+    forms = {
+        detached(loop_name, member, "each") if _has_tensor(member) else loop_name
+        for member in value.items.values()
     }
-    if len(set(inner.values())) == 1 and not value.is_a(dict):
-        each = f"{next(iter(inner.values()))} for {part} in {text}"
-        if value.fields:
-            return f"{text}._make({each})"
-        return f"[{each}]" if value.is_a(list) else f"tuple({each})"
+    if len(forms) == 1 and not value.is_a(dict):
+        return _as_comprehension(text, value, f"{forms.pop()} for {loop_name} in {text}")
+    return _member_by_member(text, value, loop_name)
+
+
+def _as_comprehension(text: str, value: Instance, comprehension: str) -> str:
+    if value.fields:
+        return f"{text}._make({comprehension})"
+    return f"[{comprehension}]" if value.is_a(list) else f"tuple({comprehension})"
+
+
+def _member_by_member(text: str, value: Instance, loop_name: str) -> str:
     members = {
-        key: _member(f"{text}[{key!r}]", member, part) for key, member in value.items.items()
+        key: _detached_member(f"{text}[{key!r}]", member, loop_name)
+        for key, member in value.items.items()
     }
     if value.is_a(dict):
         return "{" + ", ".join(f"{key!r}: {member}" for key, member in members.items()) + "}"
@@ -150,71 +120,147 @@ def detached(text: str, value: Value | None, part: str = "part") -> str:
     return f"[{listing}]" if value.is_a(list) else f"({listing},)"
 
 
-def _member(text: str, value: Value, part: str) -> str:
-    if value == Constant(None):  # for now
+def _detached_member(text: str, value: Value, loop_name: str) -> str:
+    if value == Constant(None):  # A later iteration may put a tensor there.
         return f'{text}.detach() if hasattr({text}, "detach") else {text}'
-    is_state = _has_graph(value) or (isinstance(value, TensorObject) and not _is_leaf(value))
-    return detached(text, value, part) if is_state else text
+    is_state = nodes_in(value) or (isinstance(value, TensorObject) and not _is_leaf(value))
+    return detached(text, value, loop_name) if is_state else text
+
+
+def _lines_for_holder(case: Case, holder: Holder) -> list[str]:
+    text, value = ast.unparse(holder.whole), holder.frame.current(holder.whole)
+    if isinstance(value, Instance) and value.is_a(dict):
+        return _lines_for_dictionary(text, value)
+    if isinstance(value, Instance) and value.is_a(list):
+        return [f"{text}[:] = {_detached_list(text, value, holder.frame)}"]
+    if isinstance(holder.whole, ast.Name) and not is_local(text, holder.frame.body):
+        raise Declined(f"`{text}` is defined outside the function that would have to assign it")
+    if _may_be_reset(case, last_name(holder.whole)):
+        return detaching_unless_none(text, value, holder.frame.document)
+    return [_assignment(text, value)]
+
+
+def _lines_for_dictionary(text: str, value: Instance) -> list[str]:
+    members = value.items.values()
+    if all(isinstance(each, Constant | TensorObject) and not _is_leaf(each) for each in members):
+        # In another iteration, other entries may hold a tensor.
+        pairs = f'key: part.detach() for key, part in {text}.items() if hasattr(part, "detach")'
+        return [f"{text}.update({{{pairs}}})"]
+    if all(map(nodes_in, members)) and (form := _common_form(members)):
+        return [f"{text}.update({{key: {form} for key, held in {text}.items()}})"]
+    return [
+        _assignment(f"{text}[{key!r}]", member)
+        for key, member in value.items.items()
+        if nodes_in(member)
+    ]
+
+
+def _detached_list(text: str, value: Instance, frame: Frame) -> str:
+    sources = (binding.source for binding in bindings_of(frame.body).get(text, ()))
+    parts = expressions.walk(*filter(None, sources))
+    # A list that starts with `None` in it has its places filled one by one.
+    has_gaps = any(isinstance(part, ast.Constant) and part.value is None for part in parts)
+    if has_gaps and (form := _common_form(filter(nodes_in, value.items.values()))):
+        return f"[held if held is None else {form} for held in {text}]"
+    return detached(text, value)
+
+
+def _common_form(members: Iterable[Value]) -> str | None:
+    """Return the expression that detaches any of `members`, called `held`, if there is one."""
+    forms = {detached("held", member) for member in members}
+    return forms.pop() if len(forms) == 1 else None
+
+
+def _assignment(text: str, value: Value | None) -> str:
+    return f"{text} = {detached(text, value)}"
+
+
+def _may_be_reset(case: Case, name: str) -> bool:
+    """Say whether some iteration may set `name` to None, as at the end of an episode."""
+    for frame in case.program.frames:
+        for node in own_nodes(*frame.statements):
+            match node:
+                case ast.Assign([ast.Name(target) | ast.Attribute(attr=target)]) if target == name:
+                    if _sometimes_assigns_none(node, frame):
+                        return True
+    return False
+
+
+def _sometimes_assigns_none(assignment: ast.Assign, frame: Frame) -> bool:
+    parent = frame.document.parent(assignment)
+    is_conditional = isinstance(assignment.value, ast.IfExp) or isinstance(parent, ast.If)
+    is_repeated = not frame.is_top_level or bool(frame.document.loops_around(assignment))
+    return is_conditional and is_repeated and Constant(None) in frame.resolve(assignment.value)
 
 
 def _is_leaf(value: Value) -> bool:
     return isinstance(value, TensorObject) and value.info.is_plain_leaf
 
 
-def _is_or_has_tensor(value: Value) -> bool:
+def _has_tensor(value: Value) -> bool:
     return any(isinstance(each, TensorObject) for each in values.reachable([value]))
 
 
-def _has_graph(value: Value) -> bool:
-    return any(isinstance(each, TensorObject) and each.node for each in values.reachable([value]))
-
-
-def _in_each_item(case: Case, holders: list[Holder]) -> list[str] | None:
-    """One loop for the same attributes on every item of a list."""
-    frame, found = holders[0].frame, []
+def _loop_over_items(case: Case, holders: list[Holder]) -> list[str] | None:
+    """Return one loop, if the holders are the same attributes on every item of a list."""
+    frame = holders[0].frame
+    listings: dict[str, Value | None] = {}
+    attributes: dict[str, Value | None] = {}
     for holder in holders:
         match holder.whole:
-            case ast.Attribute(ast.Subscript(listing), name):
-                found.append((ast.unparse(listing), name, frame.current(listing), holder))
-    held = {name: frame.current(holder.whole) for _, name, _, holder in found}
-    match list({(text, value) for text, _, value, _ in found}):
-        case [(text, Instance(items=items) as whole)] if not whole.is_a(dict):
-            if len(holders) == len(found) == len(items) * len(held):
-                each, step = (
-                    case.program.unused_name("layer", frame),
-                    edits.indent_step(frame.document),
-                )
-                lines = (
-                    step + _assignment(f"{each}.{name}", value) for name, value in held.items()
-                )
-                return [f"for {each} in {text}:", *lines]
-    return None
+            case ast.Attribute(ast.Subscript(listing), attribute):
+                listings[ast.unparse(listing)] = frame.current(listing)
+                attributes[attribute] = frame.current(holder.whole)
+            case _:
+                return None
+    (text, layers), *others = listings.items()
+    if others or not isinstance(layers, Instance) or layers.is_a(dict):
+        return None
+    if len(holders) != len(layers.items) * len(attributes):
+        return None
+    name, indent = case.program.unused_name("layer", frame), edits.indent_step(frame.document)
+    return [f"for {name} in {text}:", *_attribute_lines(name, attributes, indent)]
 
 
-def _in_each_module(case: Case, holders: list[Holder]) -> list[str] | None:
-    """One loop for the same attributes on every layer of a class."""
+def _loop_over_modules(case: Case, holders: list[Holder]) -> list[str] | None:
+    """Return one loop, if the holders are attributes on every layer of one class in a model."""
     frame = holders[0].frame
-    attributes = [h.whole for h in holders if isinstance(h.whole, ast.Attribute)]
-    owners = {frame.current(each.value) for each in attributes}
-    classes = {owner.class_name if isinstance(owner, Instance) else "" for owner in owners}
-    root = _common_module(frame, attributes)
-    if root is None or len(attributes) < len(holders) or len(classes) != 1:
+    paths = [holder.whole for holder in holders if isinstance(holder.whole, ast.Attribute)]
+    model = _common_module(frame, paths) if len(paths) == len(holders) else None
+    if model is None:
         return None
-    model = frame.current(root)
-    assert isinstance(model, Instance)
-    if {each for each in values.submodules(model) if each.class_name in classes} != owners:
+    class_name = _class_of_all({frame.current(path.value) for path in paths}, frame.current(model))
+    if class_name is None:
         return None
-    name, step = case.program.unused_name("module", frame), edits.indent_step(frame.document)
-    held = {each.attr: frame.current(each) for each in attributes}
+    name, indent = case.program.unused_name("module", frame), edits.indent_step(frame.document)
+    attributes = {path.attr: frame.current(path) for path in paths}
     return [
-        f"for {name} in {ast.unparse(root)}.modules():",
-        f'{step}if type({name}).__name__ == "{classes.pop()}":',
-        *(step * 2 + _assignment(f"{name}.{attr}", value) for attr, value in held.items()),
+        f"for {name} in {ast.unparse(model)}.modules():",
+        f'{indent}if type({name}).__name__ == "{class_name}":',
+        *_attribute_lines(name, attributes, indent * 2),
     ]
 
 
+def _attribute_lines(owner: str, attributes: dict[str, Value | None], indent: str) -> list[str]:
+    return [indent + _assignment(f"{owner}.{name}", value) for name, value in attributes.items()]
+
+
 def _common_module(frame: Frame, paths: list[ast.Attribute]) -> ast.expr | None:
-    shared = [{ast.unparse(part) for part in expressions.chain(path)} for path in paths]
-    options = expressions.chain(paths[0]) if paths else ()
-    is_common = (p for p in options if all(ast.unparse(p) in each for each in shared))
-    return next((p for p in is_common if values.is_a(frame.current(p) or OPAQUE, nn.Module)), None)
+    """Return the longest path to a module that all of `paths` start with."""
+    prefixes = (set(map(ast.unparse, expressions.chain(path))) for path in paths)
+    shared = set.intersection(*prefixes)
+    for prefix in expressions.chain(paths[0]):
+        if ast.unparse(prefix) in shared and values.is_a(
+            frame.current(prefix) or OPAQUE, nn.Module
+        ):
+            return prefix
+    return None
+
+
+def _class_of_all(layers: set[Value | None], model: Value | None) -> str | None:
+    """Return the name of a class, if `layers` are exactly the layers of that class in `model`."""
+    some = next(iter(layers))
+    if not (isinstance(some, Instance) and isinstance(model, Instance)):
+        return None
+    alike = {each for each in values.submodules(model) if each.class_name == some.class_name}
+    return some.class_name if alike == layers else None

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.diagnose.places import listed_code, loop_passes
+from inplace_magic.model.events import Visit
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
@@ -18,24 +19,61 @@ from inplace_magic.source import expressions
 
 @rule("drop `requires_grad=True`")
 def drop_requires_grad(case: Case) -> Iterator[Candidate]:
+    """Make a tensor without `requires_grad=True` if it only collects results.
+
+    Before:
+        total = torch.zeros(6, requires_grad=True)
+        total += w.exp()
+        total.sum().backward()
+
+    After:
+        total = torch.zeros(6)
+        total += w.exp()
+        total.sum().backward()
+    """
     write, born = LeafWrite(case), case.bad_write.born
-    flag = expressions.keyword(born.site.node, "requires_grad") if born else None
-    if born is None or flag is None or not isinstance(born.site.node, ast.Call):
-        raise Declined
-    if not write.is_filled_with_results or write.has_read_gradient or write.is_gradient_step:
-        raise Declined
-    if write.target.memory in case.program.held | case.trace.stepped:
-        raise Declined
-    for loop, _, level in loop_passes(case.bad_write.visit):
-        if case.effects([loop], case.frame(level.site)).runs_backward and not statement_in(
-            [loop], born
-        ):
-            raise Declined  # it would carry one iteration's graph into the next
+    if born is None:
+        raise Declined(f"{write.words} was not seen being made, and may be from an earlier cell")
+    call = born.site.node
+    flag = expressions.keyword(call, "requires_grad")
+    if flag is None or not isinstance(call, ast.Call):
+        raise Declined(
+            f"this line, where {write.words} comes from, has no `requires_grad=True`", at=born.site
+        )
+    _require_only_results(write)
+    _require_new_for_each_backward(write, born)
     name = listed_code(case.named([write.target.memory]))
     yield Candidate(
-        [edits.remove_argument(born.site.document, born.site.node, flag)],
+        [edits.remove_argument(born.site.document, call, flag)],
         f"make {name} without `requires_grad`",
         Standing.READING,
         "Gradients flow through it to what is written; it collects none of its own.",
         f"if {name} only holds results",
     )
+
+
+def _require_only_results(write: LeafWrite) -> None:
+    case = write.case
+    if write.is_gradient_step:
+        raise Declined(f"this line seems to update {write.words} by a gradient", at=write.site)
+    if write.target.memory in case.program.held | case.trace.stepped:
+        raise Declined(f"{write.words} is given to an optimizer, so it needs its gradient")
+    if not write.is_filled_with_results:
+        raise Declined(
+            f"this line was not seen to fill {write.words} with results that a backward needs",
+            at=write.site,
+        )
+    if reader := write.gradient_reader:
+        raise Declined(f"this line may use the gradient of {write.words}", at=reader)
+
+
+def _require_new_for_each_backward(write: LeafWrite, born: Visit) -> None:
+    case = write.case
+    for loop, _, level in loop_passes(case.bad_write.visit):
+        runs_backward = case.effects([loop], case.frame(level.site)).runs_backward
+        if runs_backward and not statement_in([loop], born):
+            raise Declined(
+                f"{write.words} is made before this loop, so it would carry the graph of one "
+                "iteration into the next",
+                at=loop,
+            )

@@ -1,57 +1,59 @@
-"""Sends a write that is part of the forward pass to a new tensor, and leaves the leaf as it is."""
+"""A write that is a part of the forward pass should not change the leaf."""
 
 from __future__ import annotations
 
 import ast
+import contextlib
 from collections.abc import Iterator
 
-from inplace_magic.analysis.bindings import is_local
 from inplace_magic.analysis.program import body_of
 from inplace_magic.diagnose.places import loop_passes
 from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.blocks import around
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
+from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.leaves.leaf_writes import LeafWrite
 from inplace_magic.rewrite.rules.out_of_place.rebinding import plain_form, was_held_only_by
 from inplace_magic.source import expressions
+from inplace_magic.source.document import Loop
+from inplace_magic.source.names import is_local, names_bound, names_read, names_rebound
 
 
 @rule("compute a new tensor and leave the leaf as it is")
 def leave_leaf(case: Case) -> Iterator[Candidate]:
+    """Send a write that is a part of the forward pass to a new tensor.
+
+    Before:
+        h = w
+        h += model(x).sum()
+        h.sum().backward()
+
+    After:
+        h = w
+        h = h + model(x).sum()
+        h.sum().backward()
+    """
     write = LeafWrite(case)
-    holder, site, frame = write.holder, write.site, write.frame
-    if holder is None or not write.can_rebind:
-        raise Declined
-    if isinstance(holder, ast.Name) and not is_local(holder.id, frame.body):
-        raise Declined
-    if write.is_gradient_step and not (write.is_trained_through or write.is_inner_step):
-        raise Declined  # the new tensor would be no leaf, and get no `.grad`
-    name = site.document.segment(holder)
-    try:
-        found, target, _ = plain_form(case, site)
-        if target is not holder:
-            raise Declined
-        summary = "compute a new tensor instead of writing in place"
-    except Declined:
-        summary = f"write to a copy of `{name}`"
-        if _is_input_of_layer(case, holder):
-            found = edits.append(site.document, holder, ".clone()")
-        else:
-            point = write.outermost_copy_point
-            found = [edits.insert_before(site.document, point, f"{name} = {name}.clone()")]
-    if _is_temporary(case, write):
+    holder = _holder_to_rebind(write)
+    found, summary = _redirect_write(write, holder)
+    if _is_temporary(write):
         yield Candidate(found, summary, Standing.SAME_VALUES)
         return
     is_meant = write.is_trained_through or write.is_filled_with_results
-    is_forward = (
-        is_meant or write.is_in_forward or write.is_inner_step or write.is_before_backward_in_loop
-    )
-    if _stays_rebound(case, write) or (
-        write.target.memory in case.program.trained and not is_forward
-    ):
-        raise Declined  # training would go on from a result, and not from the parameter
+    if loop := _loop_that_keeps_result(write, holder):
+        raise Declined(
+            f"the next iteration of this loop may start from the new {write.words}, "
+            "and not from the leaf",
+            at=loop,
+        )
+    if write.target.memory in case.program.trained and not (is_meant or _may_be_forward(write)):
+        raise Declined(
+            f"{write.words} is trained, and this line does not seem to be part of a forward pass",
+            at=write.site,
+        )
     yield Candidate(
         found,
         summary,
@@ -61,18 +63,68 @@ def leave_leaf(case: Case) -> Iterator[Candidate]:
     )
 
 
-def _is_input_of_layer(case: Case, holder: ast.expr) -> bool:
-    """Then the variable can go on holding the leaf, and its `.grad`."""
-    library, site = case.bad_write.library, case.bad_write.visit.site
-    if not (library and library.module) or expressions.is_discarded(site.statement, site.node):
+def _holder_to_rebind(write: LeafWrite) -> ast.expr:
+    holder, name, site = write.holder, write.words, write.site
+    if holder is None:
+        raise Declined("this line has no name for the leaf that a new tensor could take", at=site)
+    if not write.can_rebind:
+        if isinstance(holder, ast.Attribute):
+            raise Declined(
+                f"{name} is a parameter, so this line cannot give it a new tensor", at=site
+            )
+        raise Declined(f"nothing after this line would use a new {name}", at=site)
+    if isinstance(holder, ast.Name) and not is_local(holder.id, write.frame.body):
+        raise Declined(f"{name} is defined outside the function that this line is in", at=site)
+    if write.is_gradient_step and not (write.is_trained_through or write.is_inner_step):
+        raise Declined(
+            f"this line seems to update {name} by a gradient, "
+            "and a new tensor would get no `.grad`",
+            at=site,
+        )
+    return holder
+
+
+def _redirect_write(write: LeafWrite, holder: ast.expr) -> tuple[list[Edit], str]:
+    """Return the edits that send the write to a new tensor, and their summary."""
+    with contextlib.suppress(Declined):
+        found, target, _ = plain_form(write.case, write.site)
+        if target is holder:
+            return found, "compute a new tensor instead of writing in place"
+    document = write.site.document
+    name = document.segment(holder)
+    if _is_input_of_layer(write, holder):
+        # The variable can go on holding the leaf, and its `.grad`.
+        found = edits.append(document, holder, ".clone()")
+    else:
+        point = _where_to_copy(write, holder)
+        found = [edits.insert_before(document, point, f"{name} = {name}.clone()")]
+    return found, f"write to a copy of `{name}`"
+
+
+def _is_input_of_layer(write: LeafWrite, holder: ast.expr) -> bool:
+    library, call = write.case.bad_write.library, write.site.node
+    if not (library and library.module) or expressions.is_discarded(write.statement, call):
         return False
-    return holder in getattr(site.node, "args", ())
+    return isinstance(call, ast.Call) and holder in call.args
 
 
-def _is_temporary(case: Case, write: LeafWrite) -> bool:
-    """A leaf that a function made for itself: nobody can look at it, or at its gradient."""
-    holder, frame = write.holder, write.frame
-    if frame.is_top_level or not isinstance(holder, ast.Name) or write.has_read_gradient:
+def _where_to_copy(write: LeafWrite, holder: ast.expr) -> ast.stmt:
+    """Return the outermost statement that one copy can serve, which may be a whole loop."""
+    point = write.statement
+    for loop in around(write.site):
+        if not isinstance(loop, ast.For | ast.While):
+            continue
+        is_rebound = names_read(holder) & names_rebound(loop)
+        if is_rebound or write.case.effects([loop], write.frame).runs_backward:
+            break
+        point = loop
+    return point
+
+
+def _is_temporary(write: LeafWrite) -> bool:
+    """Say whether a function made the leaf for itself, so that nobody can see it or its `.grad`."""
+    case, holder, frame = write.case, write.holder, write.frame
+    if frame.is_top_level or not isinstance(holder, ast.Name) or write.gradient_reader:
         return False
     aliasing = case.aliasing(frame)
     holders = aliasing.holders(holder.id, write.statement) or ()
@@ -81,21 +133,31 @@ def _is_temporary(case: Case, write: LeafWrite) -> bool:
     return is_alone and is_unused and was_held_only_by(case.writings[0], write.site, holders)
 
 
-def _stays_rebound(case: Case, write: LeafWrite) -> bool:
-    """Whether the next training step would start from the new tensor, and its spent graph."""
-    assert write.holder is not None
-    root = list(expressions.chain(write.holder))[-1]
+def _may_be_forward(write: LeafWrite) -> bool:
+    return write.is_in_forward or write.is_inner_step or write.is_before_backward_in_loop
+
+
+def _loop_that_keeps_result(write: LeafWrite, holder: ast.expr) -> Loop | None:
+    """Return a training loop that would go on from the new tensor, and from its freed graph."""
+    case = write.case
+    *_, root = expressions.chain(holder)
     for loop, _, level in loop_passes(case.bad_write.visit):
         if not case.effects([loop], case.frame(level.site)).accumulates:
             continue
-        is_own_frame = body_of(level.site) is write.frame.body
-        scope = loop if is_own_frame else write.frame.body
-        assigned = (n for n in ast.walk(scope) if isinstance(n, ast.Assign | ast.For))
-        is_fresh = any(
-            getattr(root, "id", "")
-            in expressions.names_bound(*getattr(n, "targets", [getattr(n, "target", n)]))
-            for n in assigned
-        )
-        if not (is_fresh or (not is_own_frame and root is write.holder)):
-            return True
-    return False
+        if body_of(level.site) is write.frame.body:
+            starts_afresh = _is_assigned_in(loop, root)
+        else:  # A variable of the function lasts for only one call.
+            starts_afresh = root is holder or _is_assigned_in(write.frame.body, root)
+        if not starts_afresh:
+            return loop
+    return None
+
+
+def _is_assigned_in(tree: ast.AST, variable: ast.expr) -> bool:
+    targets: list[ast.expr] = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assign):
+            targets += node.targets
+        elif isinstance(node, ast.For):
+            targets.append(node.target)
+    return isinstance(variable, ast.Name) and variable.id in names_bound(*targets)

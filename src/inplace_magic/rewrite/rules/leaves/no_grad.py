@@ -1,4 +1,4 @@
-"""Puts an update or an initialisation of a leaf under `no_grad`."""
+"""An update or an initialisation changes a leaf for good, and is no part of any gradient."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.analysis.calls import written_by
+from inplace_magic.model.objects import TensorObject
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
@@ -13,6 +14,7 @@ from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.leaves.leaf_writes import LeafWrite
+from inplace_magic.rewrite.rules.leaves.origins import gradients_behind, leaves_behind, parts_behind
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
 from inplace_magic.source.expressions import start
@@ -20,82 +22,148 @@ from inplace_magic.source.expressions import start
 
 @rule("put the write under `no_grad`")
 def no_grad(case: Case) -> Iterator[Candidate]:
+    """Put an update or an initialisation of a leaf under `no_grad`.
+
+    Before:
+        w.exp().sum().backward()
+        w -= 0.1 * w.grad
+
+    After:
+        w.exp().sum().backward()
+        with torch.no_grad():
+            w -= 0.1 * w.grad
+    """
     write = LeafWrite(case)
     is_leaf = write.target.is_parameter or case.bad_write.is_leaf
-    is_plain_target = case.bad_write.kind == "out-argument" and not is_leaf
-    # Such as a running average. Any other result is wanted with its graph.
-    is_running_value = _is_operand(write) and not (
-        write.target.requires_grad or case.bad_write.born
-    )
-    if is_plain_target and not is_running_value:
-        raise Declined
-    if case.bad_write.library and case.bad_write.library.module:
-        raise Declined  # a layer's output would lose its graph too
-    if _is_computed_with(write):
-        raise Declined  # so would the rest of the statement
-    is_meant = _is_update_or_start(write) and not (is_plain_target or write.is_filled_with_results)
+    is_plain_output = case.bad_write.kind == "out-argument" and not is_leaf
+    if is_plain_output and not _is_running_value(write):
+        raise Declined("a backward may need the graph of this line's result", at=write.site)
+    _require_only_write(write)
+    is_meant = _is_update_or_start(write) and not (is_plain_output or write.is_filled_with_results)
     yield Candidate(
-        _under_no_grad(case, write),
+        _put_under_no_grad(write),
         "make the change under `torch.no_grad()`",
         Standing.READING if is_meant else Standing.CHOICE,
         "Values are as written; the change itself is not part of any gradient.",
         "if the tensor itself should change, and keep the change",
-        case.named(write.cut_off),
+        stops_gradients=case.named(write.cut_off),
     )
 
 
-def _is_computed_with(write: LeafWrite) -> bool:
-    """As in `scale = s.clamp_(max=5).exp()`."""
+def _is_running_value(write: LeafWrite) -> bool:
+    """Say whether `out=` updates an older tensor from its own values, as a running average does."""
+    call = write.site.node
+    out = expressions.keyword(call, "out")
+    if out is None or not isinstance(call, ast.Call):
+        return False
+    is_operand = ast.unparse(out.value) in map(ast.unparse, call.args)
+    return is_operand and not (write.target.requires_grad or write.case.bad_write.born)
+
+
+def _require_only_write(write: LeafWrite) -> None:
+    """Decline if the statement computes something else, which would lose its graph too."""
+    site, library = write.site, write.case.bad_write.library
+    if library and library.module:
+        raise Declined(
+            f"the write is inside the `{library.module.kind}` that this line calls, "
+            "whose output would lose its gradient too",
+            at=site,
+        )
     match write.statement:
-        case ast.Assign(value=value) if write.site.node in set(ast.walk(value)):
-            return written_by(value, write.frame) is None
-    return False
-
-
-def _is_operand(write: LeafWrite) -> bool:
-    out = expressions.keyword(write.site.node, "out")
-    return out is not None and ast.unparse(out.value) in map(
-        ast.unparse, getattr(write.site.node, "args", ())
-    )
+        # An example is `scale = s.clamp_(max=5).exp()`.
+        case ast.Assign(value=value) if site.node in set(ast.walk(value)):
+            if written_by(value, write.frame) is None:
+                raise Declined(
+                    "this line also computes a result, which would lose its gradient", at=site
+                )
+        case ast.Expr() | ast.AugAssign() | ast.Assign():
+            pass
+        case _:
+            raise Declined("this line does more than make the write", at=site)
 
 
 def _is_update_or_start(write: LeafWrite) -> bool:
     if write.is_gradient_step:
         return not (write.is_trained_through or write.is_inner_step)
-    if write.is_in_forward or write.is_simulated:
+    if write.is_in_forward or _is_simulated(write):
         return False
     if write.is_before_backward_in_loop:
-        return not (write.can_rebind or write.is_computed_from_learner)
+        return not (write.can_rebind or _is_computed_by_learner(write))
+    return not _may_want_gradient_of_old_values(write)
+
+
+def _is_simulated(write: LeafWrite) -> bool:
+    """Say whether a loop without a backward computes on from each of the leaf's values."""
+    if not (write.site.loops and write.can_rebind):
+        return False
+    loop = write.site.loops[-1]
+    if write.case.effects([loop], write.frame).runs_backward:
+        return False
+    others = (statement for statement in loop.body if statement not in write.writes_to_leaf)
+    computed = (each.value for each in others if isinstance(each, ast.Assign | ast.AugAssign))
+    return any(write.may_be_leaf(node, write.frame) for node in expressions.walk(*computed))
+
+
+def _is_computed_by_learner(write: LeafWrite) -> bool:
+    """Say whether a forward pass gave the written values, and not just other parameters."""
+    if not write.learning_sources:
+        return False
+    statement, frame = write.statement, write.frame
+    held = (value for part in parts_behind(statement, frame) for value in frame.resolve(part))
+    has_graph = any(isinstance(value, TensorObject) and value.node for value in held)
+    return has_graph or bool(write.case.effects([statement], frame).forwards)
+
+
+def _may_want_gradient_of_old_values(write: LeafWrite) -> bool:
     # Apart from a shift, the gradient differs between the tensor before the write and after it.
-    changes = (getattr(each, "op", None) for each in write.companions(same_leaf=True))
-    is_shift = all(isinstance(change, ast.Add | ast.Sub) for change in changes)
+    is_shift = all(
+        isinstance(statement, ast.AugAssign) and isinstance(statement.op, ast.Add | ast.Sub)
+        for statement in write.writes_to_leaf
+    )
     is_trained = write.target.memory in write.case.program.trained or write.target.is_parameter
-    return is_shift or is_trained or not write.has_read_gradient or not write.can_rebind
+    return not (is_shift or is_trained) and bool(write.gradient_reader) and write.can_rebind
 
 
-def _under_no_grad(case: Case, write: LeafWrite) -> list[Edit]:
+def _put_under_no_grad(write: LeafWrite) -> list[Edit]:
+    """Edit this write, and the later ones that PyTorch would refuse next."""
     document = write.site.document
-    name, imports = case.torch(write.frame)
-    header = f"with {name}.no_grad():"
-    if not isinstance(write.statement, ast.Expr | ast.AugAssign | ast.Assign):
-        raise Declined
-    statements = [
-        s for s in write.companions(same_leaf=False) if s is write.statement or write.is_like(s)
+    torch, imports = write.case.torch(write.frame)
+    statements = {
+        _with_own_lines(document, statement)
+        for statement in write.refused_writes
+        if statement is write.statement or _cuts_off_no_more(write, statement)
+    }
+    return [
+        edits.put_under(document, run, *imports, f"with {torch}.no_grad():")
+        for run in _adjacent_runs(document, statements)
     ]
-    groups: list[list[ast.stmt]] = []
-    for statement in sorted({_own_lines(document, s) for s in statements}, key=start):
-        block = document.block_of(statement)
-        follows = (
-            bool(groups)
-            and groups[-1][-1] in block
-            and block.index(groups[-1][-1]) + 1 == block.index(statement)
-        )
-        groups[-1].append(statement) if follows else groups.append([statement])
-    return [edits.put_under(document, group, *imports, header) for group in groups]
 
 
-def _own_lines(document: Document, statement: ast.stmt) -> ast.stmt:
-    """`for p in parameters: p -= ...` on one line goes under `no_grad` whole."""
+def _cuts_off_no_more(write: LeafWrite, statement: ast.stmt) -> bool:
+    """Say whether `no_grad` would cut off no more at `statement` than it does at the write."""
+    case = write.case
+    if any(gradients_behind(case, statement, write.frame)):
+        return True
+    learners = leaves_behind(case, statement, write.frame) & case.program.held
+    spared = frozenset() if write.can_rebind else write.used_elsewhere
+    return learners <= spared
+
+
+def _with_own_lines(document: Document, statement: ast.stmt) -> ast.stmt:
+    """Return the whole of `for p in parameters: p -= ...`, where that is on one line."""
     parent = document.parent(statement)
-    is_inline = isinstance(parent, ast.For | ast.If) and parent.lineno == statement.lineno
-    return parent if is_inline and isinstance(parent, ast.stmt) else statement
+    if isinstance(parent, ast.For | ast.If) and parent.lineno == statement.lineno:
+        return parent
+    return statement
+
+
+def _adjacent_runs(document: Document, statements: set[ast.stmt]) -> list[list[ast.stmt]]:
+    runs: list[list[ast.stmt]] = []
+    for statement in sorted(statements, key=start):
+        block = document.block_of(statement)
+        index = block.index(statement)
+        if runs and index > 0 and runs[-1][-1] is block[index - 1]:
+            runs[-1].append(statement)
+        else:
+            runs.append([statement])
+    return runs
