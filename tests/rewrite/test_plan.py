@@ -200,3 +200,12 @@ def test_an_error_outside_the_rules_leaves_the_findings_complete(notebook, monke
     report = report_despite_errors(notebook, IN_PLACE_SUM)
     assert report.complete and report.fix is None and len(report.findings) == 1
     assert "No rewrite was worked out" in str(report) and "planted" in str(report)
+
+
+def test_the_json_says_why_a_rewrite_was_declined_and_where(notebook):
+    cell = "w, b = torch.ones(3, requires_grad=True), torch.ones(3)\ny = w * b\nb += 1\n"
+    report = notebook.check(cell + "loss = (y + b).sum()\nloss.backward()")
+    declined = {each["rewrite"]: each for each in report.to_dict()["declined"]}
+    moving = declined["make the write after backward"]
+    assert moving["reason"] and moving["place"]["line"] == 5
+    assert moving["place"]["code"] == "loss = (y + b).sum()"

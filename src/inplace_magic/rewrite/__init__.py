@@ -1,1 +1,1 @@
-"""Findings and source to edits, one module for each family of fix. Pure."""
+"""This package turns findings into edits of the user's source. It runs none of that source."""

@@ -1,7 +1,8 @@
-"""Words for a situation: what to do where no rule applies, and why there is a choice."""
+"""This module says what to do where no rule applies, and why there is a choice."""
 
 from __future__ import annotations
 
+from inplace_magic.diagnose.overwrites import Overwrite
 from inplace_magic.diagnose.places import line_words, listed_code
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
@@ -57,18 +58,13 @@ _QUESTIONS = {
 
 
 def advice(case: Case, situation: Situation) -> str | None:
-    """None where the finding has its own."""
+    """Say what to do by hand, or return None where the finding has advice of its own."""
     if situation is not Situation.OVERWRITTEN:
         return _ADVICE.get(situation)
     overwrite = case.overwrite
     if overwrite.saves and (words := _BY_KEEPER.get(overwrite.saves[0].keeper)):
         return words
-    if any(
-        write.visit is save.visit and write.library
-        for write in overwrite.writes
-        for save in overwrite.saves
-        if save.keeper == "node"
-    ):
+    if _is_inside_one_library_call(overwrite):
         return _IN_LIBRARY
     first = "Run backward before the write"
     if overwrite.writes:
@@ -78,7 +74,13 @@ def advice(case: Case, situation: Situation) -> str | None:
     return f"{first}, or write to a `.clone()` if nothing else has to see the change."
 
 
+def _is_inside_one_library_call(overwrite: Overwrite) -> bool:
+    saving = {save.visit for save in overwrite.saves if save.keeper == "node"}
+    return any(write.library and write.visit in saving for write in overwrite.writes)
+
+
 def question(case: Case, situation: Situation, doubted: str | None) -> str:
+    """State the fact that makes the rewrite a matter of choice."""
     if doubted:
         return f"the write also changes {doubted}, behind autograd's back."
     try:
@@ -90,5 +92,5 @@ def question(case: Case, situation: Situation, doubted: str | None) -> str:
     holders = listed_code(old.names, 2) or "a tensor"
     if situation is Situation.CARRIED_GRAPH:
         return f"{holders} brings the graph of one iteration into the next."
-    trained = ", which training changes" * bool(old.leaves & case.program.trained)
+    trained = ", which training changes" if old.leaves & case.program.trained else ""
     return f"{holders} was computed once, from {old.learners}{trained}."

@@ -11,7 +11,7 @@ from inplace_magic.rewrite.edits import Edit
 
 
 class Standing(enum.IntEnum):
-    """What is known about a rewrite, strongest first. A trial never raises it."""
+    """A standing says how much is known of a rewrite, strongest first. A trial never raises it."""
 
     SAME_VALUES = enum.auto()  # by construction, for every caller, branch and iteration
     READING = enum.auto()  # the computation changes, and the run singles out what was meant
@@ -20,6 +20,8 @@ class Standing(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Candidate:
+    """A candidate is one rule's rewrite for one finding: its edits, and what users are told."""
+
     edits: Iterable[Edit]
     summary: str
     standing: Standing
@@ -48,7 +50,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Rewrite:
-    """Candidates applied together. It holds only text, so it can come from another process."""
+    """A rewrite applies candidates together. It holds only text, so another process can send it."""
 
     sources: tuple[EditedSource, ...]
     parts: tuple[Candidate, ...]
@@ -71,13 +73,13 @@ class Rewrite:
         return {line for part in self.parts for line in part.added_passes}
 
     def then(self, later: Rewrite) -> Rewrite:
-        """`later` was made for the text that this rewrite leaves."""
-        changes = {change.file: change for change in self.sources}
-        for change in later.sources:
-            before = changes.get(change.file, change).before
-            changes[change.file] = EditedSource(change.file, before, change.after, change.is_cell)
+        """Join this rewrite with `later`, which was made for the text that this one leaves."""
+        sources = {source.file: source for source in self.sources}
+        for source in later.sources:
+            before = sources.get(source.file, source).before
+            sources[source.file] = EditedSource(source.file, before, source.after, source.is_cell)
         ran = dict.fromkeys((*self.already_ran, *later.already_ran))
-        return Rewrite(tuple(changes.values()), (*self.parts, *later.parts), tuple(ran))
+        return Rewrite(tuple(sources.values()), (*self.parts, *later.parts), tuple(ran))
 
 
 AS_WRITTEN = Rewrite((), ())
@@ -85,7 +87,7 @@ AS_WRITTEN = Rewrite((), ())
 
 @dataclass
 class Plan:
-    """Each rewrite covers all findings. The best comes first."""
+    """A plan lists the rewrites for one run, best first. Each of them covers all findings."""
 
     fixes: list[Rewrite] = field(default_factory=list)
     choices: list[Rewrite] = field(default_factory=list)

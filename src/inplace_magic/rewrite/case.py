@@ -1,4 +1,4 @@
-"""One finding, with all that a rule may consult about it."""
+"""A case gathers all that a rule may consult about one finding."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from inplace_magic.rewrite.declined import Declined
 
 @dataclass(frozen=True)
 class Writing:
-    """A write that was made, or one that PyTorch refused."""
+    """A writing is a write that was made, or one that PyTorch refused."""
 
     visit: Visit
     memory: int
@@ -109,7 +109,7 @@ class Case:
         return tuple(dict.fromkeys(name or "an unnamed parameter" for name in found))
 
     def torch(self, frame: Frame) -> tuple[str, list[str]]:
-        """What `frame` calls PyTorch, and the import that has to come first if it has no name."""
+        """Return the name of PyTorch in `frame`, and the import that is needed if it has none."""
         name = self.program.name_of(torch, frame)
         return name or "torch", [] if name else ["import torch"]
 

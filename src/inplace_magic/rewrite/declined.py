@@ -14,7 +14,7 @@ class Declined(Exception):
     the user's line that stands in the way, which the reason calls "this line".
     """
 
-    def __init__(self, reason: str = "", at: Site | ast.AST | None = None) -> None:
+    def __init__(self, reason: str, at: Site | ast.AST | None = None) -> None:
         super().__init__(reason)
         self.reason = reason
         self.at = at

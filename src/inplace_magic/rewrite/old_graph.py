@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,11 +16,18 @@ from inplace_magic.analysis.program import body_of
 from inplace_magic.analysis.values import PLAIN_DATA
 from inplace_magic.diagnose.places import listed_code, loop_between, loop_passes
 from inplace_magic.model.events import Backward, Name, Scope, Site, Visit
-from inplace_magic.model.objects import GraphNode, Instance, TensorObject, leaves_below, nodes_below
+from inplace_magic.model.objects import (
+    GraphNode,
+    Instance,
+    TensorObject,
+    leaves_below,
+    nodes_below,
+)
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Loop
+from inplace_magic.source.names import is_local
 
 # These nodes pass a gradient on in proportion, if only one of their operands needs it.
 _PROPORTIONAL = ("Mul", "Div", "Dot", "Mv", "Mm", "Index", "Gather", "Where", "MaskedFill")
@@ -394,3 +401,22 @@ def _members_with_paths(path: str, owner: Instance) -> Iterator[tuple[str, objec
     for key, member in owner.items.items():
         if isinstance(key, int | str):
             yield f"{path}[{key!r}]", member
+
+
+def in_use(
+    holders: Iterable[Holder], statement: ast.stmt, *, inclusive: bool = False
+) -> list[Holder]:
+    """Return the holders that can be assigned at `statement` and may be read after it."""
+    found: dict[object, Holder] = {}
+    for holder in holders:
+        whole, frame = holder.whole, holder.frame
+        if isinstance(whole, ast.Attribute):
+            found.setdefault((frame.current(whole.value), whole.attr), holder)
+        elif isinstance(whole, ast.Name):
+            if is_local(whole.id, frame.body):
+                is_usable = is_read(whole.id, frame.body, statement, inclusive=inclusive)
+            else:  # The variable cannot be assigned from here, but its items can.
+                is_usable = whole is not holder.path
+            if is_usable:
+                found.setdefault(whole.id, holder)
+    return list(found.values())

@@ -27,14 +27,8 @@ def _is_worth_showing_beside_fix(candidate: Candidate) -> bool:
 def _with_doubts(answers: Sequence[Answer]) -> list[Candidate]:
     """A fix that keeps the values keeps the write. If that was an accident, the fix hides it."""
     candidates = [candidate for answer in answers for candidate in answer.candidates]
-    for doubter in candidates:
-        if original := doubter.doubts_write_to:
-            effect, when = (
-                f"The write still reaches {original}.",
-                f"if {original} was meant to change",
-            )
-            others = (each for each in candidates if each is not doubter)
-            return [doubter, *(_as_choice(each, effect, when) for each in others)]
+    if doubter := next((each for each in candidates if each.doubts_write_to), None):
+        return _doubted_by(doubter, candidates)
     if any(answer.internal_error and answer.rule.doubts_writes for answer in answers):
         effect = (
             "An internal error kept inplace_magic from asking whether the write is an accident."
@@ -42,6 +36,15 @@ def _with_doubts(answers: Sequence[Answer]) -> list[Candidate]:
         when = "if the write was meant to change the tensor for all the code that uses it"
         return [_as_choice(each, effect, when) for each in candidates]
     return candidates
+
+
+def _doubted_by(doubter: Candidate, candidates: list[Candidate]) -> list[Candidate]:
+    effect = f"The write still reaches {doubter.doubts_write_to}."
+    when = f"if {doubter.doubts_write_to} was meant to change"
+    return [
+        doubter,
+        *(_as_choice(each, effect, when) for each in candidates if each is not doubter),
+    ]
 
 
 def _as_choice(candidate: Candidate, effect: str, when: str) -> Candidate:

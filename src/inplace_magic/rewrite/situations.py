@@ -1,4 +1,4 @@
-"""Which situation a finding is in. That decides which rules are asked."""
+"""Finds the situation that a fault is in, which decides which rules are asked."""
 
 from __future__ import annotations
 
@@ -56,25 +56,28 @@ def cases(diagnosis: Diagnosis) -> Iterator[tuple[Case, Situation | None]]:
 def situation_of(case: Case) -> Situation | None:
     fault = case.fault
     if isinstance(fault, BadWrite):
-        return _of_refusal(fault)
+        return _of_bad_write(fault)
     with contextlib.suppress(Declined):
         is_carried = old_graph(case).is_made_in_loop
         return Situation.CARRIED_GRAPH if is_carried else Situation.COMPUTED_ONCE
     if not isinstance(fault, Overwrite):
         return Situation.SECOND_BACKWARD if case.failure.raised == "freed" else None
-    updates = [write for write in fault.writes if is_update(case, write)]
-    now = case.failure.backward
-    if not (updates and now):
+    return _of_overwrite(case, fault)
+
+
+def _of_overwrite(case: Case, overwrite: Overwrite) -> Situation:
+    update = next((write for write in overwrite.writes if is_update(case, write)), None)
+    backward = case.failure.backward
+    if update is None or backward is None:
         return Situation.OVERWRITTEN
-    if loop_between(updates[0].visit, now.visit) and not any(
-        loop_between(save.visit, updates[0].visit) for save in fault.saves
-    ):
+    is_saved_in_same_pass = not any(loop_between(s.visit, update.visit) for s in overwrite.saves)
+    if is_saved_in_same_pass and loop_between(update.visit, backward.visit):
         return Situation.FORWARD_BEFORE_LAST_STEP
     return Situation.STEP_BEFORE_BACKWARD
 
 
 def is_update(case: Case, write: Write) -> bool:
-    """An optimizer's step, or one that is written out."""
+    """Tell whether the write is an optimizer's step, or a step that is written out by hand."""
     if write.library and write.library.is_optimizer:
         return True
     site = write.visit.site
@@ -85,7 +88,7 @@ def is_update(case: Case, write: Write) -> bool:
     return not reads.isdisjoint({Location("gradient", write.memory), Location("gradient")})
 
 
-def _of_refusal(bad_write: BadWrite) -> Situation | None:
+def _of_bad_write(bad_write: BadWrite) -> Situation | None:
     match bad_write.kind:
         case "out-argument":
             return Situation.OUT_ARGUMENT
@@ -99,11 +102,15 @@ def _of_refusal(bad_write: BadWrite) -> Situation | None:
             return Situation.REPEATED_ELEMENTS
         case "leaf-write":
             return Situation.LEAF
-        case "view-write" if bad_write.is_leaf and not bad_write.earlier_write:
-            return Situation.LEAF
         case "view-write":
-            view = restricting_view(bad_write)
-            if view is None or view.by_function:
-                return Situation.VIEW_FROM_FUNCTION
-            return Situation.PART_OF_SPLIT if is_splitting(view) else Situation.VIEW_WITHOUT_GRAD
+            return _of_view_write(bad_write)
     return None
+
+
+def _of_view_write(bad_write: BadWrite) -> Situation:
+    if bad_write.is_leaf and not bad_write.earlier_write:
+        return Situation.LEAF
+    view = restricting_view(bad_write)
+    if view is None or view.by_function:
+        return Situation.VIEW_FROM_FUNCTION
+    return Situation.PART_OF_SPLIT if is_splitting(view) else Situation.VIEW_WITHOUT_GRAD

@@ -1,4 +1,4 @@
-"""The rules to ask in each situation, best first. A new rule is a file in rules/ and a row here."""
+"""This table lists the rules to ask in each situation, best first."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ from inplace_magic.rewrite.rules.backward_args.restrict_first_backward import (
 from inplace_magic.rewrite.rules.backward_args.retain_graph import retain_graph
 from inplace_magic.rewrite.rules.carried_graph.clear_store import clear_store
 from inplace_magic.rewrite.rules.carried_graph.compute_in_loop import compute_in_loop
-from inplace_magic.rewrite.rules.carried_graph.detach_computed import detach_computed
-from inplace_magic.rewrite.rules.carried_graph.detach_constant import detach_constant
+from inplace_magic.rewrite.rules.carried_graph.detach_once import detach_computed, detach_constant
 from inplace_magic.rewrite.rules.carried_graph.detach_state import detach_state
 from inplace_magic.rewrite.rules.carried_graph.detach_store import detach_store
 from inplace_magic.rewrite.rules.carried_graph.drop_cache import drop_cache

@@ -18,13 +18,12 @@ from inplace_magic.rewrite.backward_calls import (
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
-from inplace_magic.rewrite.old_graph import OldGraph, old_graph
+from inplace_magic.rewrite.old_graph import OldGraph, in_use, old_graph
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.backward_args.shared_graph import (
     later_backwards,
     require_no_update_between,
 )
-from inplace_magic.rewrite.rules.carried_graph.detaching import in_use
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Loop
 from inplace_magic.source.names import names_bound, names_read

@@ -19,13 +19,12 @@ from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
-from inplace_magic.rewrite.old_graph import OldGraph, old_graph
+from inplace_magic.rewrite.old_graph import OldGraph, in_use, old_graph
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.carried_graph.detaching import (
     cut_off,
     detaching_lines,
     detaching_unless_none,
-    in_use,
     nodes_in,
 )
 from inplace_magic.rewrite.rules.carried_graph.stores import stores_of

@@ -9,7 +9,6 @@ from torch import nn
 
 from inplace_magic.analysis import values
 from inplace_magic.analysis.frames import Frame
-from inplace_magic.analysis.liveness import is_read
 from inplace_magic.analysis.values import Value
 from inplace_magic.model.objects import (
     OPAQUE,
@@ -42,25 +41,6 @@ def cut_off(case: Case, nodes: Collection[GraphNode]) -> frozenset[int]:
     others = (other.leaves for other in case.trace.backwards if other.visit.site.node is not call)
     still_reached = leaves_below(case.surroundings.roots, stop_at=nodes).union(*others)
     return (leaves_below(nodes) & case.program.trained) - still_reached
-
-
-def in_use(
-    holders: Iterable[Holder], statement: ast.stmt, *, inclusive: bool = False
-) -> list[Holder]:
-    """Return the holders that can be assigned at `statement` and may be read after it."""
-    found: dict[object, Holder] = {}
-    for holder in holders:
-        whole, frame = holder.whole, holder.frame
-        if isinstance(whole, ast.Attribute):
-            found.setdefault((frame.current(whole.value), whole.attr), holder)
-        elif isinstance(whole, ast.Name):
-            if is_local(whole.id, frame.body):
-                is_usable = is_read(whole.id, frame.body, statement, inclusive=inclusive)
-            else:  # The variable cannot be assigned from here, but its items can.
-                is_usable = whole is not holder.path
-            if is_usable:
-                found.setdefault(whole.id, holder)
-    return list(found.values())
 
 
 def last_name(path: ast.expr) -> str:

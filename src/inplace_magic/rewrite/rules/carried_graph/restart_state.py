@@ -12,9 +12,8 @@ from inplace_magic.rewrite.backward_calls import without_retain_graph
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
-from inplace_magic.rewrite.old_graph import OldGraph, old_graph
+from inplace_magic.rewrite.old_graph import OldGraph, in_use, old_graph
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.carried_graph.detaching import in_use
 from inplace_magic.rewrite.rules.carried_graph.stores import stores_of
 from inplace_magic.source.document import Document, Loop
 from inplace_magic.source.expressions import start

@@ -15,10 +15,10 @@ from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.copy.copying import (
-    require_all_saves_known,
     require_every_save_seen,
     require_every_write_seen,
     require_no_old_weights,
+    require_no_unchecked_saves,
 )
 from inplace_magic.source import expressions
 
@@ -41,7 +41,7 @@ def copy_all_saved(case: Case) -> Iterator[Candidate]:
     require_every_write_seen(case)
     require_every_save_seen(case)
     require_no_old_weights(case)
-    require_all_saves_known(case)
+    require_no_unchecked_saves(case)
     yield Candidate(
         [_under_copying_hooks(case, save) for save in case.overwrite.saves],
         "have autograd copy each tensor that it saves there",

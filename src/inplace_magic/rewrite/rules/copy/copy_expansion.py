@@ -19,7 +19,7 @@ from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.copy.copying import has_held, protecting
+from inplace_magic.rewrite.rules.copy.copying import has_held, protect_saves
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Loop
 from inplace_magic.source.names import names_bound
@@ -46,7 +46,7 @@ def copy_expansion(case: Case) -> Iterator[Candidate]:
     ran = next((site for site in case.trace.sites if site.node is call), None)
     frame = case.frame(ran) if ran else next(case.program.top_levels([document]))
     copying = _copying(case, call, frame, has_run=ran is not None)
-    copying += protecting(case, case.bad_write.saves, copies_back=True)
+    copying += protect_saves(case, case.bad_write.saves, copies_back=True)
     summary = "give each repeat its own memory"
     effect = "The repeats start with the same values, and a write changes only its own."
     if _would_pile_up(case, call, frame):

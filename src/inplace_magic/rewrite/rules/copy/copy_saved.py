@@ -10,7 +10,7 @@ from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.copy.copying import (
-    protecting,
+    protect_saves,
     require_every_save_seen,
     require_every_write_seen,
     require_no_old_weights,
@@ -35,7 +35,7 @@ def copy_saved(case: Case) -> Iterator[Candidate]:
     require_every_save_seen(case)
     require_no_old_weights(case)
     saves = case.overwrite.saves
-    found = protecting(case, saves, copies_back=False)
+    found = protect_saves(case, saves, copies_back=False)
     savers = list(dict.fromkeys(operation_name(save.node) for save in saves))
     whose = "its" if len(savers) == 1 else "their"
     if all(map(case.names.is_result, saves)):

@@ -12,7 +12,7 @@ from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.copy.copying import protecting
+from inplace_magic.rewrite.rules.copy.copying import protect_saves
 from inplace_magic.source import expressions
 
 
@@ -37,7 +37,7 @@ def copy_source(case: Case) -> Iterator[Candidate]:
             found += edits.append(site.document, source, ".clone()")
     if not found:
         raise Declined("it was not seen which value on this line overlaps the written one", at=site)
-    found += protecting(case, bad_write.saves, copies_back=True)
+    found += protect_saves(case, bad_write.saves, copies_back=True)
     yield Candidate(found, "read from a copy", Standing.SAME_VALUES)
 
 

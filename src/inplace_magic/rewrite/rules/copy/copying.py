@@ -46,7 +46,7 @@ def require_no_old_weights(case: Case) -> None:
         )
 
 
-def require_all_saves_known(case: Case) -> None:
+def require_no_unchecked_saves(case: Case) -> None:
     """Decline if PyTorch raised before it came to a `ctx` or checkpoint that the write spoiled."""
     is_overwrite = isinstance(case.fault, Overwrite)
     if is_overwrite and case.overwrite.memories & case.failure.spoiled_unchecked:
@@ -67,12 +67,12 @@ def has_held(case: Case, name: ast.expr | None, *saved: int) -> bool:
     return any(holder.path == path and tensor.memory in memories for holder, tensor in variables)
 
 
-def protecting(case: Case, saves: Sequence[Save], *, copies_back: bool) -> list[Edit]:
+def protect_saves(case: Case, saves: Sequence[Save], *, copies_back: bool) -> list[Edit]:
     """Return the edits that put the tensors of `saves` out of reach of the case's writes.
 
     `copies_back` allows `x.copy_(x.clone().relu_())`, which is right but hard to read.
     """
-    require_all_saves_known(case)
+    require_no_unchecked_saves(case)
     writers = {level for writing in case.writings for level in writing.visit.chain()}
     return [edit for save in saves for edit in _protect(case, save, writers, copies_back)]
 

@@ -8,7 +8,7 @@ from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.copy.copying import (
-    protecting,
+    protect_saves,
     require_every_save_seen,
     require_every_write_seen,
 )
@@ -32,5 +32,5 @@ def run_on_copy(case: Case) -> Iterator[Candidate]:
     """
     require_every_write_seen(case)
     require_every_save_seen(case)
-    found = protecting(case, case.overwrite.saves, copies_back=True)
+    found = protect_saves(case, case.overwrite.saves, copies_back=True)
     yield Candidate(found, "compute on a copy, and copy the result back", Standing.SAME_VALUES)

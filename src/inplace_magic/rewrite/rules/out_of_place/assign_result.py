@@ -21,7 +21,7 @@ from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.copy.copying import memories_of, protecting
+from inplace_magic.rewrite.rules.copy.copying import memories_of, protect_saves
 from inplace_magic.rewrite.rules.out_of_place.rebinding import was_held_only_by
 from inplace_magic.source import expressions
 from inplace_magic.source.names import is_load, is_local, own_nodes
@@ -87,7 +87,7 @@ def _into_buffer(case: Case, call: OutCall, later: list[Edit]) -> Candidate:
             found.insert(0, _detaching(case, call))
         elif call.is_statement or not _is_read_elsewhere(case, call.target):
             return _as_new_tensor(call, later, is_shared=False)
-    found += protecting(case, case.bad_write.saves, copies_back=True)
+    found += protect_saves(case, case.bad_write.saves, copies_back=True)
     return Candidate(found, _SUMMARY, Standing.SAME_VALUES)
 
 

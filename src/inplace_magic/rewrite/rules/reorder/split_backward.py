@@ -15,7 +15,7 @@ from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.old_graph import faulty_and_above
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.copy.copying import require_all_saves_known
+from inplace_magic.rewrite.rules.copy.copying import require_no_unchecked_saves
 from inplace_magic.rewrite.rules.reorder.moving import (
     NOT_PLAIN,
     require_known,
@@ -46,7 +46,7 @@ def split_backward(case: Case) -> Iterator[Candidate]:
         second = (w * scale).sum()
         (first.detach() + second).backward()
     """
-    require_all_saves_known(case)
+    require_no_unchecked_saves(case)
     writes = [write.visit for write in case.overwrite.writes]
     order = order_of(case, writes, case.backward.visit, "the write")
     loss, spoiled = _loss(case, order), faulty_and_above(case)

@@ -10,7 +10,7 @@ from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.copy.copying import protecting
+from inplace_magic.rewrite.rules.copy.copying import protect_saves
 from inplace_magic.rewrite.rules.views.splits import Split
 
 
@@ -35,7 +35,7 @@ def copy_parts(case: Case) -> Iterator[Candidate]:
     target = bad_write.target
     later = (save for save in bad_write.saves if save.time > split.view.time)
     saves = [save for save in later if target and may_overlap(save.layout, target.layout)]
-    found += protecting(case, saves, copies_back=True)
+    found += protect_saves(case, saves, copies_back=True)
     summary, whole = "work on copies of the parts", split.frame.document.brief(split.whole)
     if case.aliasing(split.frame).is_private(split.whole):
         yield Candidate(found, summary, Standing.SAME_VALUES)

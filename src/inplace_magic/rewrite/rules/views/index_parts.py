@@ -15,7 +15,7 @@ from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.copy.copying import protecting
+from inplace_magic.rewrite.rules.copy.copying import protect_saves
 from inplace_magic.rewrite.rules.views.splits import Split, unwritable_view
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
@@ -44,7 +44,7 @@ def index_parts(case: Case) -> Iterator[Candidate]:
         found = _for_split(case, split)
     # The write will now go through, so an operation that has saved this memory needs a copy.
     if not case.bad_write.earlier_write:
-        found += protecting(case, case.bad_write.saves, copies_back=True)
+        found += protect_saves(case, case.bad_write.saves, copies_back=True)
     summary = "take the parts by indexing, which gives views that may be written to"
     yield Candidate(found, summary, Standing.SAME_VALUES)
 

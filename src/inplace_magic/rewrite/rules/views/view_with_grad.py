@@ -18,7 +18,7 @@ from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.copy.copying import protecting
+from inplace_magic.rewrite.rules.copy.copying import protect_saves
 from inplace_magic.rewrite.rules.out_of_place.rebinding import written_variable
 from inplace_magic.rewrite.rules.views.splits import unwritable_view
 from inplace_magic.source import expressions
@@ -56,7 +56,7 @@ def view_with_grad(case: Case) -> Iterator[Candidate]:
             raise Declined("this line may do more than give a view a name", at=site)
         case _:
             raise Declined("gradients are switched more than once around this line", at=site)
-    found += protecting(case, case.bad_write.saves, copies_back=True)
+    found += protect_saves(case, case.bad_write.saves, copies_back=True)
     summary = "make the view with grad mode on, so that the write is recorded"
     if has_other_uses and view.source.requires_grad:
         effect = "Gradients now flow through the view."
