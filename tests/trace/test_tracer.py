@@ -116,13 +116,14 @@ def test_a_report_keeps_no_tensor_alive():
 @pytest.mark.parametrize(
     ("owner", "name"),
     [
-        (recorder.Recorder, "begin"),
-        (recorder.Recorder, "end"),
+        (recorder.Recorder, "_begin_call"),
+        (recorder.Recorder, "_await_node"),
+        (saves.SaveReader, "adopt"),
         (saves.SaveReader, "read"),
         (backward.BackwardPass, "__init__"),
         (backward.BackwardPass, "finish"),
         (tracer.Tracer, "_conclude"),
-        (mode, "OPERATORS"),
+        (mode, "describe"),
         (stack.Stack, "document"),
         (intercept.optimizers, "patches"),
         (intercept.numpy.NumpyWatch, "before_operator"),
@@ -133,7 +134,7 @@ def test_a_fault_of_ours_leaves_the_run_alone(monkeypatch, owner, name):
     def broken(*args, **kwargs):
         raise KeyError("planted")
 
-    broken.get = broken
+    monkeypatch.setattr(mode, "OPERATORS", {})  # so that each operator is described anew
     monkeypatch.setattr(owner, name, broken)
     x = torch.ones(2, requires_grad=True)
     x.register_hook(lambda gradient: gradient * 1)

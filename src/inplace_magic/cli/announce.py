@@ -6,31 +6,48 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from inplace_magic.cli.terminal import say
 from inplace_magic.diagnose.summary import diagnose
 from inplace_magic.model.events import Trace
 from inplace_magic.source.registry import SOURCES
-from inplace_magic.torch_compat.torch_api import unobserved
-from inplace_magic.trace.backward_calls import around_each_backward
+from inplace_magic.torch_compat.torch_api import hide_from_compiler, unobserved
+from inplace_magic.trace.backward_calls import BackwardCall, Run, this_thread
+from inplace_magic.trace.listeners import Listener
+from inplace_magic.trace.running import listening
 
 SECONDS_TO_DIE = 1.0  # an error that ends the script needs no announcement before its report
 
 
-class Announcer:
+class Announcer(Listener):
+    """Looks at the trace after each backward pass, and prints one line for each new finding."""
+
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self._looked_at = 0, 0
+        self._thread = this_thread()
+        self._looked_at = 0, 0  # how many failures and bad writes the trace had then
         self._known: set[object] = set()
         self._unsaid: deque[str] = deque()
 
     @contextmanager
     def announcing(self) -> Iterator[None]:
+        for method in (self._speak, self._look):
+            hide_from_compiler(method.__code__, callees_too=True)
         try:
-            with around_each_backward(before=self._speak, after=self._look):
+            with listening(self):
                 yield
         finally:
             self._unsaid.clear()
+
+    def around_backward(self, call: BackwardCall, run: Run) -> Any:
+        if call.thread != self._thread or call.is_nested:
+            return run()
+        self._speak()
+        try:
+            return run()
+        finally:
+            self._look()
 
     def _look(self) -> None:
         failures, bad_writes = self._trace.failures, self._trace.bad_writes

@@ -9,7 +9,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from torch.optim import Optimizer
 from torch.optim.optimizer import (
@@ -19,7 +19,9 @@ from torch.optim.optimizer import (
 
 from inplace_magic.source.variables import is_a
 from inplace_magic.torch_compat.torch_api import hide_from_compiler
-from inplace_magic.trace.backward_calls import around_each_backward
+from inplace_magic.trace.backward_calls import BackwardCall, Run, this_thread
+from inplace_magic.trace.listeners import Listener
+from inplace_magic.trace.running import listening
 
 LONGEST_ACCUMULATION = 1000  # backward calls that we wait for an optimizer which does not step
 
@@ -28,8 +30,12 @@ class StepsDone(SystemExit):
     """Ends the script as `sys.exit()` would."""
 
 
-class StepLimit:
-    """After the last step the iteration may finish, so that a GAN's second half runs too."""
+class StepLimit(Listener):
+    """Counts each optimizer's steps, and ends the script when one of them has made enough.
+
+    After the last step the iteration may finish, so that a GAN's second half runs too. A script
+    without an optimizer is ended by how often one line has called backward.
+    """
 
     def __init__(self, steps: int, force: Callable[[], NoReturn]) -> None:
         """`force` ends a script that has caught StepsDone and trains on."""
@@ -37,6 +43,7 @@ class StepLimit:
         self._most = steps
         self._force = force
         self._process = os.getpid()
+        self._thread = this_thread()
         self._passes = 0
         self._latest: Hashable = None  # the backward call that ran last
         self._closing: Hashable = None  # the one that fed the last step
@@ -47,14 +54,19 @@ class StepLimit:
 
     @contextmanager
     def counting(self) -> Iterator[None]:
-        for hook in (self._before_step, self._after_step):
+        for hook in (self._before_backward, self._before_step, self._after_step):
             hide_from_compiler(hook.__code__, callees_too=True)
         with (
-            around_each_backward(before=self._before_backward),
+            listening(self),
             register_optimizer_step_pre_hook(self._before_step),
             register_optimizer_step_post_hook(self._after_step),
         ):
             yield
+
+    def around_backward(self, call: BackwardCall, run: Run) -> Any:
+        if call.thread == self._thread and not call.is_nested:
+            self._before_backward()
+        return run()
 
     def _before_backward(self) -> None:
         frames = traceback.walk_stack(sys._getframe())
@@ -64,7 +76,8 @@ class StepLimit:
         beyond = self._calls[call] - self._most
         if beyond == 1 and not self._has_optimizer:
             self._has_optimizer = any(is_a(value, Optimizer) for value in gc.get_objects())
-        if call == self._closing or beyond > LONGEST_ACCUMULATION * self._has_optimizer:
+        patience = LONGEST_ACCUMULATION if self._has_optimizer else 0
+        if call == self._closing or beyond > patience:
             self._stop()
 
     def _before_step(self, optimizer: Optimizer, *_: object) -> None:
@@ -91,5 +104,5 @@ class StepLimit:
 
 
 def _trained_by(optimizer: Optimizer) -> Hashable:
-    """The same for an optimizer that is made anew in each epoch."""
+    """Identify an optimizer by its first parameter, since it may be made anew in each epoch."""
     return next((id(p) for group in optimizer.param_groups for p in group["params"]), None)

@@ -6,7 +6,7 @@ from inplace_magic.diagnose.names import operation_name
 from inplace_magic.diagnose.places import quoted
 from inplace_magic.model.torch_errors import FREED, MODIFIED, broken_rule, refused_kind
 from inplace_magic.torch_compat.torch_api import message_of
-from inplace_magic.trace.errors.culprit import Culprit, find_culprit
+from inplace_magic.trace.errors.unchecked import WrittenTensor, find_written_tensor
 
 
 def note_on(error: BaseException | None) -> str | None:
@@ -14,11 +14,10 @@ def note_on(error: BaseException | None) -> str | None:
     if error is None or not message:
         return None
     if MODIFIED in message:
-        fact = (
-            f"{_words(find_culprit(error))} was changed in place after it was saved for backward."
-        )
+        tensor = _words(find_written_tensor(error))
+        fact = f"{tensor} was changed in place after it was saved for backward."
     elif refused_kind(message):
-        fact = f"PyTorch refused an in-place write to {_words(find_culprit(error))}."
+        fact = f"PyTorch refused an in-place write to {_words(find_written_tensor(error))}."
     elif FREED in message:
         fact = "this backward ran into a graph that an earlier one has freed."
     elif broken_rule(message):
@@ -31,9 +30,9 @@ def note_on(error: BaseException | None) -> str | None:
     )
 
 
-def _words(culprit: Culprit) -> str:
-    if culprit.name or not culprit.node:
-        return quoted(culprit.name)
-    role = "the result" if culprit.is_result else "an input"
-    shape = "×".join(map(str, culprit.shape or ())) or "one number"
-    return f"{role} of {operation_name(culprit.node)} ({shape})"
+def _words(tensor: WrittenTensor) -> str:
+    if tensor.name or not tensor.node:
+        return quoted(tensor.name)
+    role = "the result" if tensor.is_result else "an input"
+    shape = "×".join(map(str, tensor.shape or ())) or "one number"
+    return f"{role} of {operation_name(tensor.node)} ({shape})"

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from types import FrameType
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Literal
 
 from torch import Tensor
 
@@ -37,137 +36,164 @@ from inplace_magic.torch_compat.torch_api import (
     version_of,
 )
 from inplace_magic.torch_compat.versions import READS_SLOTS
-from inplace_magic.trace.detectors.shared_gradients import GradientFlow, Sharing, received
+from inplace_magic.trace.backward_calls import BackwardCall
+from inplace_magic.trace.detectors.shared_gradients import ForkSearch, Handovers, received
 from inplace_magic.trace.detectors.silent import SilentWatch
 from inplace_magic.trace.detectors.stale_casts import stale_casts
 from inplace_magic.trace.errors import failures
 from inplace_magic.trace.fingerprint import Fingerprint
-from inplace_magic.trace.graph import Graph
-from inplace_magic.trace.ledger import Memory, Slot
+from inplace_magic.trace.ledger import Memory, NodeRecord, Slot
+from inplace_magic.trace.listeners import Listener
+from inplace_magic.trace.parts import Parts
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.saves import Call
 from inplace_magic.trace.stack import FramePosition
 from inplace_magic.trace.surroundings import copy_surroundings
 from inplace_magic.trace.writes import note
 
-LISTED = 64
+LISTED = 64  # backward passes, and failures, that a trace keeps
 
 
 class BackwardPass:
-    def __init__(
-        self,
-        recorder: Recorder,
-        frame: FrameType | None,
-        outputs: Sequence[Any],
-        inputs: Sequence[Any],
-        *,
-        retains: bool,
-        creates_graph: bool,
-        accumulates: bool,
-    ) -> None:
+    """A backward pass is made just before the engine runs, and `finish` is called just after.
+
+    Beforehand it walks the graph and lets the detectors look at it. Meanwhile it hears of the
+    writes that hooks and custom Functions make. Afterwards it records what was used and freed,
+    and explains an error or a silent use of changed values. Saves go on waiting through an
+    ordinary pass, so it settles the recorder itself, where it needs slots.
+    """
+
+    def __init__(self, recorder: Recorder, parts: Parts, call: BackwardCall) -> None:
         self._recorder = recorder
+        self._trace = parts.trace
+        self._ledger = parts.ledger
+        self._scopes = parts.scopes
+        self._details = parts.details
+        self._saves = parts.saves
+        self._waiting = parts.waiting
+        self._writes = writes = parts.writes
+        clones, listeners = parts.clones, parts.listeners
+
         recorder.read_pending()
         recorder.pause()
-        self._call, self.steps = recorder.call_at(frame)
-        self._graph = Graph(outputs, inputs, accumulates)
-        self._event = Backward(
-            self._call.visit, self._call.time, retains, bool(inputs), accumulates, creates_graph
-        )
-        if retains or recorder.clones.needs_slots():
+        caller, self._positions = recorder.call_at(call.frame)
+        self._graph = graph = call.graph()
+        self._event = call.event(caller.visit, caller.time)
+        if call.retains or clones.needs_slots():
             recorder.settle()
-        self._waiting = recorder.saves.waiting.before_pass(self._graph, self._call.time)
-        self._gradients = [_gradient_state(leaf) for leaf in self._graph.leaves]
-        slots = (slot for record in self._graph.records.values() for slot in record.slots)
-        self._stale_before = {s for s in slots if s.counter._version != s.version}
-        self._note_blind_spots()
-        recorder.clones.before_backward(self._event, self._graph.leaves, tensors_in(inputs))
-        for bad_write in stale_casts(recorder, self._graph):
+        self._waiting_records = self._waiting.before_pass(graph, caller.time)
+        self._gradients = [_gradient_state(leaf) for leaf in graph.leaves]
+        self._stale_before = {s for s in self._slots() if s.counter._version != s.version}
+        self._unread = list(filter(nodes.saved_values, graph.unknown))
+        self._note_blind_spots(parts.began)
+
+        clones.before_backward(self._event, graph.leaves, tensors_in(call.inputs))
+        for bad_write in stale_casts(graph, writes.under_autocast, self._ledger, self._details):
             self._keep_bad_write(bad_write)
-        recorder.before_backward(self._graph)
-        self._outer = (recorder.outer_steps, recorder.writes.in_backward)
-        self._is_nested = recorder.writes.in_backward is not None
-        self._watch = SilentWatch(recorder, self._graph)
-        self._flow = GradientFlow(self._graph)
+        listeners.tell(Listener.before_pass, graph)
+        self._watch = SilentWatch(recorder, graph)
+        self._handovers = Handovers(graph)
         self._shared: tuple[Tensor, Fingerprint, BadWrite] | None = None
-        recorder.outer_steps, recorder.writes.in_backward = self.steps, self
+
+        self._outer = (recorder.outer_positions, writes.in_backward)
+        self._is_nested = writes.in_backward is not None
+        recorder.outer_positions, writes.in_backward = self._positions, self
 
     def before_write(
-        self, target: Tensor, write: Write, threatened: list[Slot], steps: list[FramePosition]
+        self, target: Tensor, write: Write, threatened: list[Slot], positions: list[FramePosition]
     ) -> None:
+        """Watch the threatened slots, and see if the target is a gradient that others wait for."""
         self._watch.add(threatened)
         running, site = C._current_autograd_node(), write.visit.site
-        if running not in self._graph.nodes or len(steps) <= len(self.steps):
+        depth = len(self._positions)
+        if running not in self._graph.nodes or len(positions) <= depth:
             return
-        if _is_known(self._recorder.trace, SHARED_GRADIENT, site):
+        if _is_known(self._trace, SHARED_GRADIENT, site):
             return
-        entry = list(write.visit.chain())[-1 - len(self.steps)].site
-        for gradient in received(steps[len(self.steps)][0], entry):
+        # The engine called the first of the user's frames below the backward call.
+        entry_frame, entry_visit = positions[depth][0], list(write.visit.chain())[-1 - depth]
+        for gradient in received(entry_frame, entry_visit.site):
             if storage_of(gradient) is storage_of(target):
                 note(site, "in backward", write.time)
+                search = ForkSearch(self._handovers, running, self._has_accumulated)
                 with plain_dispatch():
-                    fork = Sharing(self._flow, running, self._has_accumulated).fork(gradient)
-                    if fork is not None:
+                    if (fork := search.fork(gradient)) is not None:
                         bad_write = BadWrite.by(write, SHARED_GRADIENT)
-                        bad_write.origin = self._recorder.maker_of(fork)
+                        bad_write.origin = self._details.maker_of(fork)
                         self._shared = (target, Fingerprint(target), bad_write)
 
     def after_write(self) -> None:
+        """A write to a shared gradient is a fault only if it changed the values."""
         shared, self._shared = self._shared, None
-        with plain_dispatch():
-            if shared and not shared[1].matches(shared[0]):
-                self._keep_bad_write(shared[2])
+        if shared:
+            gradient, before, bad_write = shared
+            with plain_dispatch():
+                if not before.matches(gradient):
+                    self._keep_bad_write(bad_write)
 
     def unhook(self) -> None:
-        """Also after an internal error."""
+        """Take our hooks off the nodes. This is due after an internal error too."""
         self._watch.close()
 
     def finish(self, result: Any, error: BaseException | None) -> None:
-        recorder, graph, event = self._recorder, self._graph, self._event
-        trace, ledger = recorder.trace, recorder.ledger
-        recorder.outer_steps, recorder.writes.in_backward = self._outer
+        recorder, event = self._recorder, self._event
+        recorder.outer_positions, self._writes.in_backward = self._outer
         if error is None:
-            recorder.saves.waiting.after_pass(self._waiting)
+            self._waiting.after_pass(self._waiting_records)
         recorder.settle()
-        ledger.last_backward_time = trace.last_backward_time = event.time
+        self._ledger.last_backward_time = self._trace.last_backward_time = event.time
         self._note_leaves()
         if not self._is_nested:
-            trace.backward_passes = event.number = trace.backward_passes + 1
-            if len(trace.backwards) < LISTED:
-                trace.backwards.append(event)
-
+            self._count()
         if error is not None:
             self._note_failure(error)
         if self._watch.used:
             self._note_silent_use()
         self._mark_used(failed=error is not None)
         if event.creates_graph and error is None:
-            made = [leaf.grad for leaf in graph.leaves] if event.accumulates else result
-            call = Call(event.visit, event.time + 2)
-            recorder.saves.adopt(tensors_in(made), call, lambda node: node not in graph.nodes)
-        # Faults that span iterations start in the first, so look at the variables only then.
-        is_early = sum(b.visit.site is event.visit.site for b in trace.backwards) <= 1
-        is_early &= trace.backward_passes <= LISTED
-        if is_early and not self._is_nested:
-            event.scope = recorder.scopes.everything(self.steps, has_history)
-        recorder.saves.labels_nodes = is_early
-        recorder.resume(self.steps)
+            self._adopt_new_graph(result)
+        self._look_at_variables()
+        recorder.resume(self._positions)
 
-    def _note_blind_spots(self) -> None:
-        trace = self._recorder.trace
-        self._unread = list(filter(nodes.saved_values, self._graph.unknown))
+    def _slots(self) -> list[Slot]:
+        return [slot for record in self._graph.records.values() for slot in record.slots]
+
+    def _count(self) -> None:
+        trace = self._trace
+        trace.backward_passes += 1
+        self._event.number = trace.backward_passes
+        if len(trace.backwards) < LISTED:
+            trace.backwards.append(self._event)
+
+    def _adopt_new_graph(self, result: Any) -> None:
+        """Read the nodes that `create_graph=True` made while the mode was off."""
+        graph, event = self._graph, self._event
+        gradients = [leaf.grad for leaf in graph.leaves] if event.accumulates else result
+        call = Call(event.visit, event.time + 2)
+        self._saves.adopt(tensors_in(gradients), call, lambda node: node not in graph.nodes)
+
+    def _look_at_variables(self) -> None:
+        """A fault that spans iterations starts in the first, so only that one is looked at."""
+        trace, event = self._trace, self._event
+        passes_here = [each.visit.site for each in trace.backwards].count(event.visit.site)
+        is_early = passes_here <= 1 and trace.backward_passes <= LISTED
+        if is_early and not self._is_nested:
+            event.scope = self._scopes.everything(self._positions, has_history)
+        self._saves.labels_nodes = is_early
+
+    def _note_blind_spots(self, began: int) -> None:
+        trace = self._trace
         if self._unread:
             trace.unseen |= {"graph"} if READS_SLOTS else {"graph", "old torch"}
-        began = self._recorder.began
-        if "graph" in trace.unseen or any(r.time <= began for r in self._graph.records.values()):
+        times = [record.time for record in self._graph.records.values()]
+        if "graph" in trace.unseen or (times and min(times) <= began):
             trace.uses_earlier_graph = True
 
     def _keep_bad_write(self, bad_write: BadWrite) -> None:
-        trace = self._recorder.trace
-        if bad_write.visit is not NOT_SEEN and not _is_known(
-            trace, bad_write.restriction, bad_write.visit.site
-        ):
+        is_known = _is_known(self._trace, bad_write.restriction, bad_write.visit.site)
+        if bad_write.visit is not NOT_SEEN and not is_known:
             bad_write.noticed = self._event.visit
-            trace.bad_writes.append(bad_write)
+            self._trace.bad_writes.append(bad_write)
 
     def _has_accumulated(self, leaf: Tensor | None) -> bool:
         states = zip(self._graph.leaves, self._gradients, strict=True)
@@ -176,15 +202,13 @@ class BackwardPass:
     def _note_leaves(self) -> None:
         reached = set()
         for leaf, before in zip(self._graph.leaves, self._gradients, strict=True):
-            if memory := self._recorder.ledger.memory(leaf):
+            if memory := self._ledger.memory(leaf):
                 memory.is_leaf = True
                 reached.add(memory.serial)
                 if _gradient_state(leaf) != before:
-                    self._recorder.accumulated.add(memory)
+                    self._writes.accumulated.add(memory)
                     if before and leaf.grad is not None and leaf.grad._cdata == before[0]:
-                        self._blame_pass(
-                            self._recorder.ledger.known_memory(leaf.grad), "accumulate"
-                        )
+                        self._blame_pass(self._ledger.known_memory(leaf.grad), "accumulate")
         self._event.leaves = frozenset(reached)
 
     def _blame_pass(self, memory: Memory | None, operation: str) -> None:
@@ -196,84 +220,104 @@ class BackwardPass:
         version = slot.counter._version - 1
         write = Write(visit, time + 1, operation, memory.serial, slot.layout, 0, version, "counted")
         write.outcome, write.hit = "saved", slot.visit.site
-        self._recorder.writes.commit(memory, write)
+        self._writes.commit(memory, write)
 
     def _note_failure(self, error: BaseException) -> None:
         message = message_of(error)
         if broken_restriction(message) is LEAF_MOVED:
-            moved = (self._recorder.ledger.memory(t) for t in self._graph.leaves if not is_leaf(t))
-            write = next((memory.last_write for memory in moved if memory), None)
-            self._recorder.writes.suspects[LEAF_MOVED] = BadWrite.by(write, LEAF_MOVED)
-        is_modified = MODIFIED in message
-        if not (is_modified or FREED in message):
+            self._suspect_moved_leaf()
+        if not (MODIFIED in message or FREED in message) or self._is_explained(message):
             return
-        known = self._recorder.trace.failures
-        if len(known) >= LISTED:
-            return
-        if known and known[-1].message == message and known[-1].began > self._event.time:
-            return  # a reentrant pass inside this one raised it, and has explained it
-        graph, recorder = self._graph, self._recorder
-        failure = self._failure("modified" if is_modified else "freed")
+        failure = self._new_failure("modified" if MODIFIED in message else "freed")
         failure.message = message
-        faulty = [node for node, record in graph.records.items() if record.freed and record.saves]
-        failures.add_freed_nodes(failure, graph, faulty)
-        if is_modified:
-            for slot in (slot for record in graph.records.values() for slot in record.slots):
-                if slot.is_stale and slot not in self._stale_before:
-                    self._blame_pass(slot.memory, "hook")
-            failure.spoiled_unchecked = self._watch.changed_and_unused()
-            faulty = failures.add_stale_nodes(
-                failure, graph, recorder, self._watch.ran_before_write
-            )
+        records = self._graph.records.items()
+        faulty = [node for node, record in records if record.freed and record.saves]
+        failures.add_freed_nodes(failure, self._graph, faulty)
+        if failure.raised == "modified":
+            faulty = self._add_stale_nodes(failure)
         self._keep(failure, faulty)
+
+    def _suspect_moved_leaf(self) -> None:
+        moved = (self._ledger.memory(leaf) for leaf in self._graph.leaves if not is_leaf(leaf))
+        write = next((memory.last_write for memory in moved if memory), None)
+        self._writes.suspects[LEAF_MOVED] = BadWrite.by(write, LEAF_MOVED)
+
+    def _is_explained(self, message: str) -> bool:
+        """Tell whether a reentrant pass inside this one raised the error, or the list is full."""
+        known = self._trace.failures
+        if len(known) >= LISTED:
+            return True
+        return bool(known) and known[-1].message == message and known[-1].began > self._event.time
+
+    def _add_stale_nodes(self, failure: BackwardFailure) -> list[nodes.Node]:
+        for slot in self._slots():
+            if slot.is_stale and slot not in self._stale_before:
+                self._blame_pass(slot.memory, "hook")
+        failure.spoiled_unchecked = self._watch.changed_and_unused()
+        passed = self._watch.ran_before_write
+        return failures.add_stale_nodes(failure, self._graph, passed, self._ledger, self._details)
 
     def _note_silent_use(self) -> None:
         used = self._watch.used
-        sites = {slot.visit.site for slot in used}
-        for known in self._recorder.trace.failures:
-            if known.raised is None and sites == {s.save.visit.site for s in known.stale if s.save}:
-                known.count += 1
-                return
-        if len(self._recorder.trace.failures) >= LISTED:
-            return
-        failure = self._failure(None)
-        for slot, count in used.items():
-            failures.add_slot(failure, slot, count)
-        records = self._graph.records.items()
-        faulty = [node for node, record in records if not used.keys().isdisjoint(record.slots)]
-        self._keep(failure, faulty)
+        if known := _silent_failure_of(self._trace, {slot.visit.site for slot in used}):
+            known.count += 1
+        elif len(self._trace.failures) < LISTED:
+            failure = self._new_failure(None)
+            for slot, count in used.items():
+                failures.add_slot(failure, slot, count)
+            records = self._graph.records.items()
+            faulty = [node for node, record in records if not used.keys().isdisjoint(record.slots)]
+            self._keep(failure, faulty)
 
-    def _failure(self, raised: Any) -> BackwardFailure:
-        scope = self._recorder.scopes.everything(self.steps)
-        failure = BackwardFailure(self._event, raised, scope)
-        failure.written = frozenset(memory.serial for memory in self._recorder.writes.stepped)
+    def _new_failure(self, raised: Literal["modified", "freed"] | None) -> BackwardFailure:
+        failure = BackwardFailure(self._event, raised, self._scopes.everything(self._positions))
+        failure.written = frozenset(memory.serial for memory in self._writes.stepped)
         return failure
 
     def _keep(self, failure: BackwardFailure, faulty: list[nodes.Node]) -> None:
-        trace, ledger, graph = self._recorder.trace, self._recorder.ledger, self._graph
+        ledger, graph = self._ledger, self._graph
         failures.add_shape(failure, graph, faulty, ledger)
-        failure.surroundings = copy_surroundings(self.steps, ledger, graph.roots, faulty)
-        trace.failures.append(failure)
+        failure.surroundings = copy_surroundings(self._positions, ledger, graph.roots, faulty)
+        self._trace.failures.append(failure)
 
     def _mark_used(self, *, failed: bool) -> None:
-        event = self._event
-        for node in () if event.retains or failed else self._unread:
-            node.metadata[failures.FREED_KEY] = event
-        for node, record in self._graph.records.items():
-            if failed and not failures.has_run(node, record):
-                continue  # the pass stopped before it came here
-            if not record.freed:
-                record.used_by = event
-            for slot in record.slots:
-                slot.memory.last_use = event.time
-                if slot.keeper != "node" and not event.retains:
-                    slot.release()  # others may hold it too
-            if not event.retains:
-                record.freed, record.slots = True, ()
+        records = self._graph.records
+        if failed:  # the pass stopped before it came to the others
+            ran = [record for node, record in records.items() if failures.has_run(node, record)]
+            _mark_records(ran, self._event)
+            return
+        _mark_records(records.values(), self._event)
+        if not self._event.retains:
+            for node in self._unread:
+                node.metadata[failures.FREED_KEY] = self._event
 
 
-def _is_known(trace: Trace, rule: Restriction, site: Site) -> bool:
-    return any(b.restriction is rule and b.visit.site is site for b in trace.bad_writes)
+def _mark_records(records: Iterable[NodeRecord], event: Backward) -> None:
+    """Note that a pass has used these records, and free their slots unless it retains them."""
+    for record in records:
+        if not record.freed:
+            record.used_by = event
+        for slot in record.slots:
+            slot.memory.last_use = event.time
+            if slot.keeper != "node" and not event.retains:
+                slot.release()  # others may hold it too
+        if not event.retains:
+            record.freed, record.slots = True, ()
+
+
+def _silent_failure_of(trace: Trace, savers: set[Site]) -> BackwardFailure | None:
+    """Find an earlier silent use of what exactly these sites had saved."""
+    for failure in trace.failures:
+        sites = {stale.save.visit.site for stale in failure.stale if stale.save}
+        if failure.raised is None and sites == savers:
+            return failure
+    return None
+
+
+def _is_known(trace: Trace, restriction: Restriction, site: Site) -> bool:
+    return any(
+        known.restriction is restriction and known.visit.site is site for known in trace.bad_writes
+    )
 
 
 def _gradient_state(leaf: Tensor) -> tuple[int, int] | None:

@@ -14,7 +14,10 @@ from inplace_magic.trace.ledger import RECORD_KEY, NodeRecord
 
 
 class Graph:
-    """Holds nodes, so it must not outlive the backward call."""
+    """A graph sorts the nodes that a backward call will run into leaves, records and the rest.
+
+    It holds those nodes, so it must not outlive the backward call.
+    """
 
     def __init__(self, outputs: Sequence[Any], inputs: Sequence[Any], accumulates: bool) -> None:
         self.roots = [node for output in outputs if (node := _node_of(output)) is not None]
@@ -24,7 +27,7 @@ class Graph:
 
         self.leaves: list[Tensor] = []
         self.records: dict[Node, NodeRecord] = {}
-        self.unknown: list[Node] = []
+        self.unknown: list[Node] = []  # they can save tensors, and have no record
         for node in self.running:
             if type(node) is _Accumulator:
                 self.leaves.append(node.variable)
@@ -34,13 +37,7 @@ class Graph:
                 self.unknown.append(node)
 
     def _leading_to(self, inputs: Sequence[Any], accumulates: bool) -> dict[Node, None]:
-        leaves = {id(value) for value in inputs}
-        wanted = {_node_of(value) for value in inputs}
-        targets = [
-            node
-            for node in self.nodes
-            if node in wanted or (type(node) is _Accumulator and id(node.variable) in leaves)
-        ]
+        targets = self._nodes_of(inputs)
         parents = _parents(self.nodes)
         # `grad` only captures what flows into a target's node; `backward` runs that node too.
         starts = targets if accumulates else [p for t in targets for p in parents.get(t, ())]
@@ -48,9 +45,17 @@ class Graph:
         reached = _reachable(starts, parents)
         return {node: None for node in self.nodes if node in reached}
 
+    def _nodes_of(self, inputs: Sequence[Any]) -> list[Node]:
+        leaves, wanted = set(map(id, inputs)), set(map(_node_of, inputs))
+        return [
+            node
+            for node in self.nodes
+            if node in wanted or (type(node) is _Accumulator and id(node.variable) in leaves)
+        ]
+
     @cached_property
     def edges(self) -> dict[Node, list[Node]]:
-        """Made on demand: an ordinary backward pass has no use for them."""
+        """The edges are found on demand: an ordinary backward pass has no use for them."""
         return {
             node: [child for child, _ in node.next_functions if child is not None]
             for node in _walk(self.roots)
@@ -61,7 +66,7 @@ class Graph:
         return _parents(self.edges)
 
     def above(self, starts: Iterable[Node]) -> set[Node]:
-        """`starts` and every node that leads to one of them."""
+        """Return `starts` and every node that leads to one of them."""
         return _reachable(starts, self.parents)
 
     def leaves_below(self, starts: Iterable[Node]) -> list[Tensor]:
@@ -77,7 +82,7 @@ def _node_of(value: Any) -> Node:
 
 
 def _oldest_needed(outputs: Sequence[Any], inputs: Sequence[Any]) -> int:
-    """The number of the oldest node that can lead to an input, or 0 if that is not known.
+    """Return the number of the oldest node that can lead to an input, or 0 if it is not known.
 
     Only one thread's numbers can be compared, and other devices make nodes on threads of their own.
     """
@@ -87,7 +92,7 @@ def _oldest_needed(outputs: Sequence[Any], inputs: Sequence[Any]) -> int:
 
 
 def _walk(roots: list[Node], oldest: int = 0) -> dict[Node, None]:
-    """An ordered set. It ends at the first nodes that are older than `oldest`."""
+    """Return the nodes below `roots` as an ordered set, down to the first older than `oldest`."""
     nodes: dict[Node, None] = {}
     waiting = list(roots)
     while waiting:

@@ -54,7 +54,7 @@ _dtype_name = cache(str)
 
 
 class Memory:
-    """One storage."""
+    """A memory is our record of one storage: the slots that lie in it, and what wrote to it."""
 
     # Most memories never need these, so they start as class defaults.
     last_write: Write | None = None
@@ -89,7 +89,7 @@ class Memory:
         return None
 
     def shares_counter(self, tensor: Tensor) -> bool:
-        """Whether a write to `tensor` bumps the version of a recently saved tensor."""
+        """Tell whether a write to `tensor` bumps the version of a recently saved tensor."""
         recent = (reference() for reference in itertools.islice(_newest_first(self.slots), 8))
         return any(is_counter_of(slot.counter, tensor) for slot in recent if slot)
 
@@ -138,12 +138,15 @@ def _newest_first(slots: dict[weakref.ref[Slot], None]) -> Any:
 
 @lru_cache(maxsize=4096)
 def _layout(offset: int, shape: torch.Size, stride: tuple[int, ...], width: int) -> Layout:
-    """One tuple for equal layouts, since each object that a slot keeps slows the collector."""
+    """Share one tuple among equal layouts: each object that a slot keeps slows the collector."""
     return Layout(offset, tuple(shape), stride, width)
 
 
 class Slot:
-    """A tensor that a node needs for backward."""
+    """A slot is our record of one saved tensor: where it lies, and its version when it was saved.
+
+    It does not hold the tensor. `counter` is an empty one that shares its version counter.
+    """
 
     before: Fingerprint | None = None
     stands_for = 0  # autograd saves an alias of a result; this is the result's own identity
@@ -197,7 +200,7 @@ class Slot:
         return self.keeper in CHECKED and self.counter._version != self.version
 
     def values(self) -> Tensor | None:
-        """The values that backward would read now."""
+        """Return the values that backward would read now."""
         storage = self.memory.storage()
         layout = self.moved_to or self.layout
         if storage is None or layout.end * layout.width > storage.nbytes():
@@ -213,13 +216,14 @@ class Slot:
             self.before = Fingerprint(values, may_copy=may_copy, with_sums=True)
 
     def compare(self) -> tuple[bool | None, int | None]:
+        """Tell whether the values differ from the fingerprint, and how many do, where known."""
         values = self.values() if self.before else None
         if self.before is None or values is None:
             return None, None
-        writes = (w for m in {self.first_memory, self.memory} for w in (m.history or [])[-2:])
-        return self.before.compare(
-            values, may_be_undone=sum(w.time > self.time for w in writes) > 1
-        )
+        memories = {self.first_memory, self.memory}
+        recent = [write for memory in memories for write in (memory.history or [])[-2:]]
+        writes_since = sum(write.time > self.time for write in recent)
+        return self.before.compare(values, may_be_undone=writes_since > 1)
 
     def move(self, memory: Memory, tensor: Tensor) -> None:
         self.memory.slots.pop(weakref.ref(self), None)
@@ -247,7 +251,7 @@ class Slot:
 
 
 class NodeRecord:
-    """Lives in a graph node's `metadata`, and dies with the node."""
+    """A node's record owns its slots. It lives in the node's `metadata`, and dies with it."""
 
     __slots__ = ("freed", "memories", "saves", "slots", "time", "used_by", "visit")
 
@@ -262,6 +266,13 @@ class NodeRecord:
 
 
 class Ledger:
+    """A ledger holds a `Memory` for each live storage that a check has met, and keeps the time.
+
+    Through a tensor's memory, a write finds the slots that it endangers. An entry goes when its
+    storage dies. Time counts calls, and puts saves, writes and backward passes in order. All the
+    checks of a process share one ledger, except trials and light checks.
+    """
+
     def __init__(self) -> None:
         self.memories: dict[int, Memory] = {}
         self._forget = self.memories.pop
@@ -288,34 +299,43 @@ class Ledger:
         return self.memories.get(id(storage_of(tensor)))
 
     def readable_memory(self, tensor: Tensor) -> Memory | None:
-        """The memory of a tensor that a slot can be made for."""
-        memory = self.memory(tensor)
-        if memory is None or type(tensor) not in ORDINARY:
-            return memory if memory and is_plain(tensor) and not tensor.is_inference() else None
+        """Return the tensor's memory, if a slot can be made for the tensor."""
+        storage = storage_of(tensor)
+        if storage is None:
+            return None
+        memory = self.memory_in(storage)
+        if type(tensor) not in ORDINARY:
+            return memory if is_plain(tensor) and not tensor.is_inference() else None
         if memory.is_readable is None:
             is_odd = tensor.is_quantized or tensor.is_meta
             memory.is_readable = not (is_odd or tensor.is_inference())
         return memory if memory.is_readable and not tensor.is_nested else None
 
+    def locate(self, tensor: Tensor) -> tuple[Memory, Tensor] | None:
+        """Return the memory of the tensor's values, and the dense tensor that holds them."""
+        if tensor.is_nested or (type(tensor) not in ORDINARY and nn.parameter.is_lazy(tensor)):
+            return None
+        storage = storage_of(tensor)
+        if storage is None:
+            tensor = values_of(tensor)
+            storage = storage_of(tensor)
+        return None if storage is None else (self.memory_in(storage), tensor)
+
     def lender(self, tensor: Tensor) -> tuple[Memory, int] | None:
-        """The memory in use that a DLPack alias lies in, and how many bytes into it."""
+        """Find the memory in use that a DLPack alias lies in, and how many bytes into it."""
         address = storage_of(tensor).data_ptr()
         for memory in list(self.memories.values()):
-            is_used = memory.slots or memory.clones or memory.graph_tensor
-            storage = memory.storage() if is_used and not memory.is_shared_with_numpy else None
-            if storage is not None and storage.resizable() and can_read(storage):
+            if (storage := _lendable_storage(memory)) is not None:
                 shift = address - storage.data_ptr()
                 if storage.device == tensor.device and 0 <= shift < storage.nbytes():
                     return memory, shift
         return None
 
     def info(self, tensor: Tensor) -> TensorInfo | None:
-        if tensor.is_nested or (type(tensor) not in ORDINARY and nn.parameter.is_lazy(tensor)):
+        located = self.locate(tensor)
+        if located is None:
             return None
-        values = tensor
-        memory = self.memory(tensor) or self.memory(values := values_of(tensor))
-        if memory is None:
-            return None
+        memory, values = located
         base, requires_grad = tensor._base, tensor.requires_grad
         owner = tensor if base is None else base
         return TensorInfo(
@@ -334,8 +354,17 @@ class Ledger:
         return [info for tensor in tensors if (info := self.info(tensor))]
 
 
+def _lendable_storage(memory: Memory) -> Any:
+    """Return the storage of a memory that is in use and that PyTorch owns, or else None."""
+    is_used = memory.slots or memory.clones or memory.graph_tensor
+    if not is_used or memory.is_shared_with_numpy:
+        return None
+    storage = memory.storage()
+    return storage if storage is not None and storage.resizable() and can_read(storage) else None
+
+
 def counter_of(tensor: Tensor) -> Tensor:
-    """A tensor that shares its version counter but none of its memory."""
+    """Return a tensor that shares the version counter of `tensor`, but none of its storage."""
     with plain_dispatch():
         counter = tensor.detach()
         set_data(counter, _NOTHING)
@@ -343,6 +372,7 @@ def counter_of(tensor: Tensor) -> Tensor:
 
 
 def is_counter_of(counter: Tensor, tensor: Tensor) -> bool:
+    """Tell whether the two share a version counter, by moving it for a moment."""
     version = counter._version
     if tensor.is_inference() or tensor._version != version:
         return False

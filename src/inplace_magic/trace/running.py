@@ -1,11 +1,12 @@
-"""The check that is running on this thread, and guarded ways for a wrapper to reach it."""
+"""The check that is running on this thread, and how wrappers and listeners reach it."""
 
 from __future__ import annotations
 
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from types import FrameType
 from typing import Any
 
 import torch
@@ -13,72 +14,78 @@ import torch
 from inplace_magic.torch_compat.patching import Function
 from inplace_magic.torch_compat.torch_api import (
     has_mode,
+    hide_from_compiler,
     push_mode,
     remove_mode,
     top_mode,
-    unobserved,
 )
+from inplace_magic.trace.backward_calls import wrapping_backward
+from inplace_magic.trace.listeners import Listener, hears
 from inplace_magic.trace.mode import TracingMode
-from inplace_magic.trace.witness import Witness
+from inplace_magic.trace.recorder import Recorder
 
 
 class Running(threading.local):
     def __init__(self) -> None:
         self.mode: TracingMode | None = None
-        self.witnesses: tuple[Witness, ...] = ()
+        self.guests: tuple[Listener, ...] = ()
 
 
 RUNNING = Running()
 
 
 @contextmanager
-def witnessed_by(witness: Witness) -> Iterator[None]:
-    """For this thread's running tracer, and those that it starts meanwhile."""
-    mode, earlier = RUNNING.mode, RUNNING.witnesses
+def listening(listener: Listener) -> Iterator[None]:
+    """Attach `listener` to this thread's running check, and to those that it starts meanwhile."""
+    mode = RUNNING.mode
+    is_around = hears(listener, "around_backward")
     try:
-        RUNNING.witnesses = (*earlier, witness)
-        if mode:
-            mode.witnesses = RUNNING.witnesses
-        yield
+        _set_guests(mode, (*RUNNING.guests, listener))
+        with wrapping_backward(listener.around_backward) if is_around else nullcontext():
+            yield
     finally:
-        RUNNING.witnesses = tuple(other for other in RUNNING.witnesses if other is not witness)
-        if mode:
-            mode.witnesses = RUNNING.witnesses
+        _set_guests(mode, tuple(guest for guest in RUNNING.guests if guest is not listener))
 
 
-def observe(mode: TracingMode | None, step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Run a step of ours where the user's modes cannot see it, and no error of it can escape."""
-    if mode is None or not mode.recorder.is_working:
-        return None
-    try:
-        with unobserved():
-            return step(*args, **kwargs)
-    except Exception as error:
-        mode.recorder.fail(error)
-        return None
+def _set_guests(mode: TracingMode | None, guests: tuple[Listener, ...]) -> None:
+    RUNNING.guests = guests
+    if mode:
+        mode.recorder.set_guests(guests)
 
 
 def current_mode() -> TracingMode | None:
-    """Our mode, if it is on. Autograd's threads have it on their stack but not in RUNNING."""
+    """Return our mode if it is on. Autograd's threads have it on their stack, not in RUNNING."""
     mode = RUNNING.mode or top_mode()
     return mode if type(mode) is TracingMode and has_mode(mode) else None
 
 
-def noting(note: Function, tell: Function | None = None) -> Callable[[Function], Function]:
-    """Makes a wrapper that first calls `note(recorder, calling frame, *arguments)`.
+def noting(
+    note: Function,
+    announce: Function | None = None,
+    *,
+    on: type[Listener] | None = None,
+    reads_slots: bool = True,
+) -> Callable[[Function], Function]:
+    """Make a wrapper that calls `note(receiver, calling frame, *arguments)` before the original.
 
-    Before that, `tell(witness, *arguments)` is called for each witness.
+    The receiver is the check's own listener of the class `on`, or else its recorder. A note that
+    `reads_slots` finds them up to date, which ends the waiting of saves.
+    Before the note, `announce(listener, *arguments)` is called for each listener of announcements.
     """
+
+    def before(recorder: Recorder, frame: FrameType | None, arguments: tuple[Any, ...]) -> None:
+        if announce:
+            recorder.announce(announce, *arguments)
+        guard = recorder.observe if reads_slots else recorder.peek
+        guard(note, recorder.listener(on) if on else recorder, frame, *arguments)
 
     def make(original: Function) -> Function:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if not torch.compiler.is_dynamo_compiling() and (mode := current_mode()):
-                if tell:
-                    mode.tell(tell, *args, *kwargs.values())
-                frame = sys._getframe().f_back
-                observe(mode, note, mode.recorder, frame, *args, *kwargs.values())
+                before(mode.recorder, sys._getframe().f_back, (*args, *kwargs.values()))
             return original(*args, **kwargs)
 
+        hide_from_compiler(before.__code__, callees_too=True)
         return wrapper
 
     return make
@@ -86,7 +93,7 @@ def noting(note: Function, tell: Function | None = None) -> Callable[[Function],
 
 @contextmanager
 def mode_off(mode: TracingMode) -> Iterator[None]:
-    """Only when it is on top: under another mode, PyTorch behaves the same with or without ours."""
+    """Take our mode off if it is on top. Under another, PyTorch behaves the same either way."""
     is_on_top = top_mode() is mode
     try:
         if is_on_top:

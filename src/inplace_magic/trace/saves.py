@@ -29,12 +29,12 @@ MAX_DETAIL = 5000  # events of one kind in one visit: `trainer.fit()` is a singl
 
 
 class Recomputation(Protocol):
-    """Of a call that backward will run again, in place of keeping what it saves."""
+    """Stands for a call that backward will run again, in place of keeping what it saves."""
 
     def spread(self, results: Iterable[Tensor]) -> None: ...
 
     def slots_for(self, names: Iterable[str]) -> list[Slot]:
-        """What its node depends on, given the names of the slots left to be recomputed."""
+        """Return what its node depends on, given the names of the slots to be recomputed."""
 
 
 @dataclass(slots=True)
@@ -55,7 +55,12 @@ class Call:
     early: dict[tuple[Memory, Layout], Fingerprint] | None = None  # if NumPy can reach an operand
 
 
+Saved = list[tuple[str, Any, Any]]  # as `nodes.saved_values` gives it
+
+
 class SaveReader:
+    """Reads what each new node saved, and gives the node a record with a slot for each tensor."""
+
     def __init__(self, trace: Trace, ledger: Ledger, on_shared: Callable[[Slot], None]) -> None:
         """`on_shared` gets each new slot whose memory can change without any operator."""
         self._trace = trace
@@ -64,62 +69,102 @@ class SaveReader:
         self.labels_nodes = True  # with their results' memory, to find the variable that holds one
         self.waiting = Waiting(ledger, self._make_slots)
 
-    def settle(self, call: Call) -> None:
+    def read_results(self, call: Call) -> None:
+        """Read the nodes that autograd has attached to the results of a finished call."""
         for reference in call.results:
             tensor = reference()
-            if tensor is None or not tensor.requires_grad:
+            if tensor is None or not tensor.requires_grad or (node := tensor.grad_fn) is None:
                 continue
-            node = tensor.grad_fn
-            if node is not None:
-                record = self.read(node, call)
-                is_whole = record.slots and len(call.results) == 1 and call.hidden is None
-                if is_whole and record.slots[-1].name == "result":
-                    record.slots[-1].stands_for = tensor._cdata
-                if self.labels_nodes:
-                    self.label(record, tensor)
-                elif not (record.saves or call.writes) and call.operator:
-                    is_wanted = call.operator.name == "clone"  # for what it protects
-                    call.operator.saves_nothing = not (
-                        is_wanted or nodes.slot_names(node.__class__)
-                    )
+            record = self.read(node, call)
+            if record.slots:
+                _link_saved_result(record.slots[-1], call, tensor)
+            if self.labels_nodes:
+                self.label(record, tensor)
+            elif not record.saves:
+                _learn_if_it_saves_nothing(call, node)
 
     def label(self, record: NodeRecord, result: Tensor) -> None:
         if memory := self._ledger.memory(result):
             record.memories += (memory.serial,)
 
-    def adopt(self, results: list[Tensor], call: Call, is_new: Any) -> None:
+    def adopt(
+        self, results: list[Tensor], call: Call, is_new: Callable[[nodes.Node], bool]
+    ) -> None:
         """Read every new node behind `results`: they were made while the mode was off."""
-        waiting: list[nodes.Node] = [
-            grad_fn_of(tensor) for tensor in results if tensor.requires_grad
-        ]
-        while waiting:
-            node = waiting.pop()
+        unread = [grad_fn_of(tensor) for tensor in results if tensor.requires_grad]
+        while unread:
+            node = unread.pop()
             if node is not None and is_new(node) and RECORD_KEY not in node.metadata:
                 self.read(node, call)
-                waiting += [following for following, _ in node.next_functions]
-        for tensor in results if self.labels_nodes else ():
-            made_by: nodes.Node = base_of(tensor).grad_fn
-            if made_by is not None and (record := made_by.metadata.get(RECORD_KEY)):
+                unread += [following for following, _ in node.next_functions]
+        if self.labels_nodes:
+            self._label_makers(results)
+
+    def _label_makers(self, results: list[Tensor]) -> None:
+        for tensor in results:
+            maker: nodes.Node = base_of(tensor).grad_fn
+            if maker is not None and (record := maker.metadata.get(RECORD_KEY)):
                 self.label(record, tensor)
 
     def read(self, node: nodes.Node, call: Call) -> NodeRecord:
+        """Return the node's record, which is made now if the node has none."""
         metadata = node.metadata
         record: NodeRecord | None = metadata.get(RECORD_KEY)
         if record is not None:
             return record
         note_new_node(node)
-        values, kind = nodes.saved_values(node), type(node).__name__
+        saved = nodes.saved_values(node)
         first = call.visit.saved
-        call.visit.saved += len(values)
-        if values and self._may_wait(call) and (record := self._wait(call, kind, values, first)):
-            metadata[RECORD_KEY] = record
-            return record
+        call.visit.saved += len(saved)
+        if saved and self.waiting.is_open and not (self.labels_nodes or call.visit.detail):
+            record = self._waiting_record(node, call, saved, first)
+        if record is None:
+            record = self._full_record(node, call, saved, first)
+        metadata[RECORD_KEY] = record
+        return record
+
+    def _waiting_record(
+        self, node: nodes.Node, call: Call, saved: Saved, first: int
+    ) -> NodeRecord | None:
+        """Let the saves wait, unless a write, a checkpoint, NumPy or a hook has a part in them."""
+        operator = call.operator
+        if operator is None or operator.written or call.recomputation or call.early is not None:
+            return None
+        names, values, raws = zip(*saved, strict=True)
+        for raw in raws:
+            if raw.unpack_hook is not None:
+                return None
+        record = WaitingRecord(call.visit, call.time, (), True)
+        record.node_name, record.library = type(node).__name__, call.library
+        record.names, record.values, record.versions = names, values, tuple(map(version, values))
+        record.first_ordinal, record.has_scalar_tensors = first, call.has_scalar_tensors
+        self.waiting.add(record)
+        return record
+
+    def _full_record(self, node: nodes.Node, call: Call, saved: Saved, first: int) -> NodeRecord:
         slots = call.hidden or []
-        # A backward pass frees the node inside `CopySlices`, even if that one saves nothing.
-        saves = bool(values) or call.hides_saves or kind == "CopySlices"
+        is_legible = bool(slots) or not call.hides_saves
         packed: list[str] = []
-        is_legible = not (call.hides_saves and not slots)
-        for ordinal, (name, value, raw) in enumerate(values, first):
+        if saved:
+            is_legible &= self._read_saved(node, call, enumerate(saved, first), slots, packed)
+        if detail := call.visit.detail:
+            detail.records = True
+            detail.hides_saves |= bool(packed) or not is_legible
+        if call.recomputation or call.operator is None:
+            slots += self._unchecked_slots(node, call, packed)
+        return NodeRecord(call.visit, call.time, slots, bool(saved) or _hides_a_node(node, call))
+
+    def _read_saved(
+        self,
+        node: nodes.Node,
+        call: Call,
+        numbered: Iterable[tuple[int, tuple[str, Any, Any]]],
+        slots: list[Slot],
+        packed: list[str],
+    ) -> bool:
+        """Add to `slots`, and to the names that hooks have `packed`. Tell whether all were read."""
+        is_legible = True
+        for ordinal, (name, value, raw) in numbered:
             keeper: Keeper = "node"
             if raw.unpack_hook is not None:
                 packed.append(name)
@@ -130,42 +175,24 @@ class SaveReader:
                 continue
             for tensor in tensors:
                 place = ordinal if tensor is tensors[0] else None
-                if slot := self._slot(tensor, call, kind, name, keeper, ordinal=place):
+                if slot := self._slot(tensor, call, type(node).__name__, name, keeper, 0, place):
                     slots.append(slot)
                     if name in STATISTICS and nodes.is_training(node):
                         slot.values_matter = False
                 else:
                     is_legible = False
                     self._trace.has_unread_saves = True
-        if detail := call.visit.detail:
-            detail.records = True
-            detail.hides_saves |= bool(packed) or not is_legible
+        return is_legible
+
+    def _unchecked_slots(self, node: nodes.Node, call: Call, packed: list[str]) -> list[Slot]:
+        """Return what the node needs besides its saved tensors, through a checkpoint or `ctx`."""
+        slots = []
         if call.recomputation and (packed or call.hides_saves):
             slots += call.recomputation.slots_for(packed or ["*"])
         # A reentrant checkpoint comes with its slots: what its function reads has been followed.
         if call.operator is None and call.hidden is None and nodes.is_custom(node):
             slots += self._kept_on_context(node, call)
-        record = metadata[RECORD_KEY] = NodeRecord(call.visit, call.time, slots, saves)
-        return record
-
-    def _may_wait(self, call: Call) -> bool:
-        """For a plain operator in a late visit, none of whose operands NumPy can reach."""
-        if self.labels_nodes or not self.waiting.is_open or call.operator is None:
-            return False
-        is_plain = not (call.operator.written or call.visit.detail or call.recomputation)
-        return is_plain and call.early is None
-
-    def _wait(self, call: Call, kind: str, saved: list[Any], first: int) -> NodeRecord | None:
-        names, values, raws = zip(*saved, strict=True)
-        for raw in raws:
-            if raw.unpack_hook is not None:
-                return None
-        record = WaitingRecord(call.visit, call.time, (), True)
-        record.kind, record.library, record.first_ordinal = kind, call.library, first
-        record.names, record.values, record.versions = names, values, tuple(map(version, values))
-        record.has_scalar_tensors = call.has_scalar_tensors
-        self.waiting.add(record)
-        return record
+        return slots
 
     def _make_slots(self, record: WaitingRecord) -> None:
         call, slots = Call(record.visit, record.time, record.library), []
@@ -173,7 +200,7 @@ class SaveReader:
         for ordinal, (name, value, then) in enumerate(saved, record.first_ordinal):
             if record.has_scalar_tensors or value.dim():
                 bumps = then - value._version  # by a write that was not seen
-                if slot := self._slot(value, call, record.kind, name, "node", bumps, ordinal):
+                if slot := self._slot(value, call, record.node_name, name, "node", bumps, ordinal):
                     slots.append(slot)
                 else:
                     self._trace.has_unread_saves = True
@@ -187,7 +214,9 @@ class SaveReader:
         hidden = nodes.hidden_slots(operator, args, kwargs)
         call.hides_saves = bool(hidden)
         call.hidden = []
-        for name, index in () if is_hooked else hidden:
+        if is_hooked:
+            return
+        for name, index in hidden:
             if index is None:
                 continue
             # Autograd bumps the version of a result, and only then saves it.
@@ -215,21 +244,12 @@ class SaveReader:
         time = call.time + 2 if name.startswith("result") else call.time
         slot = Slot(tensor, memory, call.visit, time, node, name, keeper, ordinal)
         slot.version += bumps
-        if (
-            call.writes
-            and (write := memory.last_write)
-            and slot.time < write.time
-            and keeper == "node"
-        ):
-            if slot.version == write.version + 1:
-                slot.version = write.version
-            slot.threatened = True  # too late for a fingerprint
-            if not memory.history or memory.history[-1] is not write:
-                memory.log(write)
-        if call.early or memory.is_shared_with_numpy:
-            slot.before = (call.early or {}).get((memory, slot.layout))
-            if memory.is_shared_with_numpy:
-                self._on_shared(slot)
+        if call.writes and keeper == "node":
+            _note_own_write(slot)
+        if call.early:
+            slot.before = call.early.get((memory, slot.layout))
+        if memory.is_shared_with_numpy:
+            self._on_shared(slot)
         slot.library = call.library
         detail = call.visit.detail
         if detail and len(detail.saves) < MAX_DETAIL:
@@ -255,19 +275,46 @@ class SaveReader:
         return self.new_slot(tensor, memory, call, node, name, keeper, bumps, ordinal)
 
     def _kept_on_context(self, node: nodes.Node, call: Call) -> Iterator[Slot]:
-        """The tensors and arrays that a custom Function stored on `ctx`, however wrapped."""
+        """Make a slot for each tensor and array that a custom Function stored on `ctx`."""
         for name, value in kept_in(vars(node)):
             tensor = value if isinstance(value, Tensor) else tensor_over(value)
+            if tensor is None or (memory := self._ledger.readable_memory(tensor)) is None:
+                continue
             is_array = tensor is not value
-            memory = None if tensor is None else self._ledger.readable_memory(tensor)
-            if (
-                tensor is None
-                or memory is None
-                or (is_array and not nodes.reads_attribute(node, name))
-            ):
+            if is_array and not nodes.reads_attribute(node, name):
                 continue
             memory.is_shared_with_numpy |= is_array
             slot = self.new_slot(tensor, memory, call, type(node).__name__, name, "ctx")
             if is_array:
                 slot.array = tensor
             yield slot
+
+
+def _hides_a_node(node: nodes.Node, call: Call) -> bool:
+    """A backward pass frees the node inside `CopySlices`, even if that one saves nothing."""
+    return call.hides_saves or type(node).__name__ == "CopySlices"
+
+
+def _link_saved_result(slot: Slot, call: Call, result: Tensor) -> None:
+    """Autograd saves an alias of a result, so the slot is told which tensor it stands for."""
+    if slot.name == "result" and len(call.results) == 1 and call.hidden is None:
+        slot.stands_for = result._cdata
+
+
+def _learn_if_it_saves_nothing(call: Call, node: nodes.Node) -> None:
+    """Let later calls of the operator go unfollowed, if its type of node has no slots at all."""
+    if call.operator and not call.writes:
+        is_wanted = call.operator.name == "clone"  # for what it protects
+        call.operator.saves_nothing = not (is_wanted or nodes.slot_names(node.__class__))
+
+
+def _note_own_write(slot: Slot) -> None:
+    """Correct a slot that was read only after the operator which saved it had written to it."""
+    memory, write = slot.memory, slot.memory.last_write
+    if write is None or write.time <= slot.time:
+        return
+    if slot.version == write.version + 1:
+        slot.version = write.version
+    slot.threatened = True  # too late for a fingerprint
+    if not memory.history or memory.history[-1] is not write:
+        memory.log(write)

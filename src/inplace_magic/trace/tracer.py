@@ -23,54 +23,50 @@ from inplace_magic.trace import intercept
 from inplace_magic.trace.backward import LISTED
 from inplace_magic.trace.earlier_graphs import abandon, note_unchecked_saves
 from inplace_magic.trace.errors import failures
-from inplace_magic.trace.errors.bad_writes import read_bad_write
+from inplace_magic.trace.errors.bad_writes import BadWriteReader
 from inplace_magic.trace.ledger import SHARED_LEDGER, Ledger, Slot
 from inplace_magic.trace.mode import TracingMode
+from inplace_magic.trace.parts import Parts
 from inplace_magic.trace.recorder import Recorder
-from inplace_magic.trace.running import RUNNING, observe
+from inplace_magic.trace.running import RUNNING
 from inplace_magic.trace.stack import FramePosition
 from inplace_magic.trace.surroundings import copy_surroundings
 
 _lock = threading.Lock()
-_tracers: set[Tracer] = set()
+_tracers: dict[TracingMode, Tracer] = {}  # those that are running, on any thread
 _undo_patches = ExitStack()
 
 
 class Tracer:
-    def __init__(
-        self,
-        root: FrameType | None = None,
-        ledger: Ledger = SHARED_LEDGER,
-    ) -> None:
+    """A tracer watches one thread between `start` and `stop`, and gives a `Trace` of plain events.
+
+    It puts together the recorder, its parts and its listeners, and pushes the dispatch mode. The
+    first running tracer applies the patches of `intercept/`, and the last removes them. A tracer
+    that starts inside another takes its place, and hands it what it saw when it stops. No internal
+    error escapes from a tracer: it is noted in the trace.
+    """
+
+    def __init__(self, root: FrameType | None = None, ledger: Ledger = SHARED_LEDGER) -> None:
         """Frames above `root` are not looked at."""
         require_support()
-        self._recorder = Recorder(ledger, root, intercept.PARTS)
+        parts = Parts(ledger, root)
+        self.trace = parts.trace
+        self._ledger = ledger
+        self._began = parts.began
+        self._scopes = parts.scopes
+        self._writes = parts.writes
+        self._bad_writes = BadWriteReader(parts)
+        self._recorder = Recorder(parts)
+        parts.listeners.add_own(make(self._recorder, parts) for make in intercept.LISTENERS)
         self._mode = TracingMode(self._recorder)
         self._outer: TracingMode | None = None
         self._undo = ExitStack()
 
-    @property
-    def trace(self) -> Trace:
-        """What has been seen so far."""
-        return self._recorder.trace
-
     def start(self) -> None:
         self._outer = RUNNING.mode
-        self._mode.witnesses = RUNNING.witnesses
+        self._recorder.set_guests(RUNNING.guests)
         try:
-            with _lock:
-                _tracers.add(self)
-                if len(_tracers) == 1:
-                    for patch in intercept.patches():
-                        _undo_patches.enter_context(patch)
-            if self._outer:  # one mode records for both checks
-                observe(self._outer, self._outer.recorder.settle)
-                self._outer.recorder.pause()
-                remove_mode(self._outer)
-            RUNNING.mode = self._mode
-            for patch in intercept.thread_patches():
-                self._undo.enter_context(patch)
-            push_mode(self._mode)
+            self._switch_on()
         except Exception as internal_error:
             self._recorder.fail(internal_error)
             self._switch_off()
@@ -79,38 +75,49 @@ class Tracer:
             raise
 
     def note_error(self, error: BaseException) -> None:
-        recorder = self._recorder
+        """Find the write behind an error. This is tried even after the recording has ended."""
         try:
             with unobserved():
-                recorder.settle()
-                if bad_write := read_bad_write(recorder, error):
-                    recorder.trace.bad_writes.append(bad_write)
+                self._recorder.settle()
+                if bad_write := self._bad_writes.read(error):
+                    self.trace.bad_writes.append(bad_write)
         except Exception as internal_error:
-            recorder.fail(internal_error)
+            self._recorder.fail(internal_error)
 
     def stop(self, error: BaseException | None, where: FrameType | dict[str, Any]) -> Trace:
         """`where` is the frame or namespace whose variables name what is left."""
-        recorder = self._recorder
         try:
             try:
                 self._switch_off()
             except BaseException:
                 self._switch_off()
                 raise
-            with unobserved():
-                self._conclude(
-                    error, [(where if isinstance(where, FrameType) else _frame_in(where), 0)]
-                )
         except Exception as internal_error:
-            recorder.fail(internal_error)
-        recorder.is_working = False
-        self._mode.witnesses = ()
-        if self._outer:
-            observe(self._outer, _share, recorder, self._outer.recorder)
-        return recorder.trace
+            self._recorder.fail(internal_error)
+        self._recorder.observe(self._conclude, error, where)
+        self._recorder.is_working = False
+        self._recorder.set_guests(())
+        if self._outer and (enclosing := _tracers.get(self._outer)):
+            self._outer.recorder.peek(enclosing._take_in, self)
+        return self.trace
+
+    def _switch_on(self) -> None:
+        with _lock:
+            _tracers[self._mode] = self
+            if len(_tracers) == 1:
+                for patch in intercept.patches():
+                    _undo_patches.enter_context(patch)
+        if self._outer:  # one mode records for both checks
+            outer = self._outer.recorder
+            outer.observe(outer.pause)
+            remove_mode(self._outer)
+        RUNNING.mode = self._mode
+        for patch in intercept.thread_patches():
+            self._undo.enter_context(patch)
+        push_mode(self._mode)
 
     def _switch_off(self) -> None:
-        """Safe to call again after an interrupt."""
+        """Undo `_switch_on`. It is safe to call this again after an interrupt."""
         remove_mode(self._mode)
         self._undo.close()
         self._recorder.pause()
@@ -119,72 +126,82 @@ class Tracer:
             if self._outer:
                 push_mode(self._outer)
         with _lock:
-            _tracers.discard(self)
+            _tracers.pop(self._mode, None)
             if not _tracers:
                 _undo_patches.close()
 
-    def _conclude(self, error: BaseException | None, steps: list[FramePosition]) -> None:
-        recorder = self._recorder
-        trace = recorder.trace
-        if not recorder.is_working:
-            return
-        recorder.settle()
+    def _conclude(self, error: BaseException | None, where: FrameType | dict[str, Any]) -> None:
+        trace, writes = self.trace, self._writes
+        positions = [(where if isinstance(where, FrameType) else _frame_in(where), 0)]
         if error is not None:
             trace.is_cut_short = not isinstance(error, SystemExit)
             self.note_error(error)
         if trace.operations:
-            trace.scope = recorder.scopes.everything(steps)
-        trace.accumulated = {memory.serial for memory in recorder.accumulated}
-        trace.stepped = {memory.serial for memory in recorder.writes.stepped}
-        message = trace.error = message_of(error)
+            trace.scope = self._scopes.everything(positions)
+        trace.accumulated = {memory.serial for memory in writes.accumulated}
+        trace.stepped = {memory.serial for memory in writes.stepped}
+        trace.error = message_of(error)
+        self._note_unseen_failure(trace.error)
+        self._note_doomed_slots(positions)
+        if writes.latest is not None and not trace.backward_passes:
+            tensors = self._scopes.tensors(positions)
+            note_unchecked_saves(tensors, trace, self._ledger, self._began)
+        if isinstance(error, Exception):
+            abandon(self._ledger, self._began)
+
+    def _note_unseen_failure(self, message: str) -> None:
+        """Record an error that came from a backward pass which we did not see."""
+        trace = self.trace
         is_explained = any(failure.raised == "modified" for failure in trace.failures)
         is_explained |= any(bad_write.message == message for bad_write in trace.bad_writes)
-        if MODIFIED in message and not is_explained:  # by a pass that we did not see
+        if MODIFIED in message and not is_explained:
             trace.failures.append(BackwardFailure(None, "modified", trace.scope, message=message))
-        if not any(failure.raised for failure in trace.failures) and self._doomed_slots():
-            gc.collect()  # a graph that only a reference cycle holds is not one to warn about
-            if doomed := self._doomed_slots():
-                failure = BackwardFailure(None, None, trace.scope)
-                failure.surroundings = copy_surroundings(steps, recorder.ledger)
-                for slot in doomed:
-                    failures.add_slot(failure, slot)
-                trace.failures.append(failure)
-        note_unchecked_saves(recorder, steps)
-        if isinstance(error, Exception):
-            abandon(recorder)
+
+    def _note_doomed_slots(self, positions: list[FramePosition]) -> None:
+        """Record the failure that a later backward pass would meet, unless one has raised."""
+        trace = self.trace
+        if any(failure.raised for failure in trace.failures) or not self._doomed_slots():
+            return
+        gc.collect()  # a graph that only a reference cycle holds is not one to warn about
+        if doomed := self._doomed_slots():
+            failure = BackwardFailure(None, None, trace.scope)
+            failure.surroundings = copy_surroundings(positions, self._ledger)
+            for slot in doomed:
+                failures.add_slot(failure, slot)
+            trace.failures.append(failure)
 
     def _doomed_slots(self) -> list[Slot]:
-        """Slots that this check made stale, in live graphs that no backward has run after."""
-        ledger, began = self._recorder.ledger, self._recorder.began
+        """Return the slots that this check made stale, and that no backward has run after."""
+        ledger = self._ledger
         return [
             slot
             for memory in list(ledger.memories.values())
-            if memory.slots and memory.last_write and memory.last_write.time > began
+            if memory.slots and memory.last_write and memory.last_write.time > self._began
             for slot in memory.live_slots()
             if slot.is_stale and slot.time > ledger.last_backward_time and not slot.is_abandoned
         ]
+
+    def _take_in(self, nested: Tracer) -> None:
+        """Add what a tracer saw that ran inside this one."""
+        self._writes.accumulated |= nested._writes.accumulated
+        self._writes.stepped |= nested._writes.stepped
+        inner, outer = nested.trace, self.trace
+        outer.sites += inner.sites
+        outer.backwards += inner.backwards[: LISTED - len(outer.backwards)]
+        outer.failures += [failure for failure in inner.failures if failure.backward]
+        outer.operations += inner.operations
+        outer.backward_passes += inner.backward_passes
+        outer.bad_writes += [bad_write for bad_write in inner.bad_writes if not bad_write.message]
+        outer.changed_under_hooks |= inner.changed_under_hooks
+        outer.last_backward_time = max(outer.last_backward_time, inner.last_backward_time)
+        outer.has_unread_saves |= inner.has_unread_saves
+        outer.unseen |= inner.unseen
+        outer.internal_error = outer.internal_error or inner.internal_error
 
 
 def _frame_in(namespace: dict[str, Any]) -> FrameType:
     frame: FrameType = eval("here()", namespace, {"here": sys._getframe})
     return frame
-
-
-def _share(nested: Recorder, enclosing: Recorder) -> None:
-    enclosing.accumulated |= nested.accumulated
-    enclosing.writes.stepped |= nested.writes.stepped
-    inner, outer = nested.trace, enclosing.trace
-    outer.sites += inner.sites
-    outer.backwards += inner.backwards[: LISTED - len(outer.backwards)]
-    outer.failures += [failure for failure in inner.failures if failure.backward]
-    outer.operations += inner.operations
-    outer.backward_passes += inner.backward_passes
-    outer.bad_writes += [bad_write for bad_write in inner.bad_writes if not bad_write.message]
-    outer.changed_under_hooks |= inner.changed_under_hooks
-    outer.last_backward_time = max(outer.last_backward_time, inner.last_backward_time)
-    outer.has_unread_saves |= inner.has_unread_saves
-    outer.unseen |= inner.unseen
-    outer.internal_error = outer.internal_error or inner.internal_error
 
 
 def _forget_in_child() -> None:
@@ -195,7 +212,7 @@ def _forget_in_child() -> None:
         RUNNING.mode.recorder.pause()
         remove_mode(RUNNING.mode)
         RUNNING.mode = None
-    RUNNING.witnesses = ()
+    RUNNING.guests = ()
 
 
 if hasattr(os, "register_at_fork"):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -20,24 +20,28 @@ from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import Ledger, NodeRecord
 
 version = operator.attrgetter("_version")
+_is_cpu = operator.attrgetter("is_cpu")
 
 
 class WaitingRecord(NodeRecord):
-    """Holds only tensors that its node holds too, and lets go of them before the node does."""
+    """The record of a node whose saves wait.
+
+    It holds only tensors that its node holds too, and lets go of them before the node does.
+    """
 
     __slots__ = (
         "__weakref__",
         "first_ordinal",
         "has_scalar_tensors",
-        "kind",
         "library",
         "names",
+        "node_name",
         "values",
         "versions",
     )
     first_ordinal: int
     has_scalar_tensors: bool
-    kind: str
+    node_name: str
     library: Library | None
     names: Sequence[str]
     values: Sequence[Tensor]
@@ -45,6 +49,8 @@ class WaitingRecord(NodeRecord):
 
 
 class Waiting:
+    """Keeps the records whose saves wait, until their nodes die or `catch_up` makes the slots."""
+
     def __init__(self, ledger: Ledger, make_slots: Callable[[WaitingRecord], None]) -> None:
         self._ledger = ledger
         self._make_slots = make_slots
@@ -59,7 +65,10 @@ class Waiting:
         self.records[weakref.ref(record, self._forget)] = None
 
     def catch_up(self) -> None:
-        """Code that needed the slots once will need them again, so no later save waits."""
+        """Make the slots of all waiting saves now, and let no later save of this check wait.
+
+        Code that needed the slots once will need them again.
+        """
         if not self.records:
             return
         self._note_uses()
@@ -75,21 +84,23 @@ class Waiting:
             record.values = ()
 
     def before_pass(self, graph: Graph, time: int) -> list[WaitingRecord]:
-        """The engine frees saved tensors as it goes. Until it ends, the nodes are held instead."""
+        """Let go of the tensors that the pass will free, and return their records.
+
+        The engine frees saved tensors as it goes. Until it ends, the nodes are held instead.
+        """
         if not self.records:
             return []
         used: dict[Any, Any] = {
             record: node for node, record in graph.records.items() if type(record) is WaitingRecord
         }
-        values = {id(value): value for record in used for value in record.values}.values()
+        values = _distinct_values(used)
         # Other devices have threads of their own, which may free a slot while we read it.
-        is_on_one_thread = all(tensor.is_cpu for tensor in (*graph.leaves, *values))
-        is_intact = all(tuple(map(version, record.values)) == record.versions for record in used)
-        if not (is_on_one_thread and is_intact):
+        is_on_one_thread = all(map(_is_cpu, (*graph.leaves, *values)))
+        if not (is_on_one_thread and _are_intact(used)):
             self.catch_up()
             return []
         # Most of these memories die in the pass, and so need no entry in the ledger.
-        storages = (storage_of(values_of(value)) for value in values)
+        storages = map(storage_of, map(values_of, values))
         self._used.append((time, [weakref.ref(each) for each in storages if each is not None]))
         self._in_pass |= used
         for record in used:
@@ -115,3 +126,12 @@ class Waiting:
         self._in_pass = {}
         self.is_open = False
         return waiting
+
+
+def _distinct_values(records: Iterable[WaitingRecord]) -> list[Tensor]:
+    return list({id(value): value for record in records for value in record.values}.values())
+
+
+def _are_intact(records: Iterable[WaitingRecord]) -> bool:
+    """Tell whether each saved tensor still has the version that it was saved with."""
+    return not [each for each in records if tuple(map(version, each.values)) != each.versions]

@@ -8,12 +8,21 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from torch import Tensor
-from torch.nn.parameter import Parameter, is_lazy
+from torch.nn.parameter import Parameter
 
-from inplace_magic.model.events import BadWrite, Circumstance, Route, Sighting, Site, Visit, Write
+from inplace_magic.model.events import (
+    BadWrite,
+    Circumstance,
+    Layout,
+    Library,
+    Route,
+    Sighting,
+    Site,
+    Visit,
+    Write,
+)
 from inplace_magic.model.torch_errors import Restriction
 from inplace_magic.torch_compat.torch_api import (
-    ORDINARY,
     base_of,
     has_other_holders,
     is_computed,
@@ -37,20 +46,23 @@ class RunningPass(Protocol):
     """A backward pass, which has to hear of what hooks and custom Functions write."""
 
     def before_write(
-        self, target: Tensor, write: Write, threatened: list[Slot], steps: list[FramePosition]
+        self, target: Tensor, write: Write, threatened: list[Slot], positions: list[FramePosition]
     ) -> None: ...
 
     def after_write(self) -> None: ...
 
 
 class WriteLog:
+    """Each write is described by `prepare` before it happens, and entered by `commit` after."""
+
     def __init__(self, ledger: Ledger, scopes: Scopes, clones: Clones, began: int) -> None:
         self._ledger = ledger
         self._scopes = scopes
         self._clones = clones
         self._began = began
         self._surveys: Counter[tuple[Site, bool]] = Counter()
-        self.stepped: weakref.WeakSet[Memory] = weakref.WeakSet()
+        self.stepped: weakref.WeakSet[Memory] = weakref.WeakSet()  # leaves that were written to
+        self.accumulated: weakref.WeakSet[Memory] = weakref.WeakSet()  # leaves whose `.grad` was
         self._autocast: tuple[Visit | None, bool] = (None, False)
         self.latest: Write | None = None
         self.in_backward: RunningPass | None = None
@@ -73,66 +85,109 @@ class WriteLog:
         operation: str,
         route: Route,
         call: Call,
-        steps: list[FramePosition],
+        positions: list[FramePosition],
         operands: Sequence[Tensor] = (),
         records: bool = False,
     ) -> tuple[Memory, Write] | None:
         """Describe a write that is about to happen, while the old values are still there."""
-        if target.is_nested or (type(target) not in ORDINARY and is_lazy(target)):
+        located = self._ledger.locate(target)
+        if located is None:
             return None
-        values = target
-        memory = self._ledger.memory(target) or self._ledger.memory(values := values_of(target))
-        if memory is None:
-            return None
-        layout, visit = layout_of(values), call.visit
-        is_known = memory.slots or memory.writers or memory.is_from_numpy
-        may_be_lent = not is_known and is_foreign(memory.storage())
-        if may_be_lent and route != "assignment" and (lender := self._ledger.lender(values)):
-            memory, route = lender[0], "alias"
-            layout = layout._replace(offset=layout.offset + lender[1] // layout.width)
-        version = version_of(target)
+        memory, values = located
+        memory, layout, route = self._follow_to_lender(memory, values, route)
+        time, version = call.time + 1, version_of(target)
         write = Write(
-            visit, call.time + 1, operation, memory.serial, layout, target._cdata, version, route
+            call.visit, time, operation, memory.serial, layout, target._cdata, version, route
         )
         write.library = call.library
-        witness = memory.newest_slot() if memory.slots else None
+        threatened = self._meet_slots(target, memory, write)
+        is_leaf = memory.is_leaf or type(target) is Parameter
+        if (is_leaf or memory.is_cast) and self._is_autocasting(call.visit):
+            self.under_autocast[memory.serial] = (next_node_number(), write)
+        if self._escapes_autograd(target, memory, route, operands, records, is_leaf):
+            where: Circumstance = "in a Function" if self.functions_running else "unrecorded"
+            note(call.visit.site, where, time)
+        if self.in_backward:
+            self.in_backward.before_write(values, write, threatened, positions)
+        self._survey_aliases(memory, write, positions, operands)
+        return memory, write
+
+    def _follow_to_lender(
+        self, memory: Memory, values: Tensor, route: Route
+    ) -> tuple[Memory, Layout, Route]:
+        """Return where the write lands. A DLPack alias has a storage of its own over another's."""
+        layout = layout_of(values)
+        is_known = memory.slots or memory.writers or memory.is_from_numpy
+        may_be_lent = not is_known and route != "assignment" and is_foreign(memory.storage())
+        if may_be_lent and (found := self._ledger.lender(values)):
+            lender, shift = found
+            return lender, layout._replace(offset=layout.offset + shift // layout.width), "alias"
+        return memory, layout, route
+
+    def _meet_slots(self, target: Tensor, memory: Memory, write: Write) -> list[Slot]:
+        """Note who has saved the memory, and fingerprint and return the newly threatened slots."""
+        newest = memory.newest_slot() if memory.slots else None
         threatened = []
-        if witness:
-            write.hit = witness.visit.site
+        if newest:
+            write.hit = newest.visit.site
             with plain_dispatch():
-                if route == "counted" and not memory.shares_counter(target):
+                if write.route == "counted" and not memory.shares_counter(target):
                     write.route = "alias"
                 threatened = memory.fingerprint_slots()
-        if witness and not witness.is_abandoned:
-            write.outcome = "saved" if witness.time > self._began else "saved before the check"
+        if newest and not newest.is_abandoned:
+            write.outcome = "saved" if newest.time > self._began else "saved before the check"
         elif memory.last_use > self._began:
             write.outcome = "after backward"
-        is_leaf = memory.is_leaf or type(target) is Parameter
-        if (is_leaf or memory.is_cast) and self._is_autocasting(visit):
-            self.under_autocast[memory.serial] = (next_node_number(), write)
+        return threatened
+
+    def _escapes_autograd(
+        self,
+        target: Tensor,
+        memory: Memory,
+        route: Route,
+        operands: Sequence[Tensor],
+        records: bool,
+        is_leaf: bool,
+    ) -> bool:
+        """Tell whether the write changes what is computed, but not what is differentiated."""
         # Most writes are to parameters and plain buffers, which no graph has computed.
-        if (
-            memory.graph_tensor
-            or records
-            or (target.requires_grad and not is_leaf)
-            or self.functions_running
-        ):
-            self._note_autograd(target, memory, write, route, records)
-        if not records and route == "counted" and any(map(is_computed, operands[1:])):
-            note(
-                visit.site, "in a Function" if self.functions_running else "unrecorded", write.time
-            )
-        if self.in_backward:
-            self.in_backward.before_write(values, write, threatened, steps)
-        if (visit.detail or witness) and _is_worth_a_survey(call):
-            key = (visit.site, witness is not None)
-            if self._surveys[key] < SURVEYS_PER_SITE:
-                self._surveys[key] += 1
-                # In `x.mul_(x)` the write itself saves what it overwrites.
-                sharing = sum(self._ledger.known_memory(tensor) is memory for tensor in operands)
-                is_for_table = witness is None and sharing < 2
-                write.scope = self._scopes.aliases(steps, memory, is_for_table=is_for_table)
-        return memory, write
+        is_in_graph = memory.graph_tensor or (target.requires_grad and not is_leaf)
+        may_matter = is_in_graph or records or self.functions_running
+        if may_matter and self._changes_graph_unseen(target, memory, route, records):
+            return True
+        return not records and route == "counted" and any(map(is_computed, operands[1:]))
+
+    def _changes_graph_unseen(
+        self, target: Tensor, memory: Memory, route: Route, records: bool
+    ) -> bool:
+        """Tell whether a graph's tensor changes unrecorded. A recorded write makes it a graph's."""
+        base = base_of(target)._cdata
+        is_detached = memory.graph_tensor not in (0, base)
+        if is_detached and (route == "alias" or has_other_holders(values_of(target))):
+            return True
+        if records and route == "counted":
+            memory.graph_tensor = base
+            return False
+        return target.requires_grad and (self.functions_running > 0 or is_computed(target))
+
+    def _survey_aliases(
+        self,
+        memory: Memory,
+        write: Write,
+        positions: list[FramePosition],
+        operands: Sequence[Tensor],
+    ) -> None:
+        """Find the user's names for the memory, at the first few writes of each site."""
+        is_saved = write.hit is not None
+        if not ((write.visit.detail or is_saved) and _is_worth_a_survey(write.library)):
+            return
+        key = (write.visit.site, is_saved)
+        if self._surveys[key] < SURVEYS_PER_SITE:
+            self._surveys[key] += 1
+            # In `x.mul_(x)` the write itself saves what it overwrites.
+            uses = sum(self._ledger.known_memory(tensor) is memory for tensor in operands)
+            is_for_table = not is_saved and uses < 2
+            write.scope = self._scopes.aliases(positions, memory, is_for_table=is_for_table)
 
     def commit(self, memory: Memory, write: Write) -> None:
         visit = write.visit
@@ -151,7 +206,7 @@ class WriteLog:
             self.in_backward.after_write()
 
     def enter(self, memory: Memory, write: Write) -> None:
-        """What the table needs to know of a write."""
+        """Note what the table needs to know of a write."""
         visit, site = write.visit, write.visit.site
         if write.outcome not in site.circumstances:
             note(site, write.outcome, write.time, write.hit)
@@ -168,30 +223,13 @@ class WriteLog:
             self._autocast = (visit, is_inside_autocast())
         return self._autocast[1]
 
-    def _note_autograd(
-        self, target: Tensor, memory: Memory, write: Write, route: Route, records: bool
-    ) -> None:
-        """Notes a write that changes what is computed without changing what is differentiated."""
-        base = base_of(target)._cdata
-        is_detached = memory.graph_tensor not in (0, base)
-        if is_detached and (route == "alias" or has_other_holders(values_of(target))):
-            is_hidden = True
-        elif records and route == "counted":
-            is_hidden, memory.graph_tensor = False, base
-        else:
-            is_hidden = target.requires_grad and (self.functions_running > 0 or is_computed(target))
-        if is_hidden:
-            where: Circumstance = "in a Function" if self.functions_running else "unrecorded"
-            note(write.visit.site, where, write.time)
-
 
 def note(site: Site, circumstance: Circumstance, time: int, saver: Site | None = None) -> None:
     site.circumstances.setdefault(circumstance, Sighting(time, saver))
 
 
-def _is_worth_a_survey(call: Call) -> bool:
+def _is_worth_a_survey(library: Library | None) -> bool:
     """Aliases matter for writes that the user typed or switched on; libraries write a lot."""
-    library = call.library
     if library is None:
         return True
     return library.module.in_place if library.module else not library.is_optimizer

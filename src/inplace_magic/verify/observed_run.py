@@ -20,11 +20,12 @@ from inplace_magic.model.events import Trace
 from inplace_magic.rewrite.plan import make_plan
 from inplace_magic.source.registry import SOURCES
 from inplace_magic.trace.ledger import Ledger
+from inplace_magic.trace.running import listening
 from inplace_magic.trace.tracer import Tracer
 from inplace_magic.verify.ending import TrialEnded
 from inplace_magic.verify.outcome import CannotRun, Outcome
 from inplace_magic.verify.recording import Recording, Unchanged
-from inplace_magic.verify.reference import after_each_backward, copying_saved_tensors
+from inplace_magic.verify.reference import AfterEachBackward, copying_saved_tensors
 
 EXTRA_PASSES = 16  # backward passes that a trial runs beyond the one that failed
 
@@ -42,17 +43,19 @@ class TrialLimits:
         trace = real.names.trace
         failing = [failure.backward.number for failure in trace.failures if failure.backward]
         overwrites = [fault for _, fault in real.findings if isinstance(fault, Overwrite)]
+        keepers = {save.keeper for overwrite in overwrites for save in overwrite.saves}
         return cls(
-            max(failing, default=trace.backward_passes),
-            len(overwrites) == len(real.findings),
-            any(
-                save.keeper == "checkpoint" for overwrite in overwrites for save in overwrite.saves
-            ),
+            failing_pass=max(failing, default=trace.backward_passes),
+            has_reference=len(overwrites) == len(real.findings),
+            without_checkpoints="checkpoint" in keepers,
         )
 
 
 class TrialRun:
-    """Call `execute` and then `outcome`."""
+    """A trial run executes the code under a tracer of its own, and records each backward pass.
+
+    It ends the code a few passes after the one that failed. Call `execute` and then `outcome`.
+    """
 
     def __init__(
         self, namespace: dict[str, Any], limits: TrialLimits, added_passes: Set[str]
@@ -69,7 +72,7 @@ class TrialRun:
     def execute(self, code: Callable[[], object], *, is_reference: bool = False) -> Trace:
         copying = copying_saved_tensors(without_checkpoints=self._limits.without_checkpoints)
         with (
-            after_each_backward(self._after_backward),
+            listening(AfterEachBackward(self._after_backward)),
             register_optimizer_step_pre_hook(self._recording.note_step),
         ):
             tracer, error = Tracer(ledger=Ledger()), None
@@ -97,7 +100,7 @@ class TrialRun:
         variables: dict[str, Any] | None = None,
         unchanged: Unchanged = lambda _: None,
     ) -> Outcome:
-        """Of the namespace, only `variables` are compared, if they are given."""
+        """Sum up the run. If `variables` are given, the rest of the namespace is not compared."""
         passes = self._callers.total()
         if self._ending and passes < self._limits.failing_pass:
             raise CannotRun(f"a trial would have {self._ending}")
@@ -127,11 +130,10 @@ def first_line(error: BaseException) -> str:
 
 
 def _innermost_code(frames: Iterable[tuple[FrameType, int]]) -> str | None:
-    """The text of the user's line. `frames` are listed innermost first."""
+    """Return the text of the user's innermost line. `frames` are listed innermost first."""
     for frame, line in frames:
         if document := SOURCES.document(frame.f_code.co_filename):
             statement = document.statement_on(line)
-            return document.line_text(
-                document.typed_line(statement.lineno if statement else line)
-            ).strip()
+            typed_line = document.typed_line(statement.lineno if statement else line)
+            return document.line_text(typed_line).strip()
     return None

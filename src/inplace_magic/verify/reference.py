@@ -9,49 +9,51 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils import checkpoint
 
 from inplace_magic.torch_compat import nodes
 from inplace_magic.torch_compat.operators import tensors_in
 from inplace_magic.torch_compat.patching import Function, replaced, wrapped
-from inplace_magic.torch_compat.torch_api import RAW_APPLY, C, function_entry, unobserved
+from inplace_magic.torch_compat.torch_api import RAW_APPLY, function_entry, unobserved
+from inplace_magic.trace.backward_calls import BackwardCall, Run
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import RECORD_KEY
-from inplace_magic.trace.running import witnessed_by
+from inplace_magic.trace.listeners import Listener
+from inplace_magic.trace.running import listening
 from inplace_magic.verify.saved_copies import SavedCopies, SavedCopy
 
 # Receives the roots, the leaves behind them, and the result of `autograd.grad`.
 AfterBackward = Callable[[list[Tensor], list[Tensor], list[Tensor]], None]
 
 
-@contextmanager
-def after_each_backward(callback: AfterBackward) -> Iterator[None]:
-    original = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
-    inner: list[Tensor] = []  # a reentrant checkpoint reaches its parameters in a nested pass
+class AfterEachBackward(Listener):
+    """Calls back after each backward pass that succeeds and is not inside another."""
 
-    def run_backward(outputs: Any, *args: Any, **kwargs: Any) -> Any:
-        is_nested = C._current_graph_task_id() != -1
-        result = original(outputs, *args, **kwargs)
+    def __init__(self, callback: AfterBackward) -> None:
+        self._callback = callback
+        # A reentrant checkpoint reaches its parameters in a nested pass.
+        self._inner_leaves: list[Tensor] = []
+
+    def around_backward(self, call: BackwardCall, run: Run) -> Any:
+        result = run()
         with unobserved():
-            leaves = Graph(outputs, (), True).leaves
-            if is_nested:  # its other leaves are the checkpoint's own stand-ins for its inputs
-                inner.extend(leaf for leaf in leaves if isinstance(leaf, torch.nn.Parameter))
+            leaves = Graph(call.outputs, (), accumulates=True).leaves
+            if call.is_nested:  # its other leaves are the checkpoint's stand-ins for its inputs
+                self._inner_leaves += (leaf for leaf in leaves if isinstance(leaf, nn.Parameter))
             else:
-                callback(tensors_in(outputs), leaves + inner, tensors_in((result,)))
-                inner.clear()
+                leaves += self._inner_leaves
+                self._callback(tensors_in(call.outputs), leaves, tensors_in((result,)))
+                self._inner_leaves.clear()
         return result
-
-    with replaced(torch.autograd, "_engine_run_backward", run_backward):
-        yield
 
 
 @contextmanager
 def copying_saved_tensors(*, without_checkpoints: bool) -> Iterator[None]:
-    """Gives the gradient of the computation as written, whatever it overwrites later."""
+    """Make backward give the gradient of the computation as written, whatever is overwritten."""
     with ExitStack() as stack:
         copies = SavedCopies()
-        stack.enter_context(witnessed_by(copies))
+        stack.enter_context(listening(copies))
         stack.enter_context(torch.autograd.graph.saved_tensors_hooks(copies.save, SavedCopy.values))
         owner, _ = function_entry()
         inner = vars(owner).get("apply", RAW_APPLY)
@@ -66,8 +68,8 @@ def copying_saved_tensors(*, without_checkpoints: bool) -> Iterator[None]:
             return result
 
         stack.enter_context(replaced(owner, "apply", classmethod(apply)))
-        for name in dir(checkpoint) if without_checkpoints else ():
-            if name.startswith("_checkpoint_without_reentrant_generator"):
+        for name in dir(checkpoint):
+            if without_checkpoints and name.startswith("_checkpoint_without_reentrant_generator"):
                 stack.enter_context(replaced(checkpoint, name, lambda *_, **__: iter([None])))
         yield
 
@@ -96,6 +98,7 @@ def without_compiling() -> Iterator[None]:
 
 
 def _copy_context(node: nodes.Node, copies: SavedCopies) -> None:
+    """Replace the tensors and arrays on a custom Function's `ctx` with copies."""
     kept: list[SavedCopy] = node.metadata.setdefault(f"{RECORD_KEY} copies", [])
 
     def copy(value: Any) -> Any:

@@ -19,14 +19,14 @@ from inplace_magic.torch_compat.torch_api import (
     version_of,
 )
 from inplace_magic.trace.fingerprint import Fingerprint
-from inplace_magic.trace.witness import Witness
+from inplace_magic.trace.listeners import Listener
 
 MAX_COPIED_BYTES = 1 << 18
 MAX_COPIED_NUMPY_BYTES = 1 << 24  # its writes are not announced
 
 
 class SavedCopy:
-    """A copy, or until the first write an alias."""
+    """Holds a copy of a saved tensor, or an alias of it until the first write."""
 
     def __init__(self, tensor: Tensor) -> None:
         self.version: int | None = None  # of an alias
@@ -47,7 +47,9 @@ class SavedCopy:
         return self.tensor
 
 
-class SavedCopies(Witness):
+class SavedCopies(Listener):
+    """Copies a saved tensor at once, or, if it is large and not computed, when a write comes."""
+
     def __init__(self) -> None:
         self._aliases: weakref.WeakKeyDictionary[Any, weakref.WeakSet[SavedCopy]]
         self._aliases = weakref.WeakKeyDictionary()
@@ -69,5 +71,6 @@ class SavedCopies(Witness):
 
     def before_write(self, tensor: Tensor, **_: bool) -> None:
         for storage in map(storage_of, dense_parts(tensor)):
-            for saved in () if storage is None else list(self._aliases.pop(storage, ())):
-                saved.copy()
+            if storage is not None:
+                for saved in list(self._aliases.pop(storage, ())):
+                    saved.copy()

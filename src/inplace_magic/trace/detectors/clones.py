@@ -25,6 +25,8 @@ Uses = dict[CloneUse, Sighting]
 
 @dataclass(eq=False)
 class Family:
+    """The memories that would be one without a clone, and what that clone was seen to do."""
+
     uses: Uses
     is_differentiable: bool
     members: weakref.WeakSet[Memory] = field(default_factory=weakref.WeakSet)
@@ -39,36 +41,43 @@ class Clones:
         self._ledger = ledger
         self._uses: dict[object, Uses] = {}  # by expression: deleting it affects every caller
         self._families: weakref.WeakSet[Family] = weakref.WeakSet()
-        # Those that have grown since, so that kept clones do not slow a long loop down.
+        # Only families that have grown are looked at, so kept clones do not slow a long loop down.
         self._since_step: weakref.WeakSet[Family] = weakref.WeakSet()
         self._since_backward: weakref.WeakSet[Family] = weakref.WeakSet()
 
     def note(self, call: Call, source: Tensor, copy: Tensor, *, is_in_backward: bool) -> None:
         site = call.visit.site
         uses = site.clone_uses = self._uses.setdefault(site.node, {})
-        if "protects a save" in uses or (uses and not call.visit.detail):
+        if _is_explained(uses, call):
             return
         first, second = map(self._ledger.readable_memory, (source, copy))
-        if not (first and second) or call.library or is_in_backward or type(source) not in ORDINARY:
+        is_ordinary = type(source) in ORDINARY and not (call.library or is_in_backward)
+        if not (first and second and is_ordinary):
             uses.setdefault("unknown", Sighting(call.time))
             return
         if use := _use_at_once(source, copy):
             uses.setdefault(use, Sighting(call.time))
-        family = self._family(first, site)
-        if family is None:
-            family = Family(uses, source.requires_grad)
-            self._families.add(family)
-            family.members.add(first)
-            # Those of earlier checks would pile up on a parameter.
-            kept = {node: f for node, f in (first.clones or {}).items() if f in self._families}
-            first.clones = kept | {site.node: family}
+        family = self._family(first, site) or self._new_family(first, site, uses, source)
         family.began_as_view |= source._base is not None
-        family.members.add(second)
-        if not (uses or family.is_differentiable):
+        self._join(family, second, site)
+
+    def _new_family(self, memory: Memory, site: Site, uses: Uses, source: Tensor) -> Family:
+        family = Family(uses, source.requires_grad)
+        self._families.add(family)
+        family.members.add(memory)
+        # The families of earlier checks are dropped, or they would pile up on a parameter.
+        earlier = (memory.clones or {}).items()
+        memory.clones = {node: other for node, other in earlier if other in self._families}
+        memory.clones[site.node] = family
+        return family
+
+    def _join(self, family: Family, copy: Memory, site: Site) -> None:
+        family.members.add(copy)
+        copy.clones = {site.node: family}
+        if not (family.uses or family.is_differentiable):
             self._since_step.add(family)
-        elif "leaves NumPy" in uses:
+        elif "leaves NumPy" in family.uses:
             self._since_backward.add(family)
-        second.clones = {site.node: family}
 
     def note_write(self, memory: Memory, writer: Site) -> None:
         now = self._ledger.time
@@ -82,9 +91,8 @@ class Clones:
                 family.uses.setdefault("parts a write", Sighting(now, writer=writer))
             elif family.began_as_view:  # PyTorch refuses writes to some views
                 family.uses.setdefault("unknown", Sighting(now))
-            if (
-                len(others) > EXAMINED
-            ):  # its use is known, and a loop must not get slower and slower
+            # Its use is known by now, and a loop must not get slower and slower.
+            if len(others) > EXAMINED:
                 family.members = weakref.WeakSet([memory, *others[:EXAMINED]])
 
     def note_use(self, memory: Memory, use: CloneUse) -> None:
@@ -131,6 +139,11 @@ class Clones:
     def _family(self, memory: Memory, site: Site) -> Family | None:
         family: Family | None = (memory.clones or {}).get(site.node)
         return family if family in self._families else None
+
+
+def _is_explained(uses: Uses, call: Call) -> bool:
+    """Tell whether enough is known of a clone: its best use, or any use after the first visits."""
+    return "protects a save" in uses or (bool(uses) and not call.visit.detail)
 
 
 def _saved(memories: list[Memory]) -> Slot | None:

@@ -23,22 +23,26 @@ Edge = tuple[Node, int]  # a node, and one of its inputs in backward
 
 
 def received(frame: FrameType, site: Site) -> list[Tensor]:
-    """The gradients that the engine called this frame with, as far as they can still be told."""
+    """Return the gradients that the engine called this frame with, as far as that can be told."""
     caller = frame.f_back
     if caller is not None and caller.f_code.co_name in ("apply", "apply_boxed", "wrapper"):
         return tensors_in(local_variables(caller).get("args", ()))
-    function = site.document.scope_of(site.node) if site.node else site.document.tree
-    assignments = (node for node in ast.walk(function) if isinstance(node, ast.Assign))
-    rebound = {getattr(target, "id", None) for node in assignments for target in node.targets}
     local, code = local_variables(frame), frame.f_code
     for name in code.co_varnames[: code.co_argcount]:
         if found := tensors_in([local.get(name)]):
-            return [] if name in rebound else found
+            return [] if _is_assigned(name, site) else found
     return []
 
 
-class GradientFlow:
-    """What one pass learns about its graph, for all the hooks that write during it."""
+def _is_assigned(name: str, site: Site) -> bool:
+    """Only a plain assignment counts: after `gradient *= 2` the name has the same tensor."""
+    function = site.document.scope_of(site.node) if site.node else site.document.tree
+    assignments = (node for node in ast.walk(function) if isinstance(node, ast.Assign))
+    return name in {getattr(target, "id", None) for node in assignments for target in node.targets}
+
+
+class Handovers:
+    """Knows which node hands its gradient to which. All the hooks of one pass share this."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -53,19 +57,19 @@ class GradientFlow:
         return found
 
 
-class Sharing:
-    """Follows one gradient back through the nodes that only hand it on."""
+class ForkSearch:
+    """Follows one gradient back through the nodes that only hand it on, to where it forks."""
 
     def __init__(
-        self, flow: GradientFlow, running: Node, has_accumulated: Callable[[Tensor | None], bool]
+        self, handovers: Handovers, running: Node, has_accumulated: Callable[[Tensor | None], bool]
     ) -> None:
-        self._flow = flow
-        self._graph = flow.graph
+        self._handovers = handovers
+        self._graph = handovers.graph
         self._running = running
         self._has_accumulated = has_accumulated
 
     def fork(self, gradient: Tensor) -> Node | None:
-        """The node that gave the running node's `gradient` to another, which still waits."""
+        """Find the node that gave the running node's `gradient` to another, which still waits."""
         shapes = [tuple(input.shape) for input in self._running._input_metadata]
         edges = ((self._running, i) for i, shape in enumerate(shapes) if shape == gradient.shape)
         return next(filter(None, map(self._fork_above, edges)), None)
@@ -74,7 +78,7 @@ class Sharing:
         # A node with several feeders gets their sum, which is a new tensor.
         while len(feeders := self._feeders(edge)) == 1:
             parent, index = feeders[0]
-            views, whole = self._flow.handed_on(parent)
+            views, whole = self._handovers.handed_on(parent)
             if index not in views:
                 return None
             if any(other != index and self._waits(parent, other) for other in whole):
@@ -93,7 +97,7 @@ class Sharing:
             return False
         if not self._has_run(node):
             return True
-        return any(self._waits(node, index) for index in self._flow.handed_on(node)[1])
+        return any(self._waits(node, index) for index in self._handovers.handed_on(node)[1])
 
     def _has_run(self, node: Node) -> bool:
         """The engine runs the newest node first, and a leaf's as soon as its gradient is whole."""
@@ -105,11 +109,11 @@ class Sharing:
         return bool(node._sequence_nr() >= min(feeder._sequence_nr() for feeder in feeders))
 
     def _feeders(self, edge: Edge) -> list[tuple[Node, int]]:
-        return self._flow.feeders.get(edge, [])
+        return self._handovers.feeders.get(edge, [])
 
 
 def _handed_on(node: Node) -> tuple[set[int], list[int]]:
-    """The outputs that are its input or a view of it, and those of them that cover all of it."""
+    """Return the outputs that are the node's input or a view of it, and those that cover it."""
     found = dict(_views_of_input(node))
     return set(found), [index for index, is_whole in found.items() if is_whole]
 
@@ -124,11 +128,19 @@ def _views_of_input(node: Node) -> Iterator[tuple[int, bool]]:
     except RuntimeError:  # it needs tensors that it has freed, so it computes something new
         return
     outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-    for index, (output, (following, at)) in enumerate(
-        zip(outputs, node.next_functions, strict=False)
-    ):
-        if output is not None and following is not None and storage_of(output) is storage_of(probe):
-            wanted = following._input_metadata[at]
-            # Else the engine sums or converts it on the way.
-            if (tuple(wanted.shape), wanted.dtype) == (output.shape, output.dtype):
-                yield index, output.numel() >= probe.numel()
+    for index, (output, edge) in enumerate(zip(outputs, node.next_functions, strict=False)):
+        if _is_view(output, probe) and _arrives_unchanged(output, edge):
+            yield index, output.numel() >= probe.numel()
+
+
+def _is_view(output: Tensor | None, probe: Tensor) -> bool:
+    return output is not None and storage_of(output) is storage_of(probe)
+
+
+def _arrives_unchanged(gradient: Tensor, edge: Edge) -> bool:
+    """The engine sums or converts a gradient that does not fit the next node."""
+    following, index = edge
+    if following is None:
+        return False
+    wanted = following._input_metadata[index]
+    return (tuple(wanted.shape), wanted.dtype) == (gradient.shape, gradient.dtype)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from inplace_magic.torch_compat import nodes
-from inplace_magic.torch_compat.torch_api import C, set_data, unobserved
+from inplace_magic.torch_compat.torch_api import C, set_data
 from inplace_magic.torch_compat.versions import is_held_by_node
 from inplace_magic.trace.fingerprint import count_differences
 from inplace_magic.trace.graph import Graph
@@ -35,7 +35,7 @@ class SilentWatch:
                     self._hook(node)
 
     def add(self, slots: Iterable[Slot]) -> None:
-        """For slots that a hook writes to while the pass is running."""
+        """Watch slots that a hook writes to while the pass is running."""
         if not self._owners:
             records = self._graph.records.items()
             self._owners = {slot: node for node, record in records for slot in record.slots}
@@ -50,7 +50,7 @@ class SilentWatch:
                 self.ran_before_write.add(slot)
 
     def changed_and_unused(self) -> frozenset[int]:
-        """After an error: the memories whose changed values the pass did not come to."""
+        """Return the memories whose changed values a failed pass did not come to."""
         watched = (node for node in self._handles if node not in self._entered)
         slots = (slot for node in watched for slot in self._graph.records[node].slots)
         changed = (slot for slot in slots if not slot.is_stale and slot.compare()[0])
@@ -61,23 +61,15 @@ class SilentWatch:
             for handle in handles:
                 handle.remove()
         if self._changed:  # a node raised while we were listening
-            self._recorder.heard = None
+            self._recorder.reads = None
 
     def _hook(self, node: nodes.Node) -> None:
         if node not in self._handles:
+            peek = self._recorder.peek  # the slots that are watched have been made already
             self._handles[node] = [
-                node.register_prehook(lambda _: self._guarded(self._before, node)),
-                node.register_hook(lambda new, given: self._guarded(self._after, node, new, given)),
+                node.register_prehook(lambda _: peek(self._before, node)),
+                node.register_hook(lambda new, given: peek(self._after, node, new, given)),
             ]
-
-    def _guarded(self, step: Any, *arguments: Any) -> None:
-        if not self._recorder.is_working:
-            return
-        try:
-            with unobserved():
-                step(*arguments)
-        except Exception as error:
-            self._recorder.fail(error)
 
     def _before(self, node: nodes.Node) -> None:
         self._entered.add(node)
@@ -88,22 +80,38 @@ class SilentWatch:
                 if differs:
                     changed[slot] = count
         if changed and nodes.is_custom(node):
-            self._recorder.heard = set()
+            self._recorder.reads = set()
 
     def _after(self, node: nodes.Node, gradients: Any, incoming: Any) -> None:
         changed = self._changed.pop(node, {})
-        heard = None
-        if changed and nodes.is_custom(node):
-            heard, self._recorder.heard = self._recorder.heard, None
-        if all(gradient is None for gradient in gradients) and not nodes.is_custom(node):
+        if not changed:
             return
-        if heard is not None:
-            changed = {
-                s: n for s, n in changed.items() if s.memory.serial in heard or s.array is not None
-            }
-        elif changed and _gives_same_gradients(node, list(changed), gradients, incoming):
+        if nodes.is_custom(node):
+            reads, self._recorder.reads = self._recorder.reads, None
+            if reads is not None:
+                self.used.update(_read_among(changed, reads))
+                return
+        elif all(gradient is None for gradient in gradients):
             return
-        self.used.update(changed)
+        if not _gives_same_gradients(node, list(changed), gradients, incoming):
+            self.used.update(changed)
+
+
+def _read_among(changed: dict[Slot, int | None], reads: set[int]) -> dict[Slot, int | None]:
+    """Keep the slots that a custom backward read. NumPy's reads are not seen, so arrays stay."""
+    return {
+        slot: count
+        for slot, count in changed.items()
+        if slot.memory.serial in reads or slot.array is not None
+    }
+
+
+def _swappable_tensor(node: nodes.Node, slot: Slot) -> Tensor | None:
+    """Return the very tensor that the node will read for `slot`, if it can be had."""
+    if slot.keeper != "node" or not is_held_by_node(slot.name):
+        return None
+    saved = (value for _, value, _ in nodes.saved_values(node) if isinstance(value, Tensor))
+    return next((value for value in saved if value._cdata == slot.identity), None)
 
 
 def _gives_same_gradients(
@@ -112,11 +120,8 @@ def _gives_same_gradients(
     """Run a built-in node once more on the old values: ReLU, say, looks only at their signs."""
     swaps: list[tuple[Tensor, Tensor, Tensor]] = []
     for slot in slots:
-        saved = (v for _, v, _ in nodes.saved_values(node) if isinstance(v, Tensor))
-        tensor = next((value for value in saved if value._cdata == slot.identity), None)
-        if tensor is None or slot.keeper != "node" or not (slot.before and slot.before.is_copy):
-            return False
-        if not is_held_by_node(slot.name):
+        tensor = _swappable_tensor(node, slot)
+        if tensor is None or not (slot.before and slot.before.is_copy):
             return False
         swaps.append((tensor, tensor.detach(), slot.before.values))
     try:
@@ -129,8 +134,8 @@ def _gives_same_gradients(
     finally:
         for tensor, current, _ in swaps:
             set_data(tensor, current)
-    pairs = zip(expected if isinstance(expected, tuple) else (expected,), gradients, strict=False)
-    return not any(_differ(right, got) for right, got in pairs)
+    expected = expected if isinstance(expected, tuple) else (expected,)
+    return not any(map(_differ, expected, gradients))
 
 
 def _differ(right: Tensor | None, got: Tensor | None) -> bool:

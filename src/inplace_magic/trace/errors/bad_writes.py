@@ -22,68 +22,80 @@ from inplace_magic.source.variables import is_a, local_variables, own_attributes
 from inplace_magic.trace.errors.compiler_errors import read_compiler_error
 from inplace_magic.trace.errors.targets import describe_target, split_traceback, tensors_at_hand
 from inplace_magic.trace.ledger import Memory
-from inplace_magic.trace.recorder import Recorder
+from inplace_magic.trace.parts import Parts
+from inplace_magic.trace.stack import FramePosition
 from inplace_magic.trace.surroundings import copy_surroundings
 
 _RAISED_IN_BACKWARD = (NEGATIVE_SLOPE, MEMORY_SWAPPED, SAVED_DETACHED, LEAF_MOVED)
 
 
-def read_bad_write(recorder: Recorder, error: BaseException) -> BadWrite | None:
-    """Return the write behind `error`, or None if the error is about something else."""
-    if compiled := read_compiler_error(error):
-        compiled.message = str(error)
-        return compiled
-    is_from_torch = isinstance(error, RuntimeError | TypeError)
-    restriction = broken_restriction(str(error)) if is_from_torch else None
-    if restriction is None:
-        return read_bad_write(recorder, error.__cause__) if error.__cause__ else None
-    steps, below = split_traceback(recorder, error)
-    visit = recorder.stack.revisit(steps, recorder.ledger.time)
-    bad_write = _earlier_write(recorder, restriction, below) or BadWrite(
-        restriction, visit, recorder.scopes.library(below)
-    )
-    bad_write.noticed, bad_write.message = visit, str(error)
-    bad_write.scope = recorder.scopes.everything(steps)
-    bad_write.has_rules = restriction.needs_target
-    if steps and restriction is INFERENCE_USED:
-        _find_inference_tensor(bad_write, recorder, steps[-1][0], below)
-    if steps and bad_write.has_rules:
-        bad_write.surroundings = copy_surroundings(steps, recorder.ledger)
-    if steps and restriction.needs_target:
-        describe_target(bad_write, recorder, steps[-1][0], below)
-    return bad_write
+class BadWriteReader:
+    def __init__(self, parts: Parts) -> None:
+        self._trace = parts.trace
+        self._ledger = parts.ledger
+        self._stack = parts.stack
+        self._scopes = parts.scopes
+        self._writes = parts.writes
 
+    def read(self, error: BaseException) -> BadWrite | None:
+        """Return the write behind `error`, or None if the error is about something else."""
+        if compiled := read_compiler_error(error):
+            compiled.message = str(error)
+            return compiled
+        is_from_torch = isinstance(error, RuntimeError | TypeError)
+        restriction = broken_restriction(str(error)) if is_from_torch else None
+        if restriction is None:
+            return self.read(error.__cause__) if error.__cause__ else None
+        positions, below = split_traceback(self._stack, error)
+        visit = self._stack.revisit(positions, self._ledger.time)
+        bad_write = self._earlier_write(restriction, below)
+        if bad_write is None:
+            bad_write = BadWrite(restriction, visit, self._scopes.library(below))
+        bad_write.noticed, bad_write.message = visit, str(error)
+        bad_write.scope = self._scopes.everything(positions)
+        bad_write.has_rules = restriction.needs_target
+        if positions:
+            self._add_evidence(bad_write, positions, below)
+        return bad_write
 
-def _earlier_write(
-    recorder: Recorder, restriction: Restriction, below: list[FrameType]
-) -> BadWrite | None:
-    """Return the write to blame, for an error that PyTorch raises only on a later line."""
-    if restriction in _RAISED_IN_BACKWARD:
-        return recorder.writes.suspects.get(restriction) or BadWrite(restriction)
-    if restriction is PACK_HOOK:
-        return BadWrite.by(recorder.writes.latest, restriction)
-    if restriction is not CACHE_MODIFIED:
-        return None
-    memory = _cached_memory(recorder, below)
-    if memory is None:
-        return BadWrite(restriction)
-    bad_write = BadWrite.by(memory.last_write, restriction)
-    bad_write.origin = memory.born
-    return bad_write
+    def _add_evidence(
+        self, bad_write: BadWrite, positions: list[FramePosition], below: list[FrameType]
+    ) -> None:
+        """Add what the frames of the traceback tell, for the finding and for the rules."""
+        frame = positions[-1][0]
+        if bad_write.restriction is INFERENCE_USED:
+            self._find_inference_tensor(bad_write, frame, below)
+        if bad_write.has_rules:
+            bad_write.surroundings = copy_surroundings(positions, self._ledger)
+        if bad_write.restriction.needs_target:
+            describe_target(bad_write, frame, below, self._ledger, self._trace)
 
+    def _earlier_write(self, restriction: Restriction, below: list[FrameType]) -> BadWrite | None:
+        """Return the write to blame, for an error that PyTorch raises only on a later line."""
+        if restriction in _RAISED_IN_BACKWARD:
+            return self._writes.suspects.get(restriction) or BadWrite(restriction)
+        if restriction is PACK_HOOK:
+            return BadWrite.by(self._writes.latest, restriction)
+        if restriction is not CACHE_MODIFIED:
+            return None
+        memory = self._cached_memory(below)
+        if memory is None:
+            return BadWrite(restriction)
+        bad_write = BadWrite.by(memory.last_write, restriction)
+        bad_write.origin = memory.born
+        return bad_write
 
-def _find_inference_tensor(
-    bad_write: BadWrite, recorder: Recorder, frame: FrameType, below: list[FrameType]
-) -> None:
-    for tensor in tensors_at_hand(bad_write.visit.site, frame, below):
-        if tensor.is_inference() and (memory := recorder.ledger.memory(tensor)):
-            bad_write.memory, bad_write.origin = memory.serial, memory.born
-            bad_write.has_rules = not recorder.trace.is_light
-            return
+    def _find_inference_tensor(
+        self, bad_write: BadWrite, frame: FrameType, below: list[FrameType]
+    ) -> None:
+        for tensor in tensors_at_hand(bad_write.visit.site, frame, below):
+            if tensor.is_inference() and (memory := self._ledger.memory(tensor)):
+                bad_write.memory, bad_write.origin = memory.serial, memory.born
+                bad_write.has_rules = not self._trace.is_light
+                return
 
-
-def _cached_memory(recorder: Recorder, below: list[FrameType]) -> Memory | None:
-    """The entry of the cache is the object whose method raised."""
-    entry = local_variables(below[0]).get("self") if below else None
-    tensors = (value for value in own_attributes(entry).values() if is_a(value, Tensor))
-    return next(map(recorder.ledger.known_memory, tensors), None)
+    def _cached_memory(self, below: list[FrameType]) -> Memory | None:
+        """The entry of the cache is the object whose method raised."""
+        entry = local_variables(below[0]).get("self") if below else None
+        tensors = (value for value in own_attributes(entry).values() if is_a(value, Tensor))
+        return next(map(self._ledger.known_memory, tensors), None)

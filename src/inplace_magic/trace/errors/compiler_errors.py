@@ -27,40 +27,46 @@ _AUGMENTED = ("iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "
 
 
 def read_compiler_error(error: BaseException) -> BadWrite | None:
-    inner = getattr(error, "inner_exception", None) if MODIFIED in message_of(error) else None
-    frames = traceback.walk_tb(inner.__traceback__) if isinstance(inner, Exception) else ()
-    values = (value for frame, _ in frames for value in list(local_variables(frame).values()))
-    captured = next((value for value in values if is_a(value, torch.fx.GraphModule)), None)
+    captured = _captured_graph(error) if MODIFIED in message_of(error) else None
     if captured is None:
         return None
-    steps = [(step, _result(step)) for step in captured.graph.nodes]
-    results = [base_of(result) for _, result in steps if result is not None]
+    operations = list(captured.graph.nodes)
+    results = [base_of(result) for result in map(_result, operations) if result is not None]
     for node in Graph(results, (), accumulates=True).unknown:
         for name, saved, _ in nodes.saved_values(node):
             if _is_stale(node, name):
-                return _bad_write([step for step, _ in steps], node, name, saved)
+                return _bad_write(operations, node, name, saved)
     return None
 
 
-def _bad_write(steps: list[Any], node: nodes.Node, name: str, saved: Tensor) -> BadWrite | None:
-    def lies_there(step: Any) -> bool:
-        result = _result(step)
+def _captured_graph(error: BaseException) -> Any:
+    inner = getattr(error, "inner_exception", None)
+    frames = traceback.walk_tb(inner.__traceback__) if isinstance(inner, Exception) else ()
+    values = (value for frame, _ in frames for value in list(local_variables(frame).values()))
+    return next((value for value in values if is_a(value, torch.fx.GraphModule)), None)
+
+
+def _bad_write(
+    operations: list[Any], node: nodes.Node, name: str, saved: Tensor
+) -> BadWrite | None:
+    def lies_there(operation: Any) -> bool:
+        result = _result(operation)
         return result is not None and storage_of(result) is storage_of(saved)
 
-    def has_node(step: Any) -> bool:
-        result = _result(step)
+    def has_node(operation: Any) -> bool:
+        result = _result(operation)
         return result is not None and base_of(result).grad_fn is node
 
-    saver = next(filter(lies_there if name.startswith("result") else has_node, steps), None)
-    later = steps[steps.index(saver) + 1 :] if saver else []
-    writer = next((step for step in later if _writes(step) and lies_there(step.args[0])), None)
+    saver = next(filter(lies_there if name.startswith("result") else has_node, operations), None)
+    later = operations[operations.index(saver) + 1 :] if saver else []
+    writer = next((write for write in filter(_writes, later) if lies_there(write.args[0])), None)
     if writer is None or not (visit := _visit(writer)):
         return None
     return BadWrite(MODIFIED_IN_COMPILED, visit, origin=_visit(saver))
 
 
-def _result(step: Any) -> Tensor | None:
-    value = getattr(step, "meta", {}).get("example_value")
+def _result(operation: Any) -> Tensor | None:
+    value = getattr(operation, "meta", {}).get("example_value")
     return value if isinstance(value, Tensor) else None
 
 
@@ -72,15 +78,15 @@ def _is_stale(node: nodes.Node, name: str) -> bool:
     return False
 
 
-def _writes(step: Any) -> bool:
-    name = getattr(step.target, "__name__", str(step.target))
-    is_flagged = step.kwargs.get("inplace") is True
-    return bool(step.args) and (name in _AUGMENTED or is_in_place_name(name) or is_flagged)
+def _writes(operation: Any) -> bool:
+    name = getattr(operation.target, "__name__", str(operation.target))
+    is_flagged = operation.kwargs.get("inplace") is True
+    return bool(operation.args) and (name in _AUGMENTED or is_in_place_name(name) or is_flagged)
 
 
-def _visit(step: Any) -> Visit | None:
-    """At the innermost of the user's own lines."""
-    for file, line in reversed(_FRAME.findall(step.stack_trace or "")):
+def _visit(operation: Any) -> Visit | None:
+    """Make a visit at the innermost of the user's own lines."""
+    for file, line in reversed(_FRAME.findall(operation.stack_trace or "")):
         document = SOURCES.document(file)
         if document and (statement := document.statement_on(int(line))):
             number = document.typed_line(statement.lineno)

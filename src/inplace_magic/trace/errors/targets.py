@@ -16,42 +16,51 @@ from inplace_magic.source.registry import PACKAGE_FOLDER, is_top_level
 from inplace_magic.source.variables import is_a, local_variables, look_up
 from inplace_magic.torch_compat.operators import tensors_in
 from inplace_magic.torch_compat.torch_api import is_out_of_date, leaf_behind
-from inplace_magic.trace.recorder import Recorder
-from inplace_magic.trace.stack import FramePosition
+from inplace_magic.trace.ledger import Ledger, Memory
+from inplace_magic.trace.stack import FramePosition, Stack
 
 
 def describe_target(
-    bad_write: BadWrite, recorder: Recorder, frame: FrameType, below: list[FrameType]
+    bad_write: BadWrite, frame: FrameType, below: list[FrameType], ledger: Ledger, trace: Trace
 ) -> None:
     """Find the tensor that was to be written, and add what is known of it to `bad_write`."""
-    kind, visit = bad_write.kind, bad_write.visit
-    is_late = BASE_MODIFIED in bad_write.message
-    operands = _operands(visit.site.statement, frame)
-    in_library = _in_library(below)
-    if is_late:
-        target = next(filter(is_out_of_date, [*operands, *in_library]), None)
-    else:
-        is_typed = visit.site.write_target is not None
-        candidates = [*_written(visit.site, frame), *in_library, *([] if is_typed else operands)]
-        target = next((t for t in candidates if _fits(kind, t, bad_write.message)), None)
-        target = target if target is not None else next(iter(_written(visit.site, frame)), None)
-    memory = None if target is None else recorder.ledger.memory(target)
+    target = _find_target(bad_write, frame, below)
+    memory = None if target is None else ledger.memory(target)
     if target is None or memory is None:
-        _find_unnamed_target(bad_write, recorder)
+        _find_unnamed_target(bad_write, ledger)
         return
 
     leaf = leaf_behind(target)
-    bad_write.target = recorder.ledger.info(target)
+    bad_write.target = ledger.info(target)
     bad_write.has_gradient = memory.is_leaf or (leaf is not None and leaf.grad is not None)
     bad_write.is_leaf = leaf is not None
-    bad_write.saves = [slot.event() for slot in memory.live_slots()]
-    alive = {(save.visit, save.ordinal) for save in bad_write.saves}
-    for save in _saves_of_statement(recorder.trace, visit):
-        if save.memory == memory.serial and (save.visit, save.ordinal) not in alive:
-            bad_write.saves.append(save)
+    bad_write.saves = _saves_of(memory, trace, bad_write.visit)
     bad_write.views = list(memory.views or ())
     bad_write.origin, bad_write.made_leaf = memory.born, memory.made_leaf
-    bad_write.earlier_write = memory.last_write if is_late else None
+    bad_write.earlier_write = memory.last_write if BASE_MODIFIED in bad_write.message else None
+
+
+def _find_target(bad_write: BadWrite, frame: FrameType, below: list[FrameType]) -> Tensor | None:
+    site, message = bad_write.visit.site, bad_write.message
+    operands, in_library = _operands(site.statement, frame), _in_library(below)
+    if BASE_MODIFIED in message:  # the write came earlier, and this line only uses the view
+        return next(filter(is_out_of_date, [*operands, *in_library]), None)
+    written = _written(site, frame)
+    candidates = [*written, *in_library]
+    if site.write_target is None:
+        candidates += operands
+    fitting = (tensor for tensor in candidates if _fits(bad_write.kind, tensor, message))
+    return next(fitting, written[0] if written else None)
+
+
+def _saves_of(memory: Memory, trace: Trace, refused: Visit) -> list[Save]:
+    """Return the memory's live saves, and those that died with the statement that raised."""
+    saves = [slot.event() for slot in memory.live_slots()]
+    alive = {(save.visit, save.ordinal) for save in saves}
+    for save in _saves_of_statement(trace, refused):
+        if save.memory == memory.serial and (save.visit, save.ordinal) not in alive:
+            saves.append(save)
+    return saves
 
 
 def _saves_of_statement(trace: Trace, refused: Visit) -> Iterator[Save]:
@@ -62,44 +71,40 @@ def _saves_of_statement(trace: Trace, refused: Visit) -> Iterator[Save]:
             yield save
 
 
-def _find_unnamed_target(bad_write: BadWrite, recorder: Recorder) -> None:
+def _find_unnamed_target(bad_write: BadWrite, ledger: Ledger) -> None:
     """In `crop(image).add_(1)` the target is gone, but it was the last view to be made."""
     target = bad_write.visit.site.write_target
-    views = [
-        view for memory in list(recorder.ledger.memories.values()) for view in memory.views or ()
-    ]
+    views = [view for memory in list(ledger.memories.values()) for view in memory.views or ()]
     last = max(views, key=lambda view: view.time, default=None)
-    if (
-        last
-        and last.time == recorder.ledger.time
-        and any(v.site.node is target for v in last.visit.chain())
-    ):
+    if last is None or last.time != ledger.time:
+        return
+    if any(visit.site.node is target for visit in last.visit.chain()):
         bad_write.target = last.results[0]
         bad_write.views = [view for view in views if view.source.memory == last.source.memory]
 
 
 def split_traceback(
-    recorder: Recorder, error: BaseException
+    stack: Stack, error: BaseException
 ) -> tuple[list[FramePosition], list[FrameType]]:
-    """The user's frames, outermost first, and the installed ones below them, innermost first."""
-    steps: list[FramePosition] = []
+    """Return the user's frames, outermost first, and the installed ones below, innermost first."""
+    positions: list[FramePosition] = []
     below: list[FrameType] = []
     entry = error.__traceback__
     while entry is not None:
         frame = entry.tb_frame
-        if recorder.stack.document(frame.f_code):
+        if stack.document(frame.f_code):
             if is_top_level(frame.f_code):
-                steps = []
-            steps.append((frame, entry.tb_lasti))
+                positions = []
+            positions.append((frame, entry.tb_lasti))
             below = []
         elif not frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
             below.insert(0, frame)
         entry = entry.tb_next
-    return steps, below
+    return positions, below
 
 
 def tensors_at_hand(site: Site, frame: FrameType, below: list[FrameType]) -> list[Tensor]:
-    """Those of the expression that raised, then of its statement, then of the library."""
+    """List the tensors of the expression that raised, then of its statement, then of a library."""
     own = _tensors(list(ast.walk(site.node)), frame) if site.node else []
     return [*own, *_operands(site.statement, frame), *_in_library(below)]
 

@@ -1,12 +1,12 @@
 """One module for each thing that the mode cannot see, or would change.
 
 A module's `patches()` yields context managers, which are entered for the first running check and
-left after the last. What it remembers during one check is an `Interception`, listed in `PARTS`.
+left after the last. What it does for one check is a `Listener`, which is listed in `LISTENERS`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from inplace_magic.torch_compat.patching import Patch
 from inplace_magic.torch_compat.torch_api import hide_from_compiler
@@ -29,7 +29,10 @@ from inplace_magic.trace.intercept import (
     subclasses,
 )
 from inplace_magic.trace.light.kernels import KERNELS
+from inplace_magic.trace.listeners import Listener
 from inplace_magic.trace.mode import TracingMode
+from inplace_magic.trace.parts import Parts
+from inplace_magic.trace.recorder import Recorder
 
 MODULES = (
     checkpoints,
@@ -47,14 +50,28 @@ MODULES = (
     slot_hooks,
     subclasses,
 )
-PARTS = (numpy.NumpyWatch, checkpoints.Checkpoints, hooks.Hooks)
+# Each check makes its own of these, and they hear an event in this order.
+LISTENERS: tuple[Callable[[Recorder, Parts], Listener], ...] = (
+    numpy.NumpyWatch,
+    checkpoints.Checkpoints,
+    hooks.Hooks,
+    data.UndispatchedWrites,
+    engine.Engine,
+    functions.Functions,
+    leaves.Leaves,
+    optimizers.Updates,
+    slot_hooks.SlotHooks,
+)
 
 
 def patches() -> Iterator[Patch]:
     entries = (
         TracingMode.__torch_dispatch__,
-        TracingMode.tell,
-        running.observe,
+        Recorder.observe,
+        Recorder.peek,
+        Recorder.announce,
+        Recorder.wrap_backward,
+        Recorder.listener,
         running.current_mode,
     )
     for function in entries:
@@ -66,5 +83,5 @@ def patches() -> Iterator[Patch]:
 
 
 def thread_patches() -> Iterator[Patch]:
-    """Those that PyTorch keeps for each thread, and that each check therefore enters itself."""
+    """Yield the patches that PyTorch keeps for each thread, which each check enters itself."""
     yield functions.hearing_new_nodes()

@@ -17,7 +17,9 @@ from inplace_magic.torch_compat.operators import Arguments, Keywords, Operator, 
 from inplace_magic.torch_compat.patching import Patch, wrapped
 from inplace_magic.torch_compat.torch_api import plain_dispatch, saved_tensor_hooks
 from inplace_magic.trace.ledger import Ledger, Memory, Slot, layout_of
-from inplace_magic.trace.recorder import Interception, Recorder
+from inplace_magic.trace.listeners import Listener
+from inplace_magic.trace.parts import Parts
+from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.running import noting
 from inplace_magic.trace.saves import Call
 
@@ -29,50 +31,53 @@ _LINEAR = frozenset({*_SUMMING, "cat", "stack", "clone", "copy_", "_to_copy"})
 
 
 def patches() -> Iterator[Patch]:
-    yield wrapped(torch.utils.checkpoint._CheckpointFrame, "__init__", noting(_note_checkpoint))
+    beginning = noting(Checkpoints.note_checkpoint, on=Checkpoints)
+    yield wrapped(torch.utils.checkpoint._CheckpointFrame, "__init__", beginning)
 
 
-def _note_checkpoint(recorder: Recorder, frame: FrameType, *_: Any) -> None:
-    """A checkpoint saves its positional arguments outside any node."""
-    recorder.settle()
-    call, _steps = recorder.call_at(frame)
-    ledger, checkpoints = recorder.ledger, recorder.part(Checkpoints)
-    arguments = local_variables(frame).get("args", ()) if torch.is_grad_enabled() else ()
-    if saved_tensor_hooks():  # then those keep the arguments, perhaps as copies
-        memories = map(ledger.memory, tensors_in(arguments))
-        checkpoints.coming = Region(ledger, [], filter(None, memories))
-        return
-    inputs = [
-        recorder.saves.new_slot(tensor, memory, call, "checkpoint", "input", "checkpoint-input")
-        for tensor in arguments
-        if isinstance(tensor, Tensor) and (memory := ledger.readable_memory(tensor))
-    ]
-    checkpoints.coming = Region(ledger, inputs, (slot.memory for slot in inputs))
+class Checkpoints(Listener):
+    """Gives each checkpoint a `Region`, and hands it the operators that run inside."""
 
-
-class Checkpoints(Interception):
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__(recorder)
-        self.coming: Region | None = None  # made before its hooks are in place
+    def __init__(self, recorder: Recorder, parts: Parts) -> None:
+        self._recorder = recorder
+        self._ledger = parts.ledger
+        self._saves = parts.saves
+        self._coming: Region | None = None  # made before its hooks are in place
         self._reentrant: Region | None = None
         self._regions: weakref.WeakKeyDictionary[Any, Region] = weakref.WeakKeyDictionary()
+
+    def note_checkpoint(self, frame: FrameType, *_: Any) -> None:
+        """A checkpoint saves its positional arguments outside any node."""
+        call, _positions = self._recorder.call_at(frame)
+        ledger = self._ledger
+        arguments = local_variables(frame).get("args", ()) if torch.is_grad_enabled() else ()
+        if saved_tensor_hooks():  # then those keep the arguments, perhaps as copies
+            memories = map(ledger.memory, tensors_in(arguments))
+            self._coming = Region(ledger, [], filter(None, memories))
+            return
+        inputs = [
+            self._saves.new_slot(tensor, memory, call, "checkpoint", "input", "checkpoint-input")
+            for tensor in arguments
+            if isinstance(tensor, Tensor) and (memory := ledger.readable_memory(tensor))
+        ]
+        self._coming = Region(ledger, inputs, (slot.memory for slot in inputs))
 
     def enter_function(self, function: type, arguments: Arguments) -> Region | None:
         """A reentrant checkpoint is a custom Function. If this is one, `leave_function` ends it."""
         if self._reentrant or "Checkpoint" not in function.__name__ or not torch.is_grad_enabled():
             return None
-        ledger = self.recorder.ledger
+        ledger = self._ledger
         passed = (ledger.memory(value) for value in arguments if isinstance(value, Tensor))
         self._reentrant = Region(ledger, [], filter(None, passed), is_reentrant=True)
-        self.recorder.followers += 1
+        self._recorder.followers += 1
         return self._reentrant
 
     def leave_function(self) -> None:
         self._reentrant = None
-        self.recorder.followers -= 1
+        self._recorder.followers -= 1
 
     def pause(self) -> None:
-        self.coming = None
+        self._coming = None
 
     def before_operator(
         self,
@@ -87,7 +92,7 @@ class Checkpoints(Interception):
         region = self._reentrant or (hooks and self._region_of(hooks[0]))
         if not region:
             return
-        saves = self.recorder.saves
+        saves = self._saves
 
         def new_slot(tensor: Tensor, memory: Memory) -> Slot:
             return saves.new_slot(tensor, memory, call, operator.name, "operand", "checkpoint")
@@ -99,8 +104,8 @@ class Checkpoints(Interception):
     def _region_of(self, pack_hook: Any) -> Region | None:
         if "_checkpoint_hook" not in getattr(pack_hook, "__qualname__", ""):
             return None
-        if self.coming and pack_hook not in self._regions:
-            self._regions[pack_hook], self.coming = self.coming, None
+        if self._coming and pack_hook not in self._regions:
+            self._regions[pack_hook], self._coming = self._coming, None
         return self._regions.get(pack_hook)
 
 
@@ -122,7 +127,7 @@ class Region:
         self._outside: dict[tuple[Memory, Layout], Slot] = {}
         self.inputs = inputs
         self.is_reentrant = is_reentrant
-        # What no node is handed: reads that left as a number, and those of a reentrant region.
+        # No node is handed these: reads that left as a number, and those of a reentrant region.
         self.needed: set[Slot] = set()
 
     def follow(
@@ -132,12 +137,13 @@ class Region:
         kwargs: Keywords,
         new_slot: Callable[[Tensor, Memory], Slot],
     ) -> dict[str, Reads]:
-        """The outside reads behind each argument of a call that is about to run."""
-        skipped = operator.targets(args, kwargs)
-        if not (operator.route == "statistics" or operator.replaces_target):
-            skipped = []
+        """Return the outside reads behind each argument of a call that is about to run."""
+        if not operator.reads_values:
+            return {}
+        ignores_targets = operator.route == "statistics" or operator.replaces_target
+        skipped = operator.targets(args, kwargs) if ignores_targets else []
         found: dict[str, Reads] = {}
-        for name, tensor in operator.named_operands(args, kwargs) if operator.reads_values else ():
+        for name, tensor in operator.named_operands(args, kwargs):
             memory = self._ledger.readable_memory(tensor)
             if memory is None or any(tensor is other for other in skipped):
                 continue

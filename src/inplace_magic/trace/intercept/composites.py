@@ -82,14 +82,8 @@ def _kernel(operator: Operator) -> Callable[..., Any]:
         if type(mode) is not TracingMode or C._dispatch_tls_is_dispatch_key_excluded(Key.Python):
             return composite(*args, **kwargs)
         recorder = mode.recorder
-        begun = None
-        try:
-            with C.DisableTorchFunction():
-                begun = recorder.is_working and recorder.begin(
-                    operator, args, kwargs, sys._getframe().f_back
-                )
-        except Exception as error:
-            recorder.fail(error)
+        with C.DisableTorchFunction():
+            begun = recorder.begin(operator, args, kwargs, sys._getframe().f_back)
         first = C._autograd._get_sequence_nr()
         try:
             C._pop_torch_dispatch_stack(None)
@@ -97,17 +91,9 @@ def _kernel(operator: Operator) -> Callable[..., Any]:
         finally:
             if top_mode() is not mode:
                 push_mode(mode)
-        try:
+        if begun:
             with C.DisableTorchFunction(), plain_dispatch():
-                if begun:
-                    results = recorder.end(operator, args, kwargs, begun, result)
-                    recorder.pending = None
-                    last = C._autograd._get_sequence_nr()
-                    recorder.saves.adopt(
-                        results, begun[0], lambda node: first <= node._sequence_nr() < last
-                    )
-        except Exception as error:
-            recorder.fail(error)
+                recorder.end_composite(operator, args, kwargs, begun, result, first)
         return result
 
     hide_from_compiler(kernel.__code__, callees_too=True)

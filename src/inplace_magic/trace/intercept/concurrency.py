@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -13,17 +14,19 @@ from typing import Any
 from inplace_magic.source.registry import SOURCES
 from inplace_magic.torch_compat.patching import Patch, wrapped
 from inplace_magic.trace.recorder import Recorder
-from inplace_magic.trace.running import RUNNING, noting
+from inplace_magic.trace.running import noting
+
+_noting = functools.partial(noting, reads_slots=False)
 
 
 def patches() -> Iterator[Patch]:
-    yield wrapped(threading.Thread, "start", noting(_note_thread))
-    yield wrapped(BaseProcess, "start", noting(_note_process))
+    yield wrapped(threading.Thread, "start", _noting(_note_thread))
+    yield wrapped(BaseProcess, "start", _noting(_note_process))
     for executor in (ThreadPoolExecutor, ProcessPoolExecutor):
-        yield wrapped(executor, "submit", noting(_note_task))
+        yield wrapped(executor, "submit", _noting(_note_task))
     for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
-        yield wrapped(Pool, name, noting(_note_task))
-    yield wrapped(ProcessPoolExecutor, "map", noting(_note_task))  # it submits a wrapper
+        yield wrapped(Pool, name, _noting(_note_task))
+    yield wrapped(ProcessPoolExecutor, "map", _noting(_note_task))  # it submits a wrapper
 
 
 def _note_thread(recorder: Recorder, frame: FrameType, thread: Any) -> None:
@@ -55,6 +58,5 @@ def _is_users(task: Any, caller: FrameType | None = None) -> bool:
 
 
 def _note(recorder: Recorder, reason: str) -> None:
-    recorder.trace.unseen.add(reason)
-    for witness in RUNNING.witnesses:
-        witness.before_unseen(reason)
+    recorder.note_unseen(reason)
+    recorder.announce(lambda listener: listener.before_unseen(reason))

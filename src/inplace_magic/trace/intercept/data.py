@@ -15,59 +15,68 @@ from inplace_magic.model.events import Route
 from inplace_magic.torch_compat.patching import Patch, wrapped, wrapped_on_instances
 from inplace_magic.torch_compat.torch_api import is_plain, storage_of
 from inplace_magic.trace.ledger import layout_of
+from inplace_magic.trace.listeners import Listener
+from inplace_magic.trace.parts import Parts
 from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.running import noting
-from inplace_magic.trace.witness import Witness
 
 
 def patches() -> Iterator[Patch]:
-    yield wrapped_on_instances(Tensor, "data", noting(_note_assignment, _announce_assignment))
+    writes = UndispatchedWrites
+    assigning = noting(writes.note_assignment, _announce_assignment, on=writes, reads_slots=False)
+    yield wrapped_on_instances(Tensor, "data", assigning)
     for name in ("apply_", "map_", "map2_"):
-        note = functools.partial(_note_write, name, "uncounted")
-        yield wrapped_on_instances(Tensor, name, noting(note, _announce_write))
+        note = functools.partial(writes.note_mapping, operation=name)
+        yield wrapped_on_instances(Tensor, name, noting(note, _announce_write, on=writes))
     # It refuses a tensor that has a weak reference, as the result of a pending call does.
-    settle = noting(lambda recorder, *_: recorder.settle(), _announce_swap)
-    yield wrapped(torch.utils, "swap_tensors", settle)
+    # So there is nothing to note, but that call has to be read first.
+    yield wrapped(torch.utils, "swap_tensors", noting(lambda *_: None, _announce_swap))
 
 
-def _announce_swap(witness: Witness, *tensors: Tensor) -> None:
+def _announce_swap(listener: Listener, *tensors: Tensor) -> None:
     for tensor in tensors:
-        witness.before_rebinding(tensor)
+        listener.before_rebinding(tensor)
 
 
-def _announce_write(witness: Witness, tensor: Tensor, *_: Any) -> None:
-    witness.before_write(tensor, is_sure=True)
+def _announce_write(listener: Listener, tensor: Tensor, *_: Any) -> None:
+    listener.before_write(tensor, is_sure=True)
 
 
-def _announce_assignment(witness: Witness, tensor: Tensor, _: Any) -> None:
-    witness.before_rebinding(tensor)
+def _announce_assignment(listener: Listener, tensor: Tensor, _: Any) -> None:
+    listener.before_rebinding(tensor)
 
 
-def _note_write(
-    operation: str, route: Route, recorder: Recorder, frame: FrameType, tensor: Tensor, *_: Any
-) -> None:
-    recorder.settle()
-    call, steps = recorder.call_at(frame)
-    if prepared := recorder.writes.prepare(tensor, operation, route, call, steps):
-        recorder.writes.commit(*prepared)
+class UndispatchedWrites(Listener):
+    def __init__(self, recorder: Recorder, parts: Parts) -> None:
+        self._recorder = recorder
+        self._ledger = parts.ledger
+        self._writes = parts.writes
 
+    def note_mapping(self, frame: FrameType, tensor: Tensor, *_: Any, operation: str) -> None:
+        self._note_write(frame, tensor, operation, "uncounted")
 
-def _note_assignment(recorder: Recorder, frame: FrameType, tensor: Tensor, value: Any) -> None:
-    """Nodes that saved this very tensor will read its new memory; those with a view will not."""
-    if not isinstance(value, Tensor) or (
-        is_plain(tensor) and is_plain(value) and _is_same(tensor, value)
-    ):
-        return  # as in `model.to(device)` when it is there already
-    _note_write("set_data", "assignment", recorder, frame, tensor)
-    old, new = recorder.ledger.known_memory(tensor), recorder.ledger.readable_memory(value)
-    if old and new:
-        new.is_leaf |= old.is_leaf
-        for slot in old.live_slots():
-            if slot.identity == tensor._cdata:
-                slot.move(new, value)
+    def note_assignment(self, frame: FrameType, tensor: Tensor, value: Any) -> None:
+        """`model.to(device)` assigns what is there already, and that lets saves go on waiting."""
+        if isinstance(value, Tensor) and not _is_same(tensor, value):
+            self._recorder.observe(self._move_slots, frame, tensor, value)
+
+    def _move_slots(self, frame: FrameType, tensor: Tensor, value: Tensor) -> None:
+        """Nodes that saved this very tensor will read its new memory. Those with a view won't."""
+        self._note_write(frame, tensor, "set_data", "assignment")
+        old, new = self._ledger.known_memory(tensor), self._ledger.readable_memory(value)
+        if old and new:
+            new.is_leaf |= old.is_leaf
+            for slot in old.live_slots():
+                if slot.identity == tensor._cdata:
+                    slot.move(new, value)
+
+    def _note_write(self, frame: FrameType, tensor: Tensor, operation: str, route: Route) -> None:
+        call, positions = self._recorder.call_at(frame)
+        if prepared := self._writes.prepare(tensor, operation, route, call, positions):
+            self._writes.commit(*prepared)
 
 
 def _is_same(first: Tensor, second: Tensor) -> bool:
-    if is_lazy(first) or storage_of(first) is not storage_of(second):
+    if not (is_plain(first) and is_plain(second)) or is_lazy(first):
         return False
-    return layout_of(first) == layout_of(second)
+    return storage_of(first) is storage_of(second) and layout_of(first) == layout_of(second)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-import torch
 from torch.autograd.function import BackwardCFunction
 
 from inplace_magic.source.registry import PACKAGE_FOLDER
@@ -23,34 +23,48 @@ from inplace_magic.torch_compat.torch_api import (
     saved_tensor_hooks,
 )
 from inplace_magic.trace.backward import BackwardPass
-from inplace_magic.trace.graph import Graph
+from inplace_magic.trace.backward_calls import BackwardCall, Run, wrapping_backward
 from inplace_magic.trace.ledger import RECORD_KEY
+from inplace_magic.trace.listeners import Listener
 from inplace_magic.trace.mode import TracingMode
-from inplace_magic.trace.running import RUNNING, current_mode, mode_off, observe
+from inplace_magic.trace.parts import Parts
+from inplace_magic.trace.recorder import Recorder
+from inplace_magic.trace.running import RUNNING, current_mode, mode_off
 from inplace_magic.trace.scopes import TORCH_FOLDER
-from inplace_magic.trace.witness import Witness
 
 _passes: list[TracingMode] = []  # checks that are inside a backward pass, on any thread
 
 
 def patches() -> Iterator[Patch]:
-    yield wrapped(torch.autograd, "_engine_run_backward", _around_backward)
+    yield wrapping_backward(_to_running_check)
     yield wrapped(BackwardCFunction, "apply", _around_custom_backward)
     yield wrapped(BackwardCFunction, "apply_boxed", _around_custom_backward)
 
 
-def _around_backward(original: Function) -> Function:
-    def run_backward(*args: Any, **kwargs: Any) -> Any:
-        mode = current_mode()
-        if mode is None or not _has_histories(mode, args):
-            return original(*args, **kwargs)
-        mode.tell(_announce, args, kwargs)
-        observed = observe(mode, _begin, mode, sys._getframe().f_back, args, kwargs)
+def _to_running_check(call: BackwardCall, run: Run) -> Any:
+    mode = current_mode()
+    return run() if mode is None else mode.recorder.wrap_backward(call, run)()
+
+
+class Engine(Listener):
+    """Announces each backward pass of its check, and records it with a `BackwardPass`."""
+
+    def __init__(self, recorder: Recorder, parts: Parts) -> None:
+        self._recorder = recorder
+        self._new_pass = functools.partial(BackwardPass, recorder, parts)
+        self._stack = parts.stack
+
+    def around_backward(self, call: BackwardCall, run: Run) -> Any:
+        mode, recorder = current_mode(), self._recorder
+        if mode is None or not _has_histories(mode, call):
+            return run()
+        recorder.announce(_announce, call)
+        observed = recorder.peek(self._new_pass, call)
         result = error = None
         try:
             _passes.append(mode)
-            with mode_off(mode), _observing_hooks(mode):
-                result = original(*args, **kwargs)
+            with mode_off(mode), self._observing_hooks(mode):
+                result = run()
             return result
         except BaseException as raised:
             error = raised
@@ -59,16 +73,55 @@ def _around_backward(original: Function) -> Function:
             _passes.remove(mode)
             if observed:
                 observed.unhook()
-                observe(mode, observed.finish, result, error)
+                recorder.peek(observed.finish, result, error)
             observed = error = None  # a traceback holds this frame; these hold the graph
 
-    return run_backward
+    @contextmanager
+    def _observing_hooks(self, mode: TracingMode) -> Iterator[None]:
+        """Put the mode on inside hooks. This costs nothing unless the engine calls Python."""
+        if sys.gettrace() is not None:  # a debugger keeps its own trace function
+            yield
+            return
+
+        def on_return(frame: FrameType, event: str, argument: object) -> Any:
+            if event == "return":
+                remove_mode(mode)
+            return on_return
+
+        def on_call(frame: FrameType, event: str, argument: object) -> Any:
+            try:
+                # Saved-tensor hooks are active while a checkpoint recomputes, which we have seen.
+                if has_mode(mode) or not self._is_of_interest(frame) or saved_tensor_hooks():
+                    return None
+            except Exception as error:
+                self._recorder.fail(error)
+                return None
+            frame.f_trace_lines = False
+            push_mode(mode)
+            return on_return
+
+        vars(on_return)["is_idle"] = True  # it reads no variables, so `local_variables` may tidy up
+        try:
+            sys.settrace(on_call)
+            yield
+        finally:
+            if sys.gettrace() is on_call:
+                sys.settrace(None)
+
+    def _is_of_interest(self, frame: FrameType) -> bool:
+        """The user's own hooks are, and so are those of libraries while writes are announced."""
+        if self._stack.document(frame.f_code):
+            return True
+        if not self._recorder.is_announcing or frame.f_back is None:
+            return False
+        is_hook = frame.f_back.f_code.co_name == "_engine_run_backward"
+        return is_hook and not frame.f_code.co_filename.startswith((TORCH_FOLDER, PACKAGE_FOLDER))
 
 
-def _has_histories(mode: TracingMode, args: tuple[Any, ...]) -> bool:
-    """Rebuilds those of stale views where the engine would. If that fails, so will the engine."""
+def _has_histories(mode: TracingMode, call: BackwardCall) -> bool:
+    """Rebuild the histories of stale views, as the engine would. If this fails, so will that."""
     with C.DisableTorchFunction():
-        views = [tensor for tensor in tensors_in(args[:1] + args[4:5]) if tensor._is_view()]
+        views = [tensor for tensor in tensors_in((call.outputs, call.inputs)) if tensor._is_view()]
         try:
             for view in views:
                 with mode_off(mode):
@@ -78,33 +131,18 @@ def _has_histories(mode: TracingMode, args: tuple[Any, ...]) -> bool:
     return True
 
 
-def _begin(
-    mode: TracingMode, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> BackwardPass:
-    outputs, _, retains, creates_graph, inputs, *_ = args
-    return BackwardPass(
-        mode.recorder,
-        frame,
-        outputs,
-        inputs,
-        retains=bool(retains),
-        creates_graph=bool(creates_graph),
-        accumulates=kwargs["accumulate_grad"],
-    )
-
-
-def _announce(witness: Witness, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    outputs, _, retains, _, inputs, *_ = args
-    graph = Graph(outputs, inputs, kwargs["accumulate_grad"])
-    if not retains:
-        saving = (node for node in graph.running if nodes.saved_values(node))
-        if (oldest := min((node._sequence_nr() for node in saving), default=None)) is not None:
-            witness.before_freeing(oldest)
-    for leaf in graph.leaves if kwargs["accumulate_grad"] else ():
-        witness.before_rebinding(leaf)
-        if leaf.grad is not None:
-            witness.before_rebinding(leaf.grad)
-            witness.before_write(leaf.grad)
+def _announce(listener: Listener, call: BackwardCall) -> None:
+    graph = call.graph()
+    if not call.retains:
+        numbers = [node._sequence_nr() for node in graph.running if nodes.saved_values(node)]
+        if numbers:
+            listener.before_freeing(min(numbers))
+    if call.accumulates:
+        for leaf in graph.leaves:
+            listener.before_rebinding(leaf)
+            if leaf.grad is not None:
+                listener.before_rebinding(leaf.grad)
+                listener.before_write(leaf.grad)
 
 
 def _around_custom_backward(original: Function) -> Function:
@@ -113,7 +151,7 @@ def _around_custom_backward(original: Function) -> Function:
         mode = RUNNING.mode or (_passes[-1] if len(set(_passes)) == 1 else None)
         if mode is None or mode not in _passes or has_mode(mode):
             return original(context, *args)
-        if not (mode.witnesses or RECORD_KEY in context.metadata):
+        if not (mode.recorder.is_announcing or RECORD_KEY in context.metadata):
             return original(context, *args)
         try:
             push_mode(mode)
@@ -122,46 +160,3 @@ def _around_custom_backward(original: Function) -> Function:
             remove_mode(mode)
 
     return backward
-
-
-@contextmanager
-def _observing_hooks(mode: TracingMode) -> Iterator[None]:
-    """Costs nothing unless the engine calls Python. A debugger keeps its own trace function."""
-    if sys.gettrace() is not None:
-        yield
-        return
-
-    def on_return(frame: FrameType, event: str, argument: object) -> Any:
-        if event == "return":
-            remove_mode(mode)
-        return on_return
-
-    def on_call(frame: FrameType, event: str, argument: object) -> Any:
-        try:
-            # Saved-tensor hooks are active while a checkpoint recomputes, which we have seen.
-            if has_mode(mode) or not _is_of_interest(mode, frame) or saved_tensor_hooks():
-                return None
-        except Exception as error:
-            mode.recorder.fail(error)
-            return None
-        frame.f_trace_lines = False
-        push_mode(mode)
-        return on_return
-
-    vars(on_return)["is_idle"] = True  # it reads no variables, so `local_variables` may tidy up
-    try:
-        sys.settrace(on_call)
-        yield
-    finally:
-        if sys.gettrace() is on_call:
-            sys.settrace(None)
-
-
-def _is_of_interest(mode: TracingMode, frame: FrameType) -> bool:
-    """The user's own hooks, and for a witness those of libraries too."""
-    if mode.recorder.stack.document(frame.f_code):
-        return True
-    if not mode.witnesses or frame.f_back is None:
-        return False
-    is_hook = frame.f_back.f_code.co_name == "_engine_run_backward"
-    return is_hook and not frame.f_code.co_filename.startswith((TORCH_FOLDER, PACKAGE_FOLDER))

@@ -22,7 +22,7 @@ def _without_mode(original: Function) -> Function:
         mode = None if torch.compiler.is_dynamo_compiling() else current_mode()
         if mode is None:
             return original(*args, **kwargs)
-        mode.recorder.trace.unseen.add("compiled")
+        mode.recorder.note_unseen("compiled")
         with mode_off(mode):
             return original(*args, **kwargs)
 

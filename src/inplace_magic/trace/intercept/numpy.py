@@ -18,7 +18,6 @@ from inplace_magic.torch_compat.patching import Patch, wrapped_on_instances
 from inplace_magic.torch_compat.raw_memory import can_read
 from inplace_magic.torch_compat.torch_api import (
     base_of,
-    is_foreign,
     plain_dispatch,
     storage_of,
     unobserved,
@@ -26,11 +25,12 @@ from inplace_magic.torch_compat.torch_api import (
 )
 from inplace_magic.trace.fingerprint import Fingerprint
 from inplace_magic.trace.ledger import Memory, Slot, counter_of, layout_of
-from inplace_magic.trace.recorder import Interception, Recorder
+from inplace_magic.trace.listeners import Listener
+from inplace_magic.trace.parts import Parts
+from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.running import noting
 from inplace_magic.trace.saves import Call
 from inplace_magic.trace.stack import FramePosition
-from inplace_magic.trace.witness import Witness
 from inplace_magic.trace.writes import note
 
 FREE_SECONDS = 1.0
@@ -41,43 +41,28 @@ LOOKS_FOR_THE_TABLE = 200
 
 
 def patches() -> Iterator[Patch]:
+    exporting = noting(NumpyWatch.note_export, _announce_export, on=NumpyWatch)
     for name in ("numpy", "__dlpack__"):
-        yield wrapped_on_instances(Tensor, name, noting(_note_export, _announce_export))
+        yield wrapped_on_instances(Tensor, name, exporting)
 
 
-def _announce_export(witness: Witness, tensor: Tensor, *_: Any) -> None:
-    witness.before_write(tensor)  # there will be no later chance
+def _announce_export(listener: Listener, tensor: Tensor, *_: Any) -> None:
+    listener.before_write(tensor)  # there will be no later chance
 
 
-def _note_export(recorder: Recorder, frame: FrameType, tensor: Tensor, *_: Any) -> None:
-    recorder.settle()
-    memory = recorder.ledger.readable_memory(tensor) if tensor.is_cpu else None
-    if memory is None:
-        return
-    call, steps = recorder.call_at(frame)
-    memory.is_shared_with_numpy = True
-    memory.exported = call.visit
-    recorder.note_shared_memory(tensor, memory, call)
-    watch = recorder.part(NumpyWatch)
-    for slot in () if memory in watch.exported else memory.live_slots():
-        watch.note_shared_slot(slot)
-    watch.exported.add(memory)
-    if memory.slots:
-        watch.start(steps)
-
-
-class NumpyWatch(Interception):
+class NumpyWatch(Listener):
     """Compares watched slots after each of the user's lines, within a time allowance.
 
     A change is still found without it, by the backward pass; only its line is then unknown.
     """
 
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__(recorder)
-        self._ledger = recorder.ledger
-        self._stack = recorder.stack
+    def __init__(self, recorder: Recorder, parts: Parts) -> None:
+        self._recorder = recorder
+        self._ledger = parts.ledger
+        self._stack = parts.stack
+        self._writes = parts.writes
         self._slots: weakref.WeakSet[Slot] = weakref.WeakSet()
-        self.exported: weakref.WeakSet[Memory] = weakref.WeakSet()  # their slots are known
+        self._exported: weakref.WeakSet[Memory] = weakref.WeakSet()  # their slots are known
         # Unsaved memory is watched for a while too, so that the table can list its writes.
         self._shared: weakref.WeakKeyDictionary[Memory, _Contents] = weakref.WeakKeyDictionary()
         # A lookup in a large table does not save the table, so it need not be read each time.
@@ -88,23 +73,40 @@ class NumpyWatch(Interception):
         self._started = time.perf_counter()
         self._spent = 0.0
         self._running_line: tuple[int, int] | None = None  # frame id and instruction
-        self.is_on = False
+        self._is_on = False
 
         def on_event(frame: FrameType, event: str, argument: object) -> Any:
             try:
-                if not self.is_on or self._stack.document(frame.f_code) is None:
+                if not self._is_on or self._stack.document(frame.f_code) is None:
                     return None
                 flags["is_idle"] = False
-                self._look(frame, event)
+                began = time.perf_counter()
+                recorder.observe(self._look, frame, event)
+                self._spent += time.perf_counter() - began
+                if not (self._slots or self._shared) or self._is_over_allowance():
+                    self.pause()
             except Exception as error:
                 recorder.fail(error)
             finally:
                 flags["is_idle"] = True
-            return on_event if self.is_on else None
+            return on_event if self._is_on else None
 
         flags = vars(on_event)  # read by `local_variables`
         flags["is_idle"] = True
         self._on_event = on_event
+
+    def note_export(self, frame: FrameType, tensor: Tensor, *_: Any) -> None:
+        memory = self._ledger.readable_memory(tensor) if tensor.is_cpu else None
+        if memory is None:
+            return
+        call, positions = self._recorder.call_at(frame)
+        self._recorder.note_shared_memory(tensor, memory, call)
+        if memory not in self._exported:
+            self._exported.add(memory)
+            for slot in memory.live_slots():
+                self.note_shared_slot(slot)
+        if memory.slots:
+            self._start(positions)
 
     def before_operator(
         self,
@@ -117,35 +119,43 @@ class NumpyWatch(Interception):
         hooks: Any,
     ) -> None:
         """NumPy may write to an operand before the next operator lets us read this node."""
-        for position, tensor in enumerate(operands):
+        for index, tensor in enumerate(operands):
             storage = storage_of(tensor)
             known = self._ledger.memories.get(id(storage))  # DLPack leaves a storage resizable
-            if not (
-                (is_foreign(storage) or (known and known.is_shared_with_numpy)) and tensor.is_cpu
-            ):
+            is_shared = known and known.is_shared_with_numpy
+            if storage is None or (storage.resizable() and not is_shared):
                 continue
-            memory = self._ledger.readable_memory(tensor)
-            if memory is None:
-                continue
-            # Loaded weights and worker batches cannot be resized either, yet are not NumPy's.
-            is_weight = isinstance(base_of(tensor), nn.Parameter)
-            is_large_weight = is_weight and storage.nbytes() > MAX_WATCHED_WEIGHT_BYTES
-            is_numpys = memory.is_shared_with_numpy or not (is_large_weight or storage.is_shared())
-            if is_numpys and can_read(storage):
-                memory.is_shared_with_numpy = True
-                call.early = call.early or {}
-                use = (operator, position, *(operand.requires_grad for operand in operands))
-                is_large = storage.nbytes() > MAX_WATCHED_WEIGHT_BYTES
-                if is_large and not hooks and use in self._unsaved_uses:
-                    self._skipped[memory] = use
-                    continue
-                with plain_dispatch():
-                    fingerprint = Fingerprint(tensor)
-                call.early[memory, layout_of(tensor)] = fingerprint
-                if is_large and not hooks:
-                    self._unsaved_uses.add(use)  # until a slot takes its fingerprint
-                    self._uses[fingerprint] = use
-                self.start(self.recorder.steps(frame))
+            if memory := self._memory_in_numpys_reach(tensor):
+                use = (operator, index, *(operand.requires_grad for operand in operands))
+                may_skip = storage.nbytes() > MAX_WATCHED_WEIGHT_BYTES and not hooks
+                self._fingerprint(tensor, memory, call, frame, use if may_skip else None)
+
+    def _memory_in_numpys_reach(self, tensor: Tensor) -> Memory | None:
+        memory = self._ledger.readable_memory(tensor) if tensor.is_cpu else None
+        if memory is None:
+            return None
+        # Loaded weights and worker batches cannot be resized either, yet are not NumPy's.
+        storage = storage_of(tensor)
+        is_weight = isinstance(base_of(tensor), nn.Parameter)
+        is_large_weight = is_weight and storage.nbytes() > MAX_WATCHED_WEIGHT_BYTES
+        is_numpys = memory.is_shared_with_numpy or not (is_large_weight or storage.is_shared())
+        return memory if is_numpys and can_read(storage) else None
+
+    def _fingerprint(
+        self, tensor: Tensor, memory: Memory, call: Call, frame: FrameType | None, use: object
+    ) -> None:
+        """Remember an operand's values, unless its `use` is one that has saved nothing so far."""
+        memory.is_shared_with_numpy = True
+        call.early = call.early or {}
+        if use in self._unsaved_uses:
+            self._skipped[memory] = use
+            return
+        with plain_dispatch():
+            fingerprint = call.early[memory, layout_of(tensor)] = Fingerprint(tensor)
+        if use is not None:
+            self._unsaved_uses.add(use)  # until a slot takes its fingerprint
+            self._uses[fingerprint] = use
+        self._start(self._recorder.positions_at(frame))
 
     def note_shared_slot(self, slot: Slot) -> None:
         if slot.before is None:  # a result that was dropped unread looked as if it saved nothing
@@ -161,21 +171,21 @@ class NumpyWatch(Interception):
             with plain_dispatch():
                 counter = counter_of(tensor)
                 self._shared[memory] = _Contents(content.clone(), call.time, counter)
-            self.start(self.recorder.steps(sys._getframe()))
+            self._start(self._recorder.positions_at(sys._getframe()))
 
-    def start(self, steps: list[FramePosition]) -> None:
-        if self.is_on or not steps or sys.gettrace() is not None or self._is_over_allowance():
+    def _start(self, positions: list[FramePosition]) -> None:
+        if self._is_on or not positions or sys.gettrace() is not None or self._is_over_allowance():
             return  # a debugger or coverage tool keeps its trace function
         self._drop_changed()  # while we were not looking: the line is unknown
         self._changed_memories()
-        self.is_on = True
-        self._running_line = (id(steps[-1][0]), steps[-1][1])
-        for frame, _ in steps:
+        self._is_on = True
+        self._running_line = (id(positions[-1][0]), positions[-1][1])
+        for frame, _ in positions:
             frame.f_trace = self._on_event
         sys.settrace(self._on_event)
 
     def pause(self) -> None:
-        self.is_on = False
+        self._is_on = False
         if sys.gettrace() is self._on_event:
             sys.settrace(None)
             frame: FrameType | None = sys._getframe()
@@ -184,25 +194,21 @@ class NumpyWatch(Interception):
                     frame.f_trace = None
                 frame = frame.f_back
 
-    def resume(self, steps: list[FramePosition]) -> None:
+    def resume(self, positions: list[FramePosition]) -> None:
         if self._shared or any(slot.before for slot in self._slots):
-            self.start(steps)
+            self._start(positions)
 
     def _is_over_allowance(self) -> bool:
         return self._spent > FREE_SECONDS + SHARE_OF_RUN * (time.perf_counter() - self._started)
 
     def _look(self, frame: FrameType, event: str) -> None:
-        began = time.perf_counter()
-        self.recorder.settle()
         changed, memories = self._drop_changed(), self._changed_memories()
         if changed or memories:
             self._blame(changed, memories, frame, event)
-        current = frame.f_back if event == "return" else frame
-        steps = self._stack.user_steps(current) if event == "return" else [(frame, frame.f_lasti)]
-        self._running_line = (id(steps[-1][0]), steps[-1][1]) if steps else None
-        self._spent += time.perf_counter() - began
-        if not (self._slots or self._shared) or self._is_over_allowance():
-            self.pause()
+        positions = [(frame, frame.f_lasti)]
+        if event == "return":
+            positions = self._stack.user_steps(frame.f_back)
+        self._running_line = (id(positions[-1][0]), positions[-1][1]) if positions else None
 
     def _drop_changed(self) -> list[Slot]:
         changed = []
@@ -218,7 +224,7 @@ class NumpyWatch(Interception):
         return changed
 
     def _changed_memories(self) -> dict[Memory, int]:
-        """Each with the version of its tensor."""
+        """Return the unsaved memories that NumPy has changed, each with its tensor's version."""
         self._looks_left -= len(self._shared)
         changed = {}
         with unobserved():
@@ -241,15 +247,14 @@ class NumpyWatch(Interception):
         if self._running_line is None:
             return
         frame_id, instruction = self._running_line
-        steps = self._stack.user_steps(frame.f_back if event == "call" else frame)
-        if not steps or id(steps[-1][0]) != frame_id:
+        positions = self._stack.user_steps(frame.f_back if event == "call" else frame)
+        if not positions or id(positions[-1][0]) != frame_id:
             return
-        steps[-1] = (steps[-1][0], instruction)
+        positions[-1] = (positions[-1][0], instruction)
         now = self._ledger.tick()
-        with unobserved():
-            visit = self._stack.visit(steps, now)
+        visit = self._stack.visit(positions, now)
         visit.site.is_counted = False
-        writes = self.recorder.writes
+        writes = self._writes
         for slot in changed:
             memory, version = slot.memory, slot.counter._version
             write = Write(visit, now, "numpy", memory.serial, slot.layout, 0, version, "numpy")

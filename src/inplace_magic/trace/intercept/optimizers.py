@@ -15,9 +15,12 @@ from inplace_magic.torch_compat.operators import tensors_in
 from inplace_magic.torch_compat.patching import Function, Patch, wrapped
 from inplace_magic.torch_compat.torch_api import version_of
 from inplace_magic.trace.ledger import Memory
+from inplace_magic.trace.listeners import Listener
+from inplace_magic.trace.parts import Parts
 from inplace_magic.trace.recorder import Recorder
-from inplace_magic.trace.running import current_mode, mode_off, observe
-from inplace_magic.trace.witness import Witness
+from inplace_magic.trace.running import current_mode, mode_off
+
+Prepared = list[tuple[Tensor, Memory, Write]]  # for each parameter
 
 _UPDATES = ("adadelta", "adagrad", "adam", "adamax", "nadam", "radam", "rmsprop", "sgd")
 
@@ -33,48 +36,61 @@ def _around_update(original: Function) -> Function:
         if mode is None:
             return original(*args, **kwargs)
         recorder, frame = mode.recorder, sys._getframe().f_back
-        updates = observe(mode, _begin, recorder, frame, original, *args[:2])
-        if updates is None:
+        updates = recorder.listener(Updates)
+        prepared = recorder.observe(updates.prepare, frame, original, *args[:2])
+        if prepared is None:
             return original(*args, **kwargs)
-        mode.tell(_announce, [*args, *kwargs.values()])
+        recorder.announce(_announce, [*args, *kwargs.values()])
         with mode_off(mode):
             result = original(*args, **kwargs)
-        observe(mode, _end, recorder, updates)
+        recorder.observe(updates.commit, prepared)
         return result
 
     return update
 
 
-def _announce(witness: Witness, arguments: list[Any]) -> None:
-    """Parameters, moments and step counts. Some updates write to the gradients too."""
+def _announce(listener: Listener, arguments: list[Any]) -> None:
+    """An update writes to parameters, moments and step counts, and some to the gradients too."""
     for tensor in tensors_in(arguments):
-        witness.before_rebinding(tensor)
-        witness.before_write(tensor)
+        listener.before_rebinding(tensor)
+        listener.before_write(tensor)
 
 
-def _begin(
-    recorder: Recorder, frame: FrameType, update: Function, parameters: Any, gradients: Any
-) -> list[tuple[Tensor, Memory, Write]] | None:
-    recorder.settle()
-    known = recorder.ledger.known_memory
-    is_saved = any(memory and memory.slots for memory in map(known, tensors_in(gradients)))
-    if torch.is_grad_enabled() or is_saved or any(map(_may_be_spoiled, map(known, parameters))):
-        return None
-    call, steps = recorder.call_at(frame)
-    recorder.name_library(call, frame, steps)
-    recorder.trace.operations += 1
-    name = update.__name__
-    found = ((p, recorder.writes.prepare(p, name, "counted", call, steps)) for p in parameters)
-    return [(parameter, *prepared) for parameter, prepared in found if prepared]
+class Updates(Listener):
+    def __init__(self, recorder: Recorder, parts: Parts) -> None:
+        self._recorder = recorder
+        self._trace = parts.trace
+        self._ledger = parts.ledger
+        self._writes = parts.writes
+
+    def prepare(
+        self, frame: FrameType, update: Function, parameters: Any, gradients: Any
+    ) -> Prepared | None:
+        """Describe the update as one write to each parameter, or return None to have it traced."""
+        if torch.is_grad_enabled() or self._endangers_a_slot(parameters, gradients):
+            return None
+        call, positions = self._recorder.call_at(frame)
+        self._recorder.name_library(call, frame, positions)
+        self._trace.operations += 1
+        prepared = []
+        for parameter in parameters:
+            found = self._writes.prepare(parameter, update.__name__, "counted", call, positions)
+            if found:
+                prepared.append((parameter, *found))
+        return prepared
+
+    def commit(self, prepared: Prepared) -> None:
+        for parameter, memory, write in prepared:
+            write.bumps = version_of(parameter) - write.version
+            self._writes.commit(memory, write)
+
+    def _endangers_a_slot(self, parameters: Any, gradients: Any) -> bool:
+        known = self._ledger.known_memory
+        is_saved = any(memory and memory.slots for memory in map(known, tensors_in(gradients)))
+        return is_saved or any(map(_may_be_spoiled, map(known, parameters)))
 
 
 def _may_be_spoiled(memory: Memory | None) -> bool:
     """An output that outlives a step, as in a notebook, keeps saves that are stale already."""
     slot = memory.newest_slot() if memory and memory.slots else None
     return slot is not None and not slot.is_stale
-
-
-def _end(recorder: Recorder, updates: list[tuple[Tensor, Memory, Write]]) -> None:
-    for parameter, memory, write in updates:
-        write.bumps = version_of(parameter) - write.version
-        recorder.writes.commit(memory, write)

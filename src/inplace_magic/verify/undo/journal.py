@@ -22,7 +22,7 @@ from inplace_magic.torch_compat.torch_api import (
     next_node_number,
     storage_of,
 )
-from inplace_magic.trace.witness import Witness
+from inplace_magic.trace.listeners import Listener
 from inplace_magic.verify.ending import TrialEnded
 from inplace_magic.verify.undo.arrays import Arrays
 from inplace_magic.verify.undo.records import TENSOR, Kind, Record
@@ -31,8 +31,12 @@ BLOCK = 1 << 22
 UNNAMED = ""
 
 
-class Journal(Witness):
-    """Its records go to `add`."""
+class Journal(Listener):
+    """A journal hears the tracer's announcements, and hands `add` a record of what will change.
+
+    Only *old* storages are recorded: those in which a tensor lay before the run. What cannot be
+    recorded ends a trial. In the real run, which must go on, it is noted as `missed`.
+    """
 
     def __init__(self, add: Callable[[Record], None], arrays: Arrays) -> None:
         self._add = add
@@ -47,7 +51,7 @@ class Journal(Witness):
         self.has_freed_old_graph = False
 
     def admit(self, named: Iterable[Record]) -> None:
-        """Counts every tensor that exists now as old. `named` are those that the code leads to."""
+        """Count every tensor that exists now as old. `named` are those that the code leads to."""
         for record in named:
             self.tensors[id(record.subject)] = record
             self._admit(record.subject, record.variable)
@@ -65,22 +69,16 @@ class Journal(Witness):
         return any(storage_of(p) in self._blocks for tensor in tensors for p in dense_parts(tensor))
 
     def is_unchanged(self, storage: Any) -> bool:
-        """Whether it is old, and holds what it did before the run."""
-        if not (storage in self._old or self._is_in_large_array(storage)):
+        """Tell whether the storage is old, and holds what it did before the run."""
+        if not self._is_old_storage(storage):
             return False
         if is_foreign(storage) and self._arrays.has_changed(*_bounds(storage)):
             return False
         return all(block.holds(block.before) for block in self._blocks.get(storage, {}).values())
 
     def before_rebinding(self, tensor: Tensor) -> None:
-        for each in (base_of(tensor), tensor):
-            storages = [storage_of(part) for part in dense_parts(each)]
-            old = [storage for storage in storages if storage is not None and storage in self._old]
-            for storage in old:
-                self._blocks.setdefault(storage, {})
-            if old and id(each) in self._old_tensors and id(each) not in self.tensors:
-                self.tensors[id(each)] = Record(self._old[old[0]], each, TENSOR)
-                self._add(self.tensors[id(each)])
+        self._keep_tensor(base_of(tensor))
+        self._keep_tensor(tensor)
 
     def before_write(
         self, tensor: Tensor, *, may_grow: bool = False, is_sure: bool = False
@@ -90,12 +88,11 @@ class Journal(Witness):
             if storage is None:
                 if record := self.tensors.get(id(tensor)):
                     self._miss(record.variable, "written to a tensor that has no plain memory")
-            elif storage.device.type == "meta":
-                pass
-            elif self.is_trial and is_sure and not can_write(storage):
-                raise TrialEnded("written to read-only memory")
-            elif storage in self._old or self._is_in_large_array(storage):
-                self._keep(storage, _extent(part, storage, may_grow or part is not tensor))
+            elif storage.device.type != "meta":
+                if self.is_trial and is_sure and not can_write(storage):
+                    raise TrialEnded("written to read-only memory")
+                if self._is_old_storage(storage):
+                    self._keep(storage, _extent(part, storage, may_grow or part is not tensor))
 
     def before_freeing(self, node_number: int) -> None:
         if node_number < self._first_node:
@@ -113,8 +110,20 @@ class Journal(Witness):
             if storage is not None and not self._old.get(storage):
                 self._old[storage] = variable
 
-    def _is_in_large_array(self, storage: Any) -> bool:
-        """As `torch.from_numpy` gives: a new storage over old memory."""
+    def _keep_tensor(self, tensor: Tensor) -> None:
+        """Record an old tensor that no variable led to, and note its storages as announced."""
+        storages = map(storage_of, dense_parts(tensor))
+        old = [storage for storage in storages if storage is not None and storage in self._old]
+        for storage in old:
+            self._blocks.setdefault(storage, {})
+        if old and id(tensor) in self._old_tensors and id(tensor) not in self.tensors:
+            record = self.tensors[id(tensor)] = Record(self._old[old[0]], tensor, TENSOR)
+            self._add(record)
+
+    def _is_old_storage(self, storage: Any) -> bool:
+        """A new storage counts as old if `torch.from_numpy` laid it over a large old array."""
+        if storage in self._old:
+            return True
         is_mapped = is_foreign(storage) and can_read(storage)
         return is_mapped and self._arrays.is_in_large(*_bounds(storage))
 
@@ -137,12 +146,14 @@ class Journal(Witness):
 
 
 def _extent(tensor: Tensor, storage: Any, to_the_end: bool) -> range:
-    """The bytes that it spans."""
+    """Return the bytes of its storage that the tensor spans."""
     if not is_plain(tensor):
         return range(storage.nbytes())
     size, start = tensor.element_size(), int(tensor.storage_offset())
     span = 1 + sum((n - 1) * step for n, step in zip(tensor.size(), tensor.stride(), strict=True))
-    end = storage.nbytes() if to_the_end else (start + span) * size * bool(tensor.numel())
+    if to_the_end:
+        return range(start * size, storage.nbytes())
+    end = (start + span) * size if tensor.numel() else 0
     return range(start * size, min(end, storage.nbytes()))
 
 

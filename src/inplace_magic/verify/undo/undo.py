@@ -19,7 +19,7 @@ from inplace_magic.source.variables import is_a, user_variables
 from inplace_magic.torch_compat.holders import global_hook_tables
 from inplace_magic.torch_compat.tensor_state import has_lost_memory
 from inplace_magic.torch_compat.torch_api import storage_of, unobserved, version_of
-from inplace_magic.trace.running import witnessed_by
+from inplace_magic.trace.running import listening
 from inplace_magic.verify.files.open_files import sparing
 from inplace_magic.verify.outcome import CannotRun
 from inplace_magic.verify.undo import mentions, reach, records
@@ -37,7 +37,13 @@ _CODE = (type, types.FunctionType, types.ModuleType)
 
 
 class Undo:
-    """Made before the real run, which has to take place inside `watching()`."""
+    """An undo holds a `Record` of each piece of state that a cell may change, and puts them back.
+
+    It is made before the real run, which has to take place inside `watching()`. Python objects
+    are recorded at once, as far as the cell's code leads to them. The journal records tensor
+    memory just before its first write. Afterwards `roll_back` undoes the real run for good, and
+    `setting_aside` undoes it for the length of some trials, each of which `trial` undoes in turn.
+    """
 
     def __init__(self, cell: ast.Module, namespace: dict[str, Any]) -> None:
         self._cell = cell
@@ -57,10 +63,10 @@ class Undo:
         self._take_in()
 
     def watching(self) -> AbstractContextManager[None]:
-        return witnessed_by(self._journal)
+        return listening(self._journal)
 
     def obstacle(self, trace: Trace) -> str | None:
-        """After the real run: why the cell cannot be run again from where it began."""
+        """Say why, after the real run, the cell cannot be run again from where it began."""
         if blind_spot := _blind_spot(trace):
             return f"{blind_spot}, and what that wrote could not be undone"
         if trace.uses_earlier_graph or self._journal.has_freed_old_graph:
@@ -74,12 +80,15 @@ class Undo:
         return next((words.format(n) for found, words in reasons if (n := named(found))), None)
 
     def roll_back(self, trace: Trace) -> list[str]:
-        """Names that the cell added stay. Returns the ways in which this was partial."""
+        """Undo the real run, and say in which ways that was partial. Names that it added stay."""
         beyond, added = self._beyond_undo(), user_variables(self._namespace)
         with unobserved():
             beyond |= {r.variable for r in self._shared if not r.holds(r.before)}
         self._restore({})
         self._namespace.update({k: v for k, v in added.items() if k not in self._namespace})
+        return self._gaps(beyond, trace)
+
+    def _gaps(self, beyond: set[str], trace: Trace) -> list[str]:
         rewound = {r.variable for r in self._records if reach.is_sequence_iterator(r.subject)}
         gaps = []
         if lost := named(beyond | self.failed):
@@ -94,7 +103,7 @@ class Undo:
 
     @contextmanager
     def setting_aside(self) -> Iterator[None]:
-        """For trials. Afterwards everything is as the real run left it."""
+        """Go back to the start for trials. Afterwards everything is as the real run left it."""
         with unobserved():
             for record in [record for record in self._records if not record.holds(record.before)]:
                 self._real[record] = self._try(record, record.kind.read, record.subject)
@@ -114,7 +123,7 @@ class Undo:
 
     @contextmanager
     def trial(self) -> Iterator[set[str]]:
-        """Undoes the block. Gives the variables whose arrays are read-only in it."""
+        """Undo the block when it ends, and yield the variables whose arrays are read-only in it."""
         try:
             files = {r.subject: r.variable for r in self._records if is_a(r.subject, io.IOBase)}
             spared = sparing((variable, file) for file, variable in files.items())
@@ -128,7 +137,7 @@ class Undo:
         return self._journal.is_old(tensor)
 
     def unchanged(self, tensor: Tensor) -> Tensor | None:
-        """If it lies in memory that was only read, one alias for all such tensors of all trials."""
+        """Return an alias that all trials share, if the tensor's memory was only read."""
         storage = storage_of(tensor)
         if not self._journal.is_unchanged(storage):
             return None
@@ -144,33 +153,49 @@ class Undo:
         return self._aliases.setdefault(key, tensor.data)
 
     def variables(self) -> dict[str, Any]:
-        """Those that the cell, or code that it leads to, has to do with."""
+        """Return the variables that the cell mentions, or that code which it leads to does."""
         return {
             name: value for name, value in self._namespace.copy().items() if name in self._mentioned
         }
 
     def _take_in(self, *, is_first: bool = True) -> None:
+        """Record all that the cell's code leads to and that has no record yet."""
         with unobserved():
             self._records += records.of_the_process()
             ours, theirs = self._reach(), reach.of_other_threads()
             new = [pair for key, pair in ours.found.items() if key not in self._seen]
-            self._seen.update((id(value), value) for _, value in new)
-            made = [record for pair in new for record in self._records_for(*pair, is_first)]
-            arrays = [pair for pair in new if is_array(pair[1])]
-            made += [Record(*pair, FORM) for pair in arrays]
-            made += self._arrays.keep([pair for pair in arrays if id(pair[1]) not in theirs.found])
-            for key, (namespace, names) in ours.namespaces.items():
-                if key not in self._seen:
-                    self._seen[key] = namespace
-                    made.append(self._namespace_record(namespace, names, theirs))
-            for record in made:
-                is_shared = id(record.subject) in theirs.found and not is_a(record.subject, _CODE)
-                (self._shared if is_shared else self._records).append(record)
-            self._journal.admit(record for record in made if record.kind is TENSOR)
+            made = self._object_records(new, theirs, is_first)
+            made += self._namespace_records(ours, theirs)
+            self._file(made, theirs)
         self._mentioned |= ours.namespaces[id(self._namespace)][1]
         if is_first:
             self._unread |= ours.unexplored | self._arrays.unwatched
             self._iterators = {name for name, value in new if reach.is_used_up_by_reading(value)}
+
+    def _object_records(
+        self, new: list[tuple[str, Any]], theirs: reach.Reach, is_first: bool
+    ) -> list[Record]:
+        self._seen.update((id(value), value) for _, value in new)
+        made = [record for pair in new for record in self._records_for(*pair, is_first)]
+        arrays = [pair for pair in new if is_array(pair[1])]
+        made += [Record(*pair, FORM) for pair in arrays]
+        made += self._arrays.keep([pair for pair in arrays if id(pair[1]) not in theirs.found])
+        return made
+
+    def _namespace_records(self, ours: reach.Reach, theirs: reach.Reach) -> list[Record]:
+        made = []
+        for key, (namespace, names) in ours.namespaces.items():
+            if key not in self._seen:
+                self._seen[key] = namespace
+                made.append(self._namespace_record(namespace, names, theirs))
+        return made
+
+    def _file(self, made: list[Record], theirs: reach.Reach) -> None:
+        """Keep the records, with those apart whose subjects another thread is using."""
+        for record in made:
+            is_shared = id(record.subject) in theirs.found and not is_a(record.subject, _CODE)
+            (self._shared if is_shared else self._records).append(record)
+        self._journal.admit(record for record in made if record.kind is TENSOR)
 
     def _reach(self) -> reach.Reach:
         found = reach.Reach()
@@ -184,7 +209,8 @@ class Undo:
         try:
             return [Record(variable, value, kind) for kind in self._kinds.of(value)]
         except Exception:
-            self._unread |= {variable} if is_first else set()
+            if is_first:
+                self._unread.add(variable)
             return []
 
     def _namespace_record(
@@ -213,7 +239,7 @@ class Undo:
         return changed | unseen | self._unread | self._journal.missed
 
     def _written_unseen(self) -> set[str]:
-        """Tensors that lost their memory, or whose version moved though nothing was announced."""
+        """Name the tensors that lost their memory, or whose version moved unannounced."""
         found = set()
         with unobserved():
             for record in self._journal.tensors.values():
@@ -227,7 +253,7 @@ class Undo:
         return found | self._journal.missed
 
     def _restore(self, states: dict[Record, Any]) -> None:
-        """To `states`, and where that has none, to the start. A step that fails stops no other."""
+        """Put each record back to its entry in `states`, or to the start, even if others fail."""
         while True:
             try:
                 with unobserved():
@@ -236,7 +262,7 @@ class Undo:
                 continue  # starting over is safe, and stopping here is not
 
     def _write_all(self, states: dict[Record, Any]) -> None:
-        steps: list[tuple[Record, Any]] = []
+        unfinished: list[tuple[Record, Any]] = []  # writes that wait for the others, by yielding
         # Newest first: where two records cover the same memory, the older one saw it unwritten.
         for record in self._records[::-1]:
             state = states.get(record, record.before)
@@ -246,13 +272,17 @@ class Undo:
             if write is None:
                 self.failed.add(record.variable)
             elif inspect.isgenerator(rest := self._try(record, write, record.subject, state)):
-                steps.append((record, rest))
-        while steps:
-            steps = [pair for pair in steps if self._try(pair[0], next, pair[1], _DONE) is None]
+                unfinished.append((record, rest))
+        while unfinished:
+            unfinished = [
+                (record, rest)
+                for record, rest in unfinished
+                if self._try(record, next, rest, _DONE) is None
+            ]
 
-    def _try(self, record: Record, step: Callable[..., object], *args: Any) -> object:
+    def _try(self, record: Record, action: Callable[..., object], *args: Any) -> object:
         try:
-            return step(*args)
+            return action(*args)
         except Exception:
             self.failed.add(record.variable)
             return _DONE
@@ -262,11 +292,11 @@ _DONE = object()
 
 
 def named(variables: Iterable[str]) -> str:
-    """The empty string if there are none."""
+    """List the variables in words, or return the empty string if there are none."""
     names = sorted(set(variables))
     if any(names):
         return listed_code(list(filter(None, names)), 3)
-    return "a tensor that no variable leads to" * bool(names)
+    return "a tensor that no variable leads to" if names else ""
 
 
 def _blind_spot(trace: Trace) -> str | None:

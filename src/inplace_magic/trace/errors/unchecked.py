@@ -1,4 +1,4 @@
-"""The tensor behind an in-place error in code that was not checked, read from its traceback."""
+"""Finds the tensor behind an in-place error in code that was not checked, from its traceback."""
 
 from __future__ import annotations
 
@@ -21,29 +21,37 @@ from inplace_magic.trace.graph import Graph
 
 
 @dataclass(frozen=True)
-class Culprit:
+class WrittenTensor:
     name: str | None  # the user's
     shape: tuple[int, ...] | None = None
     node: str | None = None  # that saved it
     is_result: bool = False
 
 
-def find_culprit(error: BaseException) -> Culprit:
+def find_written_tensor(error: BaseException) -> WrittenTensor:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     own = [frame for frame in frames if SOURCES.document(frame.f_code.co_filename)]
-    if own and refused_kind(message_of(error)):
-        return Culprit(_written_at(error, own[-1]))
+    if not own:
+        return WrittenTensor(None)
+    if refused_kind(message_of(error)):
+        return WrittenTensor(_written_at(error, own[-1]))
     with unobserved():
-        for node, slot, tensor in _stale_slots(frames[-1], message_of(error)) if own else ():
-            storage = storage_of(tensor)
-            names = (
-                path
-                for variables in (own[-1].f_globals, *map(local_variables, reversed(own)))
-                for path, _, value in Survey(variables).found
-                if is_a(value, Tensor) and storage is not None and storage_of(value) is storage
-            )
-            return Culprit(next(names, None), tuple(tensor.shape), node, slot.startswith("result"))
-    return Culprit(None)
+        for node, slot, tensor in _stale_slots(frames[-1], message_of(error)):
+            name = _name_of(tensor, own)
+            return WrittenTensor(name, tuple(tensor.shape), node, slot.startswith("result"))
+    return WrittenTensor(None)
+
+
+def _name_of(tensor: Tensor, frames: list[FrameType]) -> str | None:
+    """Find a variable in the tensor's storage, among the globals and then from the inside out."""
+    storage = storage_of(tensor)
+    if storage is None:
+        return None
+    for variables in (frames[-1].f_globals, *map(local_variables, reversed(frames))):
+        for path, _, value in Survey(variables).found:
+            if is_a(value, Tensor) and storage_of(value) is storage:
+                return path
+    return None
 
 
 def _written_at(error: BaseException, frame: FrameType) -> str | None:
@@ -60,13 +68,13 @@ def _written_at(error: BaseException, frame: FrameType) -> str | None:
 
 
 def _stale_slots(engine_frame: FrameType, message: str) -> Iterator[tuple[str, str, Tensor]]:
-    """Those of which PyTorch says just what it said in the error."""
+    """Yield the saved tensors for which PyTorch raises this very `message`."""
     roots = local_variables(engine_frame).get("t_outputs", ())
     for node in Graph(roots, (), accumulates=True).nodes:
         for name, value, slot in nodes.saved_values(node):
             if slot.unpack_hook is None:
                 try:
                     getattr(node, "saved_tensors" if nodes.is_custom(node) else f"_saved_{name}")
-                except RuntimeError as bad_write:
-                    if str(bad_write).partition(" Hint")[0] in message:
+                except RuntimeError as error:
+                    if str(error).partition(" Hint")[0] in message:
                         yield type(node).__name__, name, value
