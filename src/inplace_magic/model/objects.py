@@ -1,4 +1,4 @@
-"""A plain copy of what the user's names led to when a fault showed, and of the graph behind it.
+"""Holds a plain copy of what the user's names led to when a fault showed, and of the graph.
 
 Nothing here is one of the user's objects. Installed modules, classes and functions stand for
 themselves, since they outlive any check.
@@ -8,16 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from inplace_magic.model.timeline import Backward, TensorInfo, Visit
 from inplace_magic.source.document import Document, Function
-
-if TYPE_CHECKING:
-    from inplace_magic.model.events import Backward, TensorInfo, Visit
 
 
 @dataclass(slots=True, eq=False)
 class GraphNode:
+    """A GraphNode is the copy of an autograd node. Its `children` get gradients from it."""
+
     name: str
     children: list[GraphNode] = field(default_factory=list)
     leaf: int | None = None  # the memory that it accumulates a gradient for
@@ -28,7 +27,7 @@ class GraphNode:
 
 
 def nodes_below(starts: Iterable[GraphNode], stop_at: Iterable[GraphNode] = ()) -> set[GraphNode]:
-    """`starts` and all that they lead to, without entering `stop_at`."""
+    """Return `starts` and all that they lead to, without entering `stop_at`."""
     stops, reached, waiting = set(stop_at), set(), list(starts)
     while waiting:
         node = waiting.pop()
@@ -44,6 +43,8 @@ def leaves_below(starts: Iterable[GraphNode], stop_at: Iterable[GraphNode] = ())
 
 @dataclass(slots=True, eq=False)
 class TensorObject:
+    """A TensorObject is the copy of a tensor, without its values."""
+
     info: TensorInfo
     node: GraphNode | None = None  # of its base, if it is a view
     has_gradient_graph: bool = False  # its `.grad` came from `create_graph=True`
@@ -51,18 +52,22 @@ class TensorObject:
 
 @dataclass(frozen=True, slots=True)
 class Constant:
+    """A constant is an immutable built-in value, such as a number or a text."""
+
     value: Hashable
 
 
 @dataclass(frozen=True, slots=True)
 class Installed:
-    """A module, class or function that is not the user's own."""
+    """This module, class or function is not the user's own, and stands for itself."""
 
     value: Hashable
 
 
 @dataclass(slots=True, eq=False)
 class UserFunction:
+    """A UserFunction is a function whose source can be read, with the variables it can see."""
+
     document: Document
     node: Function
     namespace: int
@@ -71,13 +76,15 @@ class UserFunction:
 
 @dataclass(frozen=True, slots=True)
 class Method:
+    """A method is a function that is bound to its `owner`."""
+
     function: UserFunction | Installed
     owner: Object
 
 
 @dataclass(slots=True, eq=False)
 class Instance:
-    """A container, a model, an optimizer, one of the user's classes or modules, or the like."""
+    """An instance is a container, a model, an optimizer, a user's class or module, or the like."""
 
     class_name: str
     bases: tuple[type, ...]  # its installed classes, nearest first
@@ -99,7 +106,7 @@ class Instance:
 
 @dataclass(frozen=True, slots=True)
 class Opaque:
-    """Something of which nothing is known."""
+    """Nothing is known of this object."""
 
 
 Object = TensorObject | Constant | Installed | UserFunction | Method | Instance | Opaque
@@ -108,6 +115,12 @@ OPAQUE = Opaque()
 
 @dataclass(slots=True, eq=False)
 class Surroundings:
+    """The surroundings of a fault are the copied variables of the frames in which it showed.
+
+    Rewrite rules read them to learn what a name in the source stands for. `namespaces` holds the
+    globals, by the id that a site or a function gives. `complete` is False if the budget ran out.
+    """
+
     namespaces: dict[int, dict[str, Object]] = field(default_factory=dict)
     frames: list[dict[str, Object]] = field(default_factory=list)  # locals, outermost first
     everything: list[Object] = field(default_factory=list)

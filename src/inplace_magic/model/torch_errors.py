@@ -1,4 +1,4 @@
-"""PyTorch's restrictions on writes, each known by a phrase of the error that it raises."""
+"""Lists PyTorch's restrictions on writes, each known by a phrase of the error that it raises."""
 
 from __future__ import annotations
 
