@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import ast
-import functools
-import gc
 import inspect
-import itertools
 import operator
 import re
 import sys
 import types
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -20,12 +17,15 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 from torch.utils.data import Dataset
 
-from inplace_magic.source.registry import is_installed
+from inplace_magic.source.live_objects import MODULE_TABLES, Walk, items_of, tables_of
+from inplace_magic.source.live_objects import is_a as is_a
+from inplace_magic.source.live_objects import is_user_class as is_user_class
+from inplace_magic.source.live_objects import live_instances as live_instances
+from inplace_magic.source.live_objects import own_attributes as own_attributes
 
 MISSING: Any = object()
 MAX_OBJECTS = 20_000
 MAX_DEPTH = 4
-_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _MODULE_FIELDS = frozenset(vars(nn.Module()))
 _SEQUENCE_MODULES = (nn.Sequential, nn.ModuleList)
 _SHELL_NAMES = re.compile(r"_+|_i+|_i?\d+|_[iod]h|In|Out|exit|quit|get_ipython|__\w+__|@.*|\..*")
@@ -35,8 +35,12 @@ _HOLDERS = (types.SimpleNamespace, Distribution, Dataset)
 _SCALARS = (int, float, complex, str, bytes, bool, type(None), type, types.ModuleType)
 _SCALAR_TYPES = frozenset(_SCALARS)
 
+_Entry = tuple[str, str, Any, int]  # a path, the variable it starts from, its value and its depth
+_Members = Iterable[tuple[str, Any]]  # each with what it adds to its owner's path, such as "[0]"
+
 
 def local_variables(frame: types.FrameType) -> Mapping[str, Any]:
+    """Return a frame's variables, and leave no copy of them behind in the frame."""
     code = frame.f_code
     if not code.co_flags & inspect.CO_OPTIMIZED:
         return frame.f_locals
@@ -51,7 +55,7 @@ def local_variables(frame: types.FrameType) -> Mapping[str, Any]:
 
 
 def look_up(node: ast.expr, local: Mapping[str, Any], outer: Mapping[str, Any]) -> Any:
-    """The value of a name, attribute or container item; MISSING where code would have to run."""
+    """Return the value of a name, an attribute or an item, or MISSING if code would have to run."""
     match node:
         case ast.Constant(value=value):
             return value
@@ -70,39 +74,12 @@ def look_up(node: ast.expr, local: Mapping[str, Any], outer: Mapping[str, Any]) 
     return MISSING
 
 
-def is_a(value: object, kind: type | tuple[type, ...]) -> bool:
-    """Unlike `isinstance`, never reads `__class__`, which lazy proxies compute."""
-    return issubclass(type(value), kind)
-
-
-def live_instances(kind: type) -> list[Any]:
-    everything = gc.get_objects()
-    # As `is_a`, but without a Python call for each of a million objects.
-    fits = map(functools.partial(type.__subclasscheck__, kind), map(type, everything))
-    found = list(itertools.compress(everything, fits))
-    # Torch 2.6 empties a tensor that only C++ held, unless it is told that Python holds it too.
-    native: Any = kind
-    if kind is Tensor and hasattr(native, "_fix_weakref"):
-        found = list(filter(native._use_count, found))  # some are empty already
-        for tensor in found:
-            native._fix_weakref(tensor)
-    return found
-
-
-def own_attributes(owner: object) -> Mapping[str, Any]:
-    try:
-        attributes = object.__getattribute__(owner, "__dict__")
-    except (AttributeError, TypeError):
-        return {}
-    return attributes if is_a(attributes, (dict, types.MappingProxyType)) else {}
-
-
 def _attribute(owner: Any, name: str) -> Any:
     attributes = own_attributes(owner)
     if name in attributes:
         return attributes[name]
     if is_a(owner, nn.Module):
-        for table in _MODULE_TABLES:
+        for table in MODULE_TABLES:
             if name in attributes.get(table, ()):
                 return attributes[table][name]
     if is_a(owner, tuple) and name in getattr(type(owner), "_fields", ()):
@@ -124,15 +101,8 @@ def _item(container: Any, key: Any) -> Any:
     return MISSING
 
 
-def is_user_class(kind: type) -> bool:
-    filename = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    if filename is None:
-        return kind.__module__.partition(".")[0] not in sys.stdlib_module_names
-    return not is_installed(filename)
-
-
 def user_variables(variables: Mapping[str, Any]) -> dict[str, Any]:
-    """Without what IPython and pytest add to a namespace."""
+    """Return the variables without those that IPython and pytest add to a namespace."""
     return {
         name: value
         for name, value in list(variables.items())
@@ -141,63 +111,77 @@ def user_variables(variables: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class Survey:
-    """Every tensor and module that some variables lead to, shortest path first."""
+    """A survey finds the tensors and modules that some variables lead to, shortest path first.
+
+    It enters modules to any depth, and containers and the user's objects to `MAX_DEPTH`. A tensor
+    is listed once for each path to it, so that the best name can be chosen later.
+    """
 
     def __init__(self, variables: Mapping[str, Any]) -> None:
         self.found: list[tuple[str, str, Any]] = []  # path, the variable it starts from, value
-        seen: set[tuple[int, bool]] = set()
-        queue = deque((name, name, value, 0) for name, value in user_variables(variables).items())
-        budget = MAX_OBJECTS
-        while queue:
-            path, root, value, depth = queue.popleft()
+        starts = [(name, name, value, 0) for name, value in user_variables(variables).items()]
+        walk = Walk(MAX_OBJECTS, starts)
+        for path, root, value, depth in walk:
             kind = type(value)
             if issubclass(kind, Tensor):
                 self.found.append((path, root, value))
                 continue
             # A layer in a loop variable or a list is entered again from the model that owns it.
-            key = (id(value), path != root and "[" not in path)
-            if key in seen or issubclass(kind, _SCALARS):
+            is_attribute = path != root and "[" not in path
+            if issubclass(kind, _SCALARS) or not walk.meets_first(value, is_attribute):
                 continue
-            seen.add(key)
             if issubclass(kind, nn.Module):
                 self.found.append((path, root, value))
-                members = _module_members(value)[:budget]
-            elif depth < MAX_DEPTH:
-                members, depth = list(islice(_members(value), budget)), depth + 1
-            else:
-                continue
-            budget -= len(members)
-            queue += [(path + step, root, member, depth) for step, member in members]
-        self.size = MAX_OBJECTS - budget  # the objects looked at, besides the variables
+                _enter(walk, path, root, _module_members(value), depth)
+            elif depth < MAX_DEPTH and walk.budget:
+                _enter(walk, path, root, _members(value), depth + 1)
+        self.size = MAX_OBJECTS - walk.budget  # the objects looked at, besides the variables
 
 
-def _module_members(module: nn.Module) -> list[tuple[str, Any]]:
-    attributes = own_attributes(module)
-    members = [
-        (f".{name}", item)
-        for table in _MODULE_TABLES
-        for name, item in attributes.get(table, {}).items()
-    ]
-    for name, item in attributes.items():
-        if name in _MODULE_FIELDS or type(item) in _SCALAR_TYPES:
-            continue
-        is_size = type(item) is tuple and item and type(item[0]) is int
-        if not is_size and (name[0] != "_" or is_a(item, Tensor)):
-            members.append((f".{name}", item))
-    return members
+def _enter(walk: Walk[_Entry], path: str, root: str, members: _Members, depth: int) -> None:
+    """Add as many members to the walk as its budget covers."""
+    covered = list(islice(members, walk.budget))
+    if covered:
+        walk.pay(len(covered))
+        walk.add(*[(path + suffix, root, member, depth) for suffix, member in covered])
 
 
-def _members(value: Any) -> Iterator[tuple[str, Any]]:
+def _module_members(module: nn.Module) -> _Members:
+    for table in tables_of(module).values():
+        for name, member in table.items():
+            yield f".{name}", member
+    for name, member in list(own_attributes(module).items()):
+        is_plain = name in _MODULE_FIELDS or type(member) in _SCALAR_TYPES
+        if not is_plain and _is_worth_entering(name, member):
+            yield f".{name}", member
+
+
+def _is_worth_entering(attribute: str, value: Any) -> bool:
+    """Tell whether a module's attribute is neither a size nor a private object."""
+    is_size = type(value) is tuple and value and type(value[0]) is int
+    return not is_size and (attribute[0] != "_" or is_a(value, Tensor))
+
+
+def _members(value: Any) -> _Members:
     if is_a(value, (list, tuple, deque)):
-        kind = next(kind for kind in (list, tuple, deque) if is_a(value, kind))
-        if kind.__len__(value) and not is_a(next(kind.__iter__(value)), (int, float, str)):
-            yield from ((f"[{index}]", item) for index, item in enumerate(kind.__iter__(value)))
-    elif is_a(value, dict):
-        # Like a list, a dictionary of any size that begins with numbers is taken to hold no more.
-        if _SCALAR_TYPES.issuperset(map(type, islice(dict.values(value), MAX_OBJECTS))):
-            return
-        for key, item in list(islice(dict.items(value), 2 * MAX_OBJECTS)):
+        return _sequence_members(value)
+    if is_a(value, dict):
+        return _dict_members(value)
+    if is_a(value, _HOLDERS) or is_user_class(type(value)):
+        return [(f".{name}", member) for name, member in list(own_attributes(value).items())]
+    return ()
+
+
+def _sequence_members(sequence: Any) -> _Members:
+    """Yield the items, unless the first is a number or a text: the rest are taken to be alike."""
+    if not any(is_a(first, (int, float, str)) for _, first in items_of(sequence, 1)):
+        for index, item in items_of(sequence, MAX_OBJECTS):
+            yield f"[{index}]", item
+
+
+def _dict_members(table: Any) -> _Members:
+    """Yield the values that may lead on. A dict that begins with many scalars is taken for data."""
+    if not _SCALAR_TYPES.issuperset(map(type, islice(dict.values(table), MAX_OBJECTS))):
+        for key, item in items_of(table, 2 * MAX_OBJECTS):
             if not is_a(item, _SCALARS):
                 yield (f"[{key!r}]" if type(key) in (int, str) else "[…]"), item
-    elif is_a(value, _HOLDERS) or is_user_class(type(value)):
-        yield from ((f".{name}", item) for name, item in list(own_attributes(value).items()))
