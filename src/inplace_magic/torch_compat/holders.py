@@ -1,4 +1,4 @@
-"""Private places in which PyTorch holds state that belongs to the user."""
+"""Reads and sets the private places in which PyTorch holds state that belongs to the user."""
 
 from __future__ import annotations
 
@@ -11,25 +11,25 @@ from torch.nn.modules import module
 from torch.optim import optimizer
 from torch.utils.data import dataloader
 
-from inplace_magic.source.variables import is_a, own_attributes
+from inplace_magic.source.live_objects import is_a, own_attributes
+from inplace_magic.torch_compat.tensor_state import HOOK_TABLES
 from inplace_magic.torch_compat.torch_api import is_leaf
 
 LOADER_ITERATOR: type = dataloader._BaseDataLoaderIter
 _MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
 def hook_tables(owner: Any) -> Iterator[tuple[str, dict[int, Any]]]:
-    """The attributes in which a module or a leaf keeps its hooks, by the id of their handles."""
+    """Yield each table of hooks of a module or a leaf, with its name. Its keys are handle ids."""
     if is_a(owner, Tensor):
-        names = _TENSOR_HOOKS if is_leaf(owner) else ()
+        names = HOOK_TABLES if is_leaf(owner) else ()
         yield from ((name, getattr(owner, name) or {}) for name in names)
     else:
         yield from ((name, own_attributes(owner).get(name, {})) for name in _MODULE_HOOKS)
 
 
 def default_device() -> torch.device | None:
-    """None unless one was set: setting even the CPU adds a mode."""
+    """Return the default device, or None if none was set. Setting even the CPU adds a mode."""
     context = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
     return context.device if context else None
 
@@ -41,7 +41,7 @@ def set_default_device(device: torch.device | None) -> None:
 
 
 def scripted_settings(scripted: Any) -> dict[str, object]:
-    """The plain attributes, such as `training`, that a scripted module keeps in C++."""
+    """Return the plain attributes, such as `training`, that a scripted module keeps in C++."""
     kind = getattr(scripted, "_concrete_type", None)
     names = ("training", *(kind.get_attributes() if kind else ()))
     found = {name: getattr(scripted, name, None) for name in names}

@@ -25,19 +25,19 @@ from inplace_magic.torch_compat.torch_api import (
 from inplace_magic.torch_compat.versions import note_new_node, raw_slots
 
 Node = Any
-RAW = "_raw_saved_"
+_RAW = "_raw_saved_"
 _VERSIONS = re.compile(r"is at version (\d+); expected version (\d+)")
 _PROBED: dict[tuple[object, ...], list[tuple[str, int | None]]] = {}
 
 
 @functools.lru_cache(maxsize=2048)
 def slot_names(kind: type) -> tuple[tuple[str, str], ...]:
-    """Each slot's attribute and its short name."""
-    return tuple((name, name.removeprefix(RAW)) for name in dir(kind) if name.startswith(RAW))
+    """Return the attribute and the short name of each slot that a class of node has."""
+    return tuple((name, name.removeprefix(_RAW)) for name in dir(kind) if name.startswith(_RAW))
 
 
 def saved_values(node: Node) -> list[tuple[str, Any, Any]]:
-    """Each filled slot's name, its content (a tensor, or what a hook packed) and the slot."""
+    """Return each filled slot's name, content (a tensor, or what a hook packed) and raw form."""
     found = []
     for attribute, name in slot_names(node.__class__):
         try:
@@ -51,7 +51,7 @@ def saved_values(node: Node) -> list[tuple[str, Any, Any]]:
 
 
 def stale_values(node: Node) -> Iterator[tuple[str, Tensor, int, int]]:
-    """Each slot that PyTorch would refuse: its name, its tensor, and its version then and now."""
+    """Yield the name, the tensor and the versions then and now of each slot that would raise."""
     for name, value, raw in saved_values(node):
         if raw.unpack_hook is not None or value.is_inference() or value._version == 0:
             continue
@@ -67,12 +67,12 @@ def stale_values(node: Node) -> Iterator[tuple[str, Tensor, int, int]]:
 
 
 def backward_of(node: Node) -> Any:
-    """The function that the author of a custom Function wrote."""
+    """Return the `backward` that the author of a custom Function wrote."""
     return inspect.unwrap(type(node)._forward_cls.backward)
 
 
 def reads_attribute(node: Node, path: str) -> bool:
-    """Whether its backward mentions the attribute of `ctx` that `path` starts with."""
+    """Tell whether a node's backward mentions the attribute of `ctx` that `path` starts with."""
     code = getattr(backward_of(node), "__code__", None)
     return code is not None and re.split(r"\W", path)[0] in code.co_names
 
@@ -82,14 +82,14 @@ def is_custom(node: Node) -> bool:
 
 
 def is_training(node: Node) -> bool:
-    """Batch norm in training saves its running statistics, but computes nothing from them."""
+    """Tell whether a batch norm was training, in which case it saves statistics it never reads."""
     return bool(getattr(node, "_saved_training", False))
 
 
 def hidden_slots(
     operator: Operator, args: Arguments, kwargs: Keywords
 ) -> list[tuple[str, int | None]]:
-    """What a write through a view saves: slot names, each with the index of its operand.
+    """Return the slots that a write through a view saves, each with the index of its operand.
 
     The index is None for a private copy. PyTorch hides the real node inside `CopySlices`, so
     this builds the same node once on stand-in tensors and reads that.
@@ -106,7 +106,7 @@ def hidden_slots(
 
 
 class _SkipKernel(TorchDispatchMode):
-    """Lets autograd record an operator without running it, so shapes and the RNG do not matter."""
+    """This mode lets autograd record an operator unrun, so shapes and the RNG do not matter."""
 
     def __init__(self, skipped: Any) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -145,7 +145,6 @@ def _probe(operator: Operator, args: Arguments, kwargs: Keywords) -> list[tuple[
             operator.call(*fake_args, **fake_kwargs)
         note_new_node(stand_ins[0].grad_fn)
         storages = [storage_of(tensor) for tensor in stand_ins]
-        return [
-            (name, next((i for i, s in enumerate(storages) if s is storage_of(value)), None))
-            for name, value, _ in saved_values(stand_ins[0].grad_fn)
-        ]
+        operands = {id(storage): index for index, storage in enumerate(storages)}
+        saved = saved_values(stand_ins[0].grad_fn)
+        return [(name, operands.get(id(storage_of(value)))) for name, value, _ in saved]

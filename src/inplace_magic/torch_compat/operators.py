@@ -1,4 +1,4 @@
-"""What an operator's schema says about it, and how to run it as if no mode were active."""
+"""Describes an operator from its schema, and runs it as if no mode were active."""
 
 from __future__ import annotations
 
@@ -27,40 +27,53 @@ _COLLECTIVES_THAT_ONLY_READ = ("send", "barrier", "monitored_barrier_")
 
 
 class Operator:
+    """An operator holds what the tracer asks about one overload, worked out once from its schema.
+
+    It knows which arguments a call writes to, including those that the schema does not declare,
+    and by which `route` the write meets the version counter. `run` calls it from a dispatch
+    handler, with those keys switched on again that its kernel would have had without a mode.
+    """
+
     def __init__(self, func: Any) -> None:
         self.func = func  # keeps its id, the key of OPERATORS, from being reused
+        # A higher-order operator, such as `cond`, has no schema.
         schema = getattr(func, "_schema", None) if isinstance(func, torch._ops.OpOverload) else None
         self.call: Callable[..., Any] = func._op if schema else func
         self.namespace, _, self.name = str(schema.name if schema else f"::{func}").partition("::")
-        arguments = schema.arguments if schema else []
-        self.argument_names = [argument.name for argument in arguments]
         self.is_aten = self.namespace == "aten"
         self.is_detach = self.name == "detach"
-        self.is_view = bool(schema and func.is_view)
-        self.is_pointwise = bool(schema and torch.Tag.pointwise in func.tags)
-        returns_list = bool(schema) and any("List" in str(r.type) for r in func._schema.returns)
-        self.has_one_view = self.is_view and not returns_list and self.name != "lift_fresh"
-        self.saves_nothing = False  # learnt from the type of its first node
         self.is_product = self.name in _PRODUCTS  # these conjugate only what is complex
         self.reads_values = not (self.name.endswith("_like") or self.name.startswith("new_"))
         self.replaces_target = self.name in _REPLACING
-
-        self.written = [
-            i for i, a in enumerate(arguments) if a.alias_info and a.alias_info.is_write
-        ]
-        self.only_reshapes = bool(schema and torch.Tag.inplace_view in func.tags)
         self.may_resize = not self.name.endswith("_")  # as with `out=`
         self.route: Route = "fused" if self.name.startswith("_fused_") else "counted"
-        self.training_flag: int | None = None
-        self._add_undeclared_writes()
+        self.saves_nothing = False  # learnt from the type of its first node
 
-        # A handler runs with keys switched off that some kernels need for their inner calls.
+        self.argument_names: list[str] = []
+        self.written: list[int] = []  # indices of arguments
+        self.training_flag: int | None = None  # the argument that switches its writes on
+        self.is_view = self.has_one_view = self.is_pointwise = self.only_reshapes = False
         self.keys = self.inference_keys = None
         self.bumps_twice = False
-        if schema and C._dispatch_has_kernel(func.name()):
-            self._choose_keys()
+        if schema:
+            self._read_schema(schema)
+            self._add_undeclared_writes()
+            if C._dispatch_has_kernel(func.name()):
+                self._choose_keys()
+
+    def _read_schema(self, schema: Any) -> None:
+        for index, argument in enumerate(schema.arguments):
+            self.argument_names.append(argument.name)
+            if argument.alias_info and argument.alias_info.is_write:
+                self.written.append(index)
+        self.is_view = bool(self.func.is_view)
+        returns_list = any("List" in str(result.type) for result in schema.returns)
+        self.has_one_view = self.is_view and not returns_list and self.name != "lift_fresh"
+        self.is_pointwise = torch.Tag.pointwise in self.func.tags
+        self.only_reshapes = torch.Tag.inplace_view in self.func.tags
 
     def _add_undeclared_writes(self) -> None:
+        """Add the writes of batch norm and of collectives, which their schemas leave out."""
         names = self.argument_names
         flag = next((names.index(name) for name in _TRAINING_FLAGS if name in names), None)
         gathers = self.name.startswith(("batch_norm_gather_stats", "batch_norm_update_stats"))
@@ -71,6 +84,7 @@ class Operator:
             self.written, self.route = [0], "uncounted"
 
     def _choose_keys(self) -> None:
+        """Choose the keys that are off in a handler, and that the kernel's inner calls need."""
         tracks_itself = C._dispatch_has_kernel_for_dispatch_key(self.func.name(), "ADInplaceOrView")
         is_custom = self.namespace not in ("aten", "profiler")
         # The inner calls of `_foreach_add_` and the like do the bumping.
@@ -99,12 +113,13 @@ class Operator:
         return args[index] if index < len(args) else kwargs.get(self.argument_names[index])
 
     def targets(self, args: Arguments, kwargs: Keywords) -> list[Tensor]:
-        """The tensors that this call writes to."""
+        """Return the tensors that this call writes to."""
         if self.training_flag and not self.argument(self.training_flag, args, kwargs):
             return []
         return tensors_in([self.argument(index, args, kwargs) for index in self.written])
 
     def rule_broken_in_backward(self, args: Arguments) -> Restriction | None:
+        """Return the restriction that this write breaks, if PyTorch raises only in backward."""
         if self.name in _SLOPED and any(type(a) in (int, float) and a < 0 for a in args):
             return NEGATIVE_SLOPE
         return MEMORY_SWAPPED if self.name == "set_" else None

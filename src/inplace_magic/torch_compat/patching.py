@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from inplace_magic.source.variables import own_attributes
+from inplace_magic.source.live_objects import own_attributes
 from inplace_magic.torch_compat.torch_api import hide_from_compiler
 
 Function = Callable[..., Any]
@@ -26,11 +26,14 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
         yield
     finally:
         if vars(owner).get(name) is value:  # else the user has replaced it in turn
-            delattr(owner, name) if own is _ABSENT else setattr(owner, name, own)
+            if own is _ABSENT:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, own)
 
 
 def wrapped(owner: Any, name: str, make: Callable[[Function], Function], kind: Any = None) -> Patch:
-    """Puts `make(original)` in the place of a function, if there is one. `kind` decorates it."""
+    """Put `make(original)` in the place of a function, if there is one. `kind` decorates it."""
     original = getattr(owner, name, None)
     if original is None:
         return nullcontext()
@@ -40,7 +43,7 @@ def wrapped(owner: Any, name: str, make: Callable[[Function], Function], kind: A
 
 
 def wrapped_on_instances(owner: type, name: str, make: Callable[[Function], Function]) -> Patch:
-    """Wraps a method, or the setter of an attribute, while `owner.name` stays the real one.
+    """Wrap a method, or the setter of an attribute, while `owner.name` stays the real one.
 
     PyTorch reads `Tensor.name` to tell `__torch_function__` what was called, and so do the
     libraries that build tables for it.
@@ -58,6 +61,8 @@ def wrapped_on_instances(owner: type, name: str, make: Callable[[Function], Func
 
 
 class _Method:
+    """This descriptor gives instances the wrapper, and gives the class the real method."""
+
     def __init__(self, real: Any, wrapper: Function) -> None:
         self._real = real
         self._wrapper = wrapper
@@ -66,7 +71,7 @@ class _Method:
         return self._real if instance is None else types.MethodType(self._wrapper, instance)
 
     def __eq__(self, other: object) -> bool:
-        """The compiler compares what a subclass holds with `Tensor.name`, to find overrides."""
+        """Equal the real method, or the compiler would take this for a subclass's override."""
         return other is self or other is self._real
 
     def __hash__(self) -> int:
@@ -74,6 +79,8 @@ class _Method:
 
 
 class _Attribute(_Method):
+    """This descriptor wraps the setting of an attribute, and leaves reading it alone."""
+
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self._real.__get__(instance, owner)
 
@@ -85,13 +92,14 @@ class _Attribute(_Method):
 
 
 def _stored(owner: Any, name: str) -> Any:
-    """As it lies in a dictionary, before any binding."""
+    """Return an attribute as it lies in a dictionary, before any binding."""
     places = map(vars, getattr(owner, "__mro__", [owner]))
     return next(place[name] for place in places if name in place)
 
 
 @contextmanager
 def _lent(owner: Any, name: str, stand_in: object) -> Iterator[None]:
+    """Replace an attribute, and afterwards take the stand-in back from whoever still holds it."""
     real, holders = _stored(owner, name), sys.getrefcount(stand_in)
     try:
         with replaced(owner, name, stand_in):
@@ -123,7 +131,9 @@ def _recall_from_table(table: dict[Any, Any], stand_in: object, real: object) ->
     owners = gc.get_referrers(table) if "__module__" in table else []
     kind = next((owner for owner in owners if issubclass(type(owner), type)), None)
     for key, value in list(table.items()):
-        if value is stand_in:
-            type.__setattr__(kind, key, real) if kind else table.__setitem__(key, real)
+        if value is stand_in and kind:
+            type.__setattr__(kind, key, real)
+        elif value is stand_in:
+            table[key] = real
         if key is stand_in:
             table[real] = table.pop(key)

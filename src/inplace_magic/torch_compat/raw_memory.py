@@ -29,7 +29,7 @@ def can_write(storage: Any) -> bool:
 
 
 def is_accessible(start: int, end: int, *, for_writing: bool = False) -> bool:
-    """Sends the outer bytes through a pipe: the system answers a bad address with an error."""
+    """Try the outer bytes by sending them through a pipe. A bad address then gives an OSError."""
     reading, writing = os.pipe()
     try:
         for address in (start, end - 1):

@@ -19,7 +19,7 @@ _ENTRY_KEYS = _MODE_KEYS | key_set(Key.CPU)
 
 
 def as_if_entered_without_mode(run: Callable[..., Any], *args: Any) -> Any:
-    """Enters Python anew, from that first state less the mode, and calls `run` there."""
+    """Enter Python anew, from the first entry's state without the mode, and call `run` there."""
     included, excluded = C._dispatch_tls_local_include_set(), C._dispatch_tls_local_exclude_set()
     with plain_dispatch():
         entry = torch.Tensor._make_subclass(_Entry, _nothing())
@@ -38,6 +38,8 @@ def as_if_entered_without_mode(run: Callable[..., Any], *args: Any) -> Any:
 
 
 class _Entry(torch.Tensor):
+    """Any operator on this tensor makes the dispatcher enter Python and call `inside`."""
+
     inside: Callable[[], None]
     __torch_function__ = C._disabled_torch_function_impl
 

@@ -19,6 +19,8 @@ _retired: deque[list[object]] = deque(maxlen=32)
 
 
 class Kernel(NamedTuple):
+    """A kernel is a function for one operator at one dispatch key."""
+
     operator: str  # such as "aten::add_.Tensor"
     key: Any  # a DispatchKey: its name would be parsed again at every start
     function: Callable[..., Any]
@@ -28,7 +30,7 @@ class Kernel(NamedTuple):
 
 @functools.cache
 def overload(operator: str) -> Any:
-    """None if this version of PyTorch has no such operator."""
+    """Return the overload of this name, or None if this version of PyTorch has none."""
     packet, _, name = operator.removeprefix("aten::").partition(".")
     return getattr(getattr(torch.ops.aten, packet, None), name or "default", None)
 

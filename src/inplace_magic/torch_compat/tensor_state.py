@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from inplace_magic.source.variables import is_a
+from inplace_magic.source.live_objects import is_a
 from inplace_magic.torch_compat.torch_api import (
     C,
     Key,
     autograd_dispatch,
+    base_of,
     is_leaf,
     set_data,
     set_version,
@@ -22,12 +23,14 @@ from inplace_magic.torch_compat.torch_api import (
     version_of,
 )
 
-_HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
+HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _BY_ROW = (torch.sparse_csr, torch.sparse_bsr)
 _BY_COLUMN = (torch.sparse_csc, torch.sparse_bsc)
 
 
 class TensorState(NamedTuple):
+    """A state holds what `write` needs to put a tensor back, apart from its values."""
+
     version: int
     place: tuple[Any, ...]
     aliases: list[Tensor]  # they share its memory, and copy none
@@ -69,10 +72,11 @@ def holds(tensor: Tensor, state: TensorState) -> bool:
 
 
 def write(tensor: Tensor, state: TensorState) -> Iterator[None]:
-    """Yields where all other tensors have to catch up: a view waits for its base, say."""
-    if state.aliases and (tensor.is_quantized or _place(tensor) != state.place):
-        is_compressed = tensor.layout in (*_BY_ROW, *_BY_COLUMN)  # these ignore `.data =`
-        (C._swap_tensor_impl if is_compressed else set_data)(tensor, _assembled(tensor, state))
+    """Put the state back, and yield wherever the other tensors have to catch up.
+
+    A view, for example, has to wait for its base.
+    """
+    _restore_place(tensor, state)
     is_rerouted = _node(tensor) is not state.node or tensor.requires_grad != state.requires_grad
     yield
     if is_rerouted and tensor._base is None:
@@ -85,14 +89,25 @@ def write(tensor: Tensor, state: TensorState) -> Iterator[None]:
     yield
     if gradient_of(tensor) is not state.gradient:
         tensor.grad = state.gradient
-    for name, hooks in zip(_HOOK_TABLES, state.hooks, strict=True):
+    _restore_hooks(tensor, state)
+
+
+def _restore_place(tensor: Tensor, state: TensorState) -> None:
+    if state.aliases and (tensor.is_quantized or _place(tensor) != state.place):
+        is_compressed = tensor.layout in (*_BY_ROW, *_BY_COLUMN)  # these ignore `.data =`
+        assign = C._swap_tensor_impl if is_compressed else set_data
+        assign(tensor, _assembled(tensor, state))
+
+
+def _restore_hooks(tensor: Tensor, state: TensorState) -> None:
+    for name, hooks in zip(HOOK_TABLES, state.hooks, strict=True):
         if (table := getattr(tensor, name)) is not None:
             table.clear()
             table.update(hooks)
 
 
 def has_lost_memory(state: TensorState) -> bool:
-    """Resizing a storage is announced to no one."""
+    """Tell whether a storage has shrunk since `read`, which nothing announces."""
     return any(_size(alias) < size for alias, size in zip(state.aliases, state.sizes, strict=True))
 
 
@@ -101,14 +116,14 @@ def gradient_of(tensor: Tensor) -> Tensor | None:
 
 
 def hooks_of(tensor: Tensor) -> list[dict[int, Any]]:
-    return [dict(getattr(tensor, name) or ()) for name in _HOOK_TABLES]
+    return [dict(getattr(tensor, name) or ()) for name in HOOK_TABLES]
 
 
 def dense_parts(tensor: Tensor) -> list[Tensor]:
-    """The tensors in whose storage its values lie."""
+    """Return the tensors in whose storage the values of `tensor` lie."""
     if parts := _sparse_parts(tensor):
         return parts
-    if not C._dispatch_keys(tensor).has(Key.Python):
+    if not _is_wrapper(tensor):
         return [tensor]
     inner = [value for value in vars(tensor).values() if is_a(value, Tensor)]
     return [part for value in inner for part in dense_parts(value)] or [tensor]
@@ -144,7 +159,7 @@ def _size(tensor: Tensor) -> int:
 
 
 def _is_wrapper(tensor: Tensor) -> bool:
-    """Whether any operator on it would run its class's own code."""
+    """Tell whether any operator on it would run its class's own code."""
     return bool(C._dispatch_keys(tensor).has(Key.Python))
 
 
@@ -157,7 +172,7 @@ def _place(tensor: Tensor) -> tuple[Any, ...]:
 
 
 def _node(tensor: Tensor) -> Any:
-    return (tensor if tensor._base is None else tensor._base).grad_fn
+    return base_of(tensor).grad_fn
 
 
 @contextmanager
@@ -176,7 +191,7 @@ def _reroute(tensor: Tensor, state: TensorState) -> None:
 
 
 def _renew_view(view: Tensor, base: Tensor, state: TensorState) -> None:
-    """PyTorch lets no view be detached in place, so it trades places with a new one."""
+    """Swap a view for a new one of its base, since PyTorch lets no view be detached in place."""
     if (view.requires_grad and not is_leaf(view)) or base.requires_grad:
         with _recording():
             fresh = base.view(view.dtype) if base.dtype != view.dtype else base
@@ -187,12 +202,12 @@ def _renew_view(view: Tensor, base: Tensor, state: TensorState) -> None:
 
 
 class _Link(torch.autograd.Function):
-    """Passes gradients on to its input's present history, and takes no memory."""
+    """A link passes gradients on to its input's present history, and takes no memory."""
 
     @staticmethod
     def forward(ctx: Any, tensor: Tensor) -> Tensor:
-        steps = [0] * tensor.dim()
-        return torch.empty_strided(tensor.shape, steps, dtype=tensor.dtype, device=tensor.device)
+        stride = [0] * tensor.dim()
+        return torch.empty_strided(tensor.shape, stride, dtype=tensor.dtype, device=tensor.device)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
@@ -200,6 +215,8 @@ class _Link(torch.autograd.Function):
 
 
 class _Relink(torch.autograd.Function):
+    """This Function gives a tensor, in place, the history that a link leads to."""
+
     @staticmethod
     def forward(ctx: Any, tensor: Tensor, link: Tensor) -> Tensor:
         ctx.mark_dirty(tensor)

@@ -1,4 +1,4 @@
-"""The private parts of PyTorch that the tracer stands on, checked once and named plainly."""
+"""Names the private parts of PyTorch that the tracer stands on, and checks that they exist."""
 
 from __future__ import annotations
 
@@ -77,12 +77,13 @@ _SET_DATA = C.TensorBase.data.__set__
 
 
 def autograd_dispatch() -> Any:
-    """The dispatcher as user code meets it, even from inside a dispatch handler."""
+    """Return a guard that sets the dispatcher as user code meets it, even inside a handler."""
     return C._ForceDispatchKeyGuard(_USUAL_KEYS, _AUTOCAST_KEYS)
 
 
 @contextmanager
 def unobserved() -> Iterator[None]:
+    """Hide our own operations from `__torch_function__` as well as from the dispatcher's keys."""
     with C.DisableTorchFunction(), plain_dispatch():
         yield
 
@@ -92,12 +93,12 @@ def set_data(tensor: torch.Tensor, value: torch.Tensor) -> None:
 
 
 def version_of(tensor: torch.Tensor) -> int:
-    """-1 for inference tensors, which have no counter."""
+    """Return the version, or -1 for an inference tensor, which has no counter."""
     return -1 if tensor.is_inference() else tensor._version
 
 
 def storage_of(tensor: torch.Tensor) -> Any:
-    """None for sparse and other tensors that own no plain memory."""
+    """Return the storage, or None for a sparse or other tensor that has no plain one."""
     try:
         return _STORAGE(tensor)
     except (RuntimeError, NotImplementedError):
@@ -105,7 +106,7 @@ def storage_of(tensor: torch.Tensor) -> Any:
 
 
 def values_of(tensor: torch.Tensor) -> torch.Tensor:
-    """For a sparse tensor, the dense one that holds its values and shares its version."""
+    """Return the dense tensor with a sparse one's values and version, or any other unchanged."""
     if tensor.layout not in _SPARSE or type(tensor) not in ORDINARY:
         return tensor
     with plain_dispatch():
@@ -113,30 +114,30 @@ def values_of(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def has_other_holders(tensor: torch.Tensor) -> bool:
-    """Whether any tensor but this one and its base lies in its memory."""
-    own = 2 + (tensor._base is not None)  # one is the Python object of the storage
+    """Tell whether any tensor but this one and its base lies in its storage."""
+    own = 2 if tensor._base is None else 3  # one is the Python object of the storage
     storage = storage_of(tensor)
     return bool(C._storage_Use_Count(storage._cdata) > own)
 
 
 def is_inside_autocast() -> bool:
-    """Unlike `is_autocast_enabled`, this also holds in a dispatch handler."""
+    """Tell whether an `autocast` block is open. `is_autocast_enabled` fails to in a handler."""
     C.autocast_increment_nesting()
     return bool(C.autocast_decrement_nesting())
 
 
 def is_foreign(storage: Any) -> bool:
-    """Whether someone else owns the memory, or shares it: NumPy, a file, another process."""
+    """Tell whether someone else owns the memory, or shares it: NumPy, a file, another process."""
     return storage is not None and not storage.resizable()
 
 
 def message_of(error: BaseException | None) -> str:
-    """Autograd raises plain RuntimeErrors, told apart by their text."""
+    """Return the text of a RuntimeError. Autograd's errors differ in nothing else."""
     return str(error) if isinstance(error, RuntimeError) else ""
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
-    """Whether the values lie in the tensor's own storage, at its strides."""
+    """Tell whether the values lie in the tensor's own storage, at its strides."""
     keys = C._dispatch_keys(tensor)
     return bool(
         tensor.layout is torch.strided
@@ -150,10 +151,11 @@ def base_of(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def grad_fn_of(tensor: torch.Tensor) -> Any:
-    """Reading `grad_fn` rebuilds that of a view whose base was written, and can raise.
+    """Return `grad_fn` without harming a view. It raises for a view that is out of date.
 
-    Rebuilding may replay the view. With autograd switched off, as it is in a handler and in
-    our own steps, that would cut the view from its graph for good.
+    Reading it rebuilds the history of a view whose base was written, which may replay the view.
+    With autograd off, as it is in a handler and in our own code, that would cut the view from its
+    graph for good.
     """
     if tensor._base is None:
         return tensor.grad_fn
@@ -162,7 +164,7 @@ def grad_fn_of(tensor: torch.Tensor) -> Any:
 
 
 def is_out_of_date(view: torch.Tensor) -> bool:
-    """Whether PyTorch refuses to rebuild its history."""
+    """Tell whether PyTorch refuses to rebuild a view's history."""
     try:
         grad_fn_of(view)
     except RuntimeError:
@@ -171,7 +173,7 @@ def is_out_of_date(view: torch.Tensor) -> bool:
 
 
 def is_leaf(tensor: torch.Tensor) -> bool:
-    """Never reads the `grad_fn` of an ordinary view, which can raise.
+    """Tell whether a tensor is a leaf. Unlike `Tensor.is_leaf`, this never raises for a view.
 
     A view is a leaf only if it was marked after it was made, as in `x.view(-1).requires_grad_()`.
     """
@@ -182,7 +184,7 @@ def is_leaf(tensor: torch.Tensor) -> bool:
 
 
 def is_computed(tensor: torch.Tensor) -> bool:
-    """Whether it is a result in a graph or a view of one, and so neither a leaf nor a constant."""
+    """Tell whether a tensor is a result in a graph or a view of one, and no leaf or constant."""
     base = base_of(tensor)
     return base.requires_grad and not base.is_leaf
 
@@ -192,13 +194,13 @@ def has_history(tensor: torch.Tensor) -> bool:
 
 
 def leaf_behind(tensor: torch.Tensor) -> torch.Tensor | None:
-    """The leaf that requires grad which `tensor` is, or is a view of."""
+    """Return the leaf that requires grad which `tensor` is, or is a view of."""
     return next((t for t in (base_of(tensor), tensor) if t.requires_grad and is_leaf(t)), None)
 
 
 @functools.cache  # the answer must not come from our own wrapper
 def function_entry() -> tuple[type, int]:
-    """The class whose `apply` runs custom Functions, and how many frames lie above that `apply`.
+    """Return the class whose `apply` runs custom Functions, and the number of frames above it.
 
     Until torch 2.13 a Python `Function.apply` calls its base class, so wrapping the base also
     catches an `f = Fn.apply` from before the check. Later there is only the C function.
@@ -209,14 +211,14 @@ def function_entry() -> tuple[type, int]:
 
 
 def file_writers() -> list[tuple[type, str]]:
-    """The methods that open a file in C++, for `torch.save`, `torch.jit.save` and their like."""
+    """Return the methods that open a file in C++, for `torch.save` and its like."""
     methods = {"PyTorchFileWriter": "__init__", "ScriptModule": "save", "ScriptFunction": "save"}
     found = [(getattr(C, kind), name) for kind, name in methods.items() if hasattr(C, kind)]
     return [*found, (C._autograd._ProfilerResult, "save")]
 
 
 def next_node_number() -> int:
-    """Each thread numbers the graph nodes that it makes."""
+    """Return the number that the next graph node will get. Each thread counts for itself."""
     number: int = C._autograd._get_sequence_nr()
     return number
 

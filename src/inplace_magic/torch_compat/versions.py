@@ -1,4 +1,4 @@
-"""What PyTorch before 2.11 lacks, each with its stand-in. With a newer one these are its own."""
+"""Stands in for what PyTorch lacks before 2.11. With a newer one, these names lead to its own."""
 
 from __future__ import annotations
 
@@ -39,19 +39,19 @@ def set_version(tensor: Tensor, version: int) -> None:
 
 
 def hold_kernel(operator: str, key: Any) -> object:
-    """Something that keeps the operator's present kernel alive, where PyTorch has such a thing."""
+    """Return a handle that keeps the operator's present kernel alive, if PyTorch offers one."""
     hold = getattr(_C, "_dispatch_get_computed_kernel_for_dispatch_key", None)
     return hold and hold(operator, key)
 
 
 def enters_compiled_code(code: CodeType) -> bool:
-    """The wrapper that `torch.compile` returns is called `_fn` in torch 2.6."""
+    """Tell whether `code` is the wrapper that `torch.compile` returns, `_fn` in torch 2.6."""
     is_wrapper = "compile" in code.co_name or code.co_qualname == _OLD_COMPILE_WRAPPER
     return is_wrapper and code.co_filename.endswith(_COMPILER_ENTRY)
 
 
 def hide_from_compiler(code: CodeType, *, callees_too: bool) -> None:
-    """Without this, torch.compile would compile our own frames when they run beneath it."""
+    """Keep `torch.compile` from compiling a frame of ours that runs beneath it."""
     if hasattr(_frames, "set_code_exec_strategy"):
         action = _frames._FrameAction
         onward = action.SKIP if callees_too else action.DEFAULT
@@ -62,7 +62,7 @@ def hide_from_compiler(code: CodeType, *, callees_too: bool) -> None:
 
 @functools.cache
 def _hide_package() -> None:
-    """Torch 2.6 cannot skip a function's callees, so each of ours is skipped by itself."""
+    """Hide each of our functions by itself, since torch 2.6 cannot skip a function's callees."""
     functions = (value for value in gc.get_objects() if type(value) is FunctionType)
     codes = [f.__code__ for f in functions if f.__code__.co_filename.startswith(PACKAGE_FOLDER)]
     for code in codes:
@@ -82,7 +82,7 @@ class _Hooks(threading.local):
 
 
 class _Packed(Exception):
-    pass
+    """A guard raises this to hand over what was packed, in place of unpacking it."""
 
 
 class _Slot(NamedTuple):
@@ -105,6 +105,7 @@ def _guarded(unpack: Callable[[Any], Tensor]) -> Callable[[Any], Tensor]:
 
 @contextmanager
 def following_hooks() -> Iterator[None]:
+    """Guard the saved-tensor hooks that are set meanwhile, if slots cannot be read otherwise."""
     if READS_SLOTS:
         yield
         return
@@ -150,13 +151,13 @@ def _followed_hooks() -> Any:
 
 
 def note_new_node(node: Any) -> None:
-    """Lets `raw_slots` read a node that has just been made."""
+    """Let `raw_slots` read a node that has just been made."""
     if not READS_SLOTS and (_HOOKS.stack or not saved_tensor_hooks()):
         node.metadata[_READABLE] = True
 
 
 def is_held_by_node(slot: str) -> bool:
-    """Whether reading it gives the node's own tensor. Unpacking a result makes a new one."""
+    """Tell whether reading a slot gives the node's own tensor. Unpacking a result makes another."""
     return READS_SLOTS or not slot.startswith(("result", "output"))
 
 

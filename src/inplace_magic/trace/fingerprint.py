@@ -7,13 +7,17 @@ from torch import Tensor
 
 MAX_COPIED = 1 << 16
 _DIGEST_WIDTH = 1021  # a prime, so that moving whole rows changes the digest
-# What is left, relative to the values, when a change is made and taken back again.
+# This much is left, relative to the values, when a change is made and taken back again.
 _DUST = {torch.float64: 1e-13, torch.float32: 8e-6, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class Fingerprint:
-    """A copy of a small tensor, or sums over the bits of a large one. Taking one never syncs."""
+    """A fingerprint is a copy of a small tensor, or a digest of the bits of a large one.
+
+    Taking one never waits for a GPU. A digest shows only that some bit changed. `with_sums` also
+    keeps sums of the values, which tell a real change from one that was made and taken back.
+    """
 
     def __init__(self, tensor: Tensor, *, may_copy: bool = True, with_sums: bool = False) -> None:
         self.is_copy = may_copy and tensor.numel() <= MAX_COPIED
@@ -22,23 +26,27 @@ class Fingerprint:
         self._sums = _sums(tensor) if has_sums and tensor.element_size() > 1 else None
 
     def matches(self, tensor: Tensor) -> bool:
-        """Bit for bit."""
+        """Tell whether the tensor still has the same values, bit for bit."""
         if not self.is_copy:
             return torch.equal(self.values, _digest(tensor))
         return self.values.shape == tensor.shape and torch.equal(_bits(self.values), _bits(tensor))
 
     def compare(self, tensor: Tensor, *, may_be_undone: bool = False) -> tuple[bool, int | None]:
-        """Whether the values changed by more than rounding, and how many did if that is known."""
+        """Tell whether the values changed by more than rounding, and how many did if known."""
         dust = _DUST.get(tensor.dtype) if may_be_undone else None
         if not self.is_copy:
-            return not (self.matches(tensor) or (dust and self._is_within(dust, tensor))), None
+            is_same = self.matches(tensor) or (dust is not None and self._is_within(dust, tensor))
+            return not is_same, None
         if (self.values.shape, self.values.dtype) != (tensor.shape, tensor.dtype):
             return True, None
         count = count_differences(self.values, tensor.to(self.values.device), dust)
         return count > 0, count
 
     def _is_within(self, dust: float, tensor: Tensor) -> bool:
-        """Independent rounding errors add up to no more than `dust` times the norm of the terms."""
+        """Tell whether rounding explains how the sums differ.
+
+        Independent rounding errors add up to no more than `dust` times the norm of the terms.
+        """
         if self._sums is None:
             return False
         (old, norms), (new, _) = self._sums, _sums(tensor).to(self._sums.device)
@@ -47,6 +55,7 @@ class Fingerprint:
 
 
 def count_differences(old: Tensor, new: Tensor, rounding: float | None = None) -> int:
+    """Count the elements that differ by more than `rounding`, relative to a typical value."""
     if not (old.is_floating_point() or old.is_complex()) or old.numel() == 0:
         return int((old != new).sum())
     rounding = rounding or (1e-14 if old.dtype in (torch.float64, torch.complex128) else 5e-7)
@@ -55,7 +64,7 @@ def count_differences(old: Tensor, new: Tensor, rounding: float | None = None) -
 
 
 def _sums(tensor: Tensor) -> Tensor:
-    """The sum and the norm of each row and column, when the values are laid out as a grid."""
+    """Return the sum and the norm of each row and column, with the values laid out as a grid."""
     flat = _without_repeats(tensor).flatten()
     whole = flat.numel() // _DIGEST_WIDTH * _DIGEST_WIDTH
     grid, rest = flat[:whole].view(-1, _DIGEST_WIDTH), flat[whole:].view(1, flat.numel() - whole)
@@ -72,10 +81,10 @@ def _bits(tensor: Tensor) -> Tensor:
 
 
 def _without_repeats(tensor: Tensor) -> Tensor:
-    """And in the order of its memory, so that hardly any tensor is copied to flatten it."""
+    """Return a view without expanded axes, in storage order, which seldom needs copying."""
     axes = sorted(zip(tensor.stride(), tensor.shape, strict=True), reverse=True)
-    shape = [size if step else min(size, 1) for step, size in axes]
-    return tensor.as_strided(shape, [step for step, _ in axes])
+    shape = [size if stride else min(size, 1) for stride, size in axes]
+    return tensor.as_strided(shape, [stride for stride, _ in axes])
 
 
 def _digest(tensor: Tensor) -> Tensor:

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from types import CodeType, FrameType
 
 from inplace_magic.model.events import Detail, Site, Trace, Visit
-from inplace_magic.source.document import Document, Loop
-from inplace_magic.source.expressions import called_name, names_bound
+from inplace_magic.source.document import Document, Located, Loop
+from inplace_magic.source.expressions import called_name
+from inplace_magic.source.names import names_bound
 from inplace_magic.source.registry import SOURCES, is_top_level
 from inplace_magic.source.variables import local_variables
 from inplace_magic.torch_compat.operators import Operator
@@ -27,7 +28,9 @@ FramePosition = tuple[FrameType, int]  # a frame, and the instruction it is at
 
 @dataclass(slots=True)
 class _Level:
-    frame: int
+    """A level is one of the user's frames, as it was at the latest operator."""
+
+    frame: int  # its id, since the frame itself would keep its variables alive
     code: CodeType
     instruction: int
     visit: Visit
@@ -36,6 +39,16 @@ class _Level:
 
 
 class Stack:
+    """The stack tells which visit of which site an operator belongs to.
+
+    It never hears of a call, a return or a jump. It keeps a level for each of the user's frames,
+    and compares those with the live frames at each operator. A frame that has moved begins a new
+    visit. A loop has come round if its frame went back, or if its variable holds another object.
+    Sites are made when they are first met, and only their first few visits get a `Detail`.
+
+    `advance` or `visit` runs for every operator, so their usual paths call as little as they can.
+    """
+
     def __init__(
         self, trace: Trace, root: FrameType | None, describe: Callable[[Site, FrameType], Detail]
     ) -> None:
@@ -46,18 +59,19 @@ class Stack:
         self._documents: dict[int, Document | None] = {}
         self._read = functools.cache(SOURCES.document)  # once for a file, however many functions
         self._torch_names = functools.cache(SOURCES.torch_names)
-        self._codes: list[CodeType] = []
-        self._positions: dict[int, list[tuple[int | None, ...]]] = {}
+        self._codes: list[CodeType] = []  # holding them keeps their ids taken
+        self._spans: dict[int, list[tuple[int | None, ...]]] = {}
         self._sites: dict[tuple[int, int, int], Site] = {}
         self._recursive: dict[tuple[Site | None, object, int], Site] = {}
         self._site_count = 0  # a site may have several keys
         self._enclosing: set[int] = set()  # code with a site that always runs, outside any loop
         self._levels: list[_Level] = []
-        self._first_operation: Operator | None = None
+        self._first_operation: Operator | None = None  # of the innermost visit
         nowhere = Site(Document("<unknown>", ""), 0, None, None, (), "", None, 0, 0)
         self.nowhere = Visit(nowhere, None, 0, ())
 
     def document(self, code: CodeType) -> Document | None:
+        """Return the text that `code` comes from, or None if it is not the user's."""
         if id(code) not in self._documents:
             self._codes.append(code)
             found = self._read(code.co_filename)
@@ -68,24 +82,27 @@ class Stack:
         return self._documents[id(code)]
 
     def user_steps(self, frame: FrameType | None) -> list[FramePosition]:
-        """The user's frames at and above `frame`, outermost first."""
-        steps = []
+        """Return the positions of the user's frames at and above `frame`, outermost first."""
+        positions = []
         documents, root = self._documents, self._root
         while frame is not None:
             code = frame.f_code
             document = documents.get(id(code), self)
-            if document is self:
+            if document is self:  # the code has not been met before
                 document = self.document(code)
             if document is not None:
-                steps.append((frame, frame.f_lasti))
+                positions.append((frame, frame.f_lasti))
                 if id(frame) == root or is_top_level(code):
                     break
             frame = frame.f_back
-        steps.reverse()
-        return steps
+        positions.reverse()
+        return positions
 
     def advance(self, frame: FrameType, time: int, operation: Operator) -> Visit | None:
-        """A shortcut for `visit`, when the same frame has only moved on within its loop."""
+        """Begin the next visit if the same frame has only moved on within its loop.
+
+        This is a shortcut for `visit`, which reads all the frames. None means that it cannot tell.
+        """
         if not self._levels:
             return None
         level = self._levels[-1]
@@ -96,7 +113,7 @@ class Stack:
         if site is None or site.count < DETAILED_VISITS:
             return None
         if site.caller and level.called_from != _called_from(frame):
-            return None
+            return None  # a new call may have got the old frame's address
         passes = earlier.passes
         if instruction < level.instruction:
             # A new call would have passed one of the function's sites outside the loop.
@@ -104,60 +121,65 @@ class Stack:
                 return None
             passes, level.loop_values = (passes[0] + 1,), _loop_values(site.loops, frame)
         elif not site.function and _loop_values(site.loops, frame) != level.loop_values:
-            return None
+            return None  # a loop has come round with no operator on the way
         site.count += 1
         level.instruction, self._first_operation = instruction, operation
         visit = level.visit = Visit(site, earlier.caller, time, passes)
         return visit
 
     def visit(
-        self, steps: list[FramePosition], time: int, operation: Operator | None = None
+        self, positions: list[FramePosition], time: int, operation: Operator | None = None
     ) -> Visit:
-        """The visit that is under way at `steps`, begun now if it is a new one."""
-        if not steps:
+        """Return the visit that is under way at `positions`, and begin it if it is a new one."""
+        if not positions:
             return self.nowhere
         levels = self._levels
         same = 0
-        for level in levels:
-            if same == len(steps):
-                break
-            frame, instruction = steps[same]
-            if level.instruction != instruction or level.frame != id(frame):
-                break
-            if level.code is not frame.f_code:  # a new frame at the old one's address
+        for level, (frame, instruction) in zip(levels, positions, strict=False):
+            # The code is compared too, since a new frame may lie at the old one's address.
+            is_same_frame = level.frame == id(frame) and level.code is frame.f_code
+            if not is_same_frame or level.instruction != instruction:
                 break
             same += 1
+        if same < len(positions) or operation is self._first_operation:
+            same = self._count_continuing(positions, same, operation)
 
-        # Back in the same frame, or in a new one: either way a loop may have come round.
-        went_back = same < min(len(steps), len(levels)) and (
-            steps[same][1] < levels[same].instruction or id(steps[same][0]) != levels[same].frame
-        )
-        if went_back or (same == len(steps) and operation is self._first_operation):
-            # A loop with one call in its body comes round without any frame seeming to move.
-            for depth in range(same):
-                level = levels[depth]
-                loops = level.visit.site.loops
-                if loops and _loop_values(loops, steps[depth][0]) != level.loop_values:
-                    same = depth
-                    break
-            else:
-                if not went_back and _is_whole_expression(operation, levels[same - 1].visit.site):
-                    same -= 1
-        if same < len(steps):
-            previous = levels[same] if same < len(levels) else None
-            del levels[same:]
-            for frame, instruction in steps[same:]:
-                levels.append(self._enter(frame, instruction, previous, time))
-                previous = None
-            self._first_operation = operation
-        else:
-            del levels[same:]
+        previous = levels[same] if same < len(levels) else None
+        del levels[same:]
+        for frame, instruction in positions[same:]:
+            levels.append(self._enter(frame, instruction, previous, time))
+            previous, self._first_operation = None, operation
         return levels[-1].visit
 
-    def revisit(self, steps: list[FramePosition], time: int) -> Visit:
-        """As `visit`, but with the variables read afresh: for the line that raised."""
-        visit = self.visit(steps, time)
-        for level, (frame, _) in zip(self._levels, steps, strict=False):
+    def _count_continuing(
+        self, positions: list[FramePosition], same: int, operation: Operator | None
+    ) -> int:
+        """Count the levels whose visit goes on, among the first `same`, which seem not to move.
+
+        A loop with one call in its body comes round without its frame seeming to move. The signs
+        are that an inner frame is new or went back, or that the visit's first operator recurs.
+        """
+        levels = self._levels
+        has_moved = same < len(positions)
+        if has_moved:
+            if same == len(levels):
+                return same
+            frame, instruction = positions[same]
+            if id(frame) == levels[same].frame and instruction >= levels[same].instruction:
+                return same
+        for depth in range(same):
+            level = levels[depth]
+            loops = level.visit.site.loops
+            if loops and _loop_values(loops, positions[depth][0]) != level.loop_values:
+                return depth
+        if not has_moved and _is_whole_expression(operation, levels[same - 1].visit.site):
+            return same - 1
+        return same
+
+    def revisit(self, positions: list[FramePosition], time: int) -> Visit:
+        """Act as `visit`, but give every level a detail. The line that raised needs them."""
+        visit = self.visit(positions, time)
+        for level, (frame, _) in zip(self._levels, positions, strict=False):
             if level.visit.detail is None:
                 level.visit.detail = self._describe(level.visit.site, frame)
         return visit
@@ -165,6 +187,7 @@ class Stack:
     def site_at(
         self, code: CodeType, instruction: int, caller: Site | None, namespace: int
     ) -> Site:
+        """Return the site of an instruction under `caller`, and make it if it is new."""
         key = (id(caller), id(code), instruction)
         site = self._sites.get(key)
         if site is None:
@@ -176,7 +199,7 @@ class Stack:
         return site
 
     def _folded(self, caller: Site) -> Site:
-        """One caller for each expression and depth of a recursion: a tree has too many paths."""
+        """Return one caller for each expression and depth of a recursion, whatever the path."""
         outermost, above = caller, caller.caller
         while above is not None:
             if above.function == caller.function and above.document is caller.document:
@@ -189,11 +212,16 @@ class Stack:
     def _enter(
         self, frame: FrameType, instruction: int, previous: _Level | None, time: int
     ) -> _Level:
-        caller = self._levels[-1].visit if self._levels else None
-        caller_site = caller.site if caller else None
-        site = self.site_at(frame.f_code, instruction, caller_site, id(frame.f_globals))
+        """Begin a visit in `frame`. `previous` is the level that stood at its depth until now."""
+        code = frame.f_code
+        caller = caller_site = None
+        if self._levels:
+            caller = self._levels[-1].visit
+            caller_site = caller.site
+        known = self._sites.get((id(caller_site), id(code), instruction))
+        site = known or self.site_at(code, instruction, caller_site, id(frame.f_globals))
         site.count += 1
-        if previous and previous.code is frame.f_code and previous.instruction != instruction:
+        if previous and previous.code is code and previous.instruction != instruction:
             before = previous.visit.site
             if before.loops == site.loops and not _repeats_in_place(site, before):
                 before.successors[instruction] = site
@@ -203,29 +231,26 @@ class Stack:
         if site.loops:
             passes, values = _count_passes(site, frame, instruction, previous)
         visit = Visit(site, caller, time, passes)
-        if site.count <= DETAILED_VISITS and _deserves_detail(site, self._site_count):
+        if site.count <= DETAILED_VISITS:
+            self._add_detail(visit, frame)
+        return _Level(id(frame), code, instruction, visit, values, _called_from(frame))
+
+    def _add_detail(self, visit: Visit, frame: FrameType) -> None:
+        site = visit.site
+        if not site.visits or _deserves_more_detail(site, self._site_count):
             visit.detail = self._describe(site, frame)
             site.visits.append(visit)
-        return _Level(id(frame), frame.f_code, instruction, visit, values, _called_from(frame))
 
     def _new_site(
         self, code: CodeType, instruction: int, caller: Site | None, namespace: int
     ) -> Site:
         document = self.document(code)
         assert document is not None
-        if id(code) not in self._positions:
-            self._positions[id(code)] = list(code.co_positions())
-        position = self._positions[id(code)][instruction // 2]
-        line = position[0] or code.co_firstlineno
-        node = document.node_at(*position)
-        statement = document.statement_of(node) if node else document.statement_on(line)
-        is_iterating = dis.opname[code.co_code[instruction]] in ("GET_ITER", "FOR_ITER")
-        if is_iterating and isinstance(statement, ast.For) and node is statement.iter:
-            node = statement  # as before Python 3.13, and apart from the expression's own site
+        line, node, statement = self._locate(document, code, instruction)
         in_own_frame = not code.co_name.startswith("<") or is_top_level(code)
         site = Site(
             document,
-            document.typed_line(statement.lineno if statement else line),
+            document.typed_line(line),
             node,
             statement,
             document.loops_around(statement) if statement and in_own_frame else (),
@@ -235,16 +260,36 @@ class Stack:
             namespace,
             self._torch_names(document),
         )
-        is_simple = statement is not None and not hasattr(statement, "body")
-        if statement and is_simple and isinstance(document.parent(statement), ast.FunctionDef):
+        if statement and _always_runs(statement, document):
             self._enclosing.add(id(code))
         self._trace.sites.append(site)
         self._site_count += 1
         return site
 
+    def _locate(
+        self, document: Document, code: CodeType, instruction: int
+    ) -> tuple[int, Located | None, ast.stmt | None]:
+        """Return the line, the syntax node and the statement that an instruction comes from."""
+        if id(code) not in self._spans:
+            self._spans[id(code)] = list(code.co_positions())
+        span = self._spans[id(code)][instruction // 2]
+        line = span[0] or code.co_firstlineno
+        node = document.node_at(*span)
+        statement = document.statement_of(node) if node else document.statement_on(line)
+        is_iterating = dis.opname[code.co_code[instruction]] in ("GET_ITER", "FOR_ITER")
+        if is_iterating and isinstance(statement, ast.For) and node is statement.iter:
+            node = statement  # as before Python 3.13, and apart from the expression's own site
+        return (statement.lineno if statement else line), node, statement
+
+
+def _always_runs(statement: ast.stmt, document: Document) -> bool:
+    """Tell whether a statement is a simple one that stands directly in a function's body."""
+    is_simple = not hasattr(statement, "body")
+    return is_simple and isinstance(document.parent(statement), ast.FunctionDef)
+
 
 def _usual_instruction(code: CodeType, instruction: int) -> int:
-    """Once Python has specialised a warm instruction, the frame may seem to be at a neighbour."""
+    """Return the instruction that is meant. A frame in specialised code may report a neighbour."""
     operations = code.co_code
     while instruction > 0 and dis.opname[operations[instruction]] == "CACHE":
         instruction -= 2
@@ -260,57 +305,65 @@ def _called_from(frame: FrameType) -> tuple[int, int] | None:
 
 
 def _is_whole_expression(operation: Operator | None, site: Site) -> bool:
-    """Whether meeting this operator again means that a loop has come round to `site`."""
+    """Tell whether meeting this operator again means that a loop has come round to `site`."""
     if operation is None or operation.is_view or not site.loops:
         return False
     is_arithmetic = isinstance(site.node, ast.BinOp | ast.AugAssign) and operation.is_pointwise
     return is_arithmetic or (bool(operation.written) and called_name(site.node) == operation.name)
 
 
-def _deserves_detail(site: Site, sites: int) -> bool:
-    """A line such as `model(x)` is looked at once, or until it has been seen to save something.
+def _deserves_more_detail(site: Site, sites: int) -> bool:
+    """Tell whether a site that has a detailed visit already should get another.
 
-    So is each expression in the modules of a large model, once it has added to a graph.
+    A line such as `model(x)` is looked at once, or until it has been seen to save something. So
+    is each expression in the modules of a large model, once it has added to a graph.
     """
-    if not site.visits:
-        return True
     details = [visit.detail for visit in site.visits if visit.detail]
-    if sites > MANY_SITES and any(detail.records and detail.owner for detail in details):
+    if sites > MANY_SITES and any(map(_is_recording_module, details)):
         return False
     is_light = sum(detail.operations for detail in details) < DETAILED_OPERATIONS
     return is_light or (len(details) < 3 and not any(detail.saves for detail in details))
 
 
+def _is_recording_module(detail: Detail) -> bool:
+    return detail.records and detail.owner is not None
+
+
 def _count_passes(
     site: Site, frame: FrameType, instruction: int, previous: _Level | None
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Return the pass that each of the site's loops is in, and the values of their variables."""
     loops = site.loops
     if previous is None or previous.frame != id(frame):
         return (1,) * len(loops), _loop_values(loops, frame)
-    earlier = previous.visit
     went_back = instruction <= previous.instruction
-    is_cheap = not frame.f_code.co_flags & inspect.CO_OPTIMIZED
-    if earlier.site.loops == loops and not went_back and not is_cheap:
-        return earlier.passes, previous.loop_values
-
+    is_cheap_to_read = not frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    if previous.visit.site.loops == loops and not went_back and not is_cheap_to_read:
+        return previous.visit.passes, previous.loop_values
     values = _loop_values(loops, frame)
-    shared = 0
-    for ours, theirs in zip(loops, earlier.site.loops, strict=False):
-        if ours is not theirs:
+    return _next_passes(site, values, previous, went_back), values
+
+
+def _next_passes(
+    site: Site, values: tuple[int, ...], previous: _Level, went_back: bool
+) -> tuple[int, ...]:
+    """Count on in the outermost loop that has come round, and start the loops inside it anew."""
+    earlier = previous.visit
+    shared, has_new_value = 0, False
+    for loop, earlier_loop in zip(site.loops, earlier.site.loops, strict=False):
+        if has_new_value or loop is not earlier_loop:
             break
+        has_new_value = values[shared] != previous.loop_values[shared]
         shared += 1
-    advanced = next((i for i in range(shared) if values[i] != previous.loop_values[i]), None)
-    if advanced is None and went_back and shared and not _repeats_in_place(site, earlier.site):
-        advanced = shared - 1
-    kept = earlier.passes[:shared]
-    if advanced is not None:
-        kept = (*kept[:advanced], kept[advanced] + 1)
-    return kept + (1,) * (len(loops) - len(kept)), values
+    passes = earlier.passes[:shared]
+    if has_new_value or (went_back and shared and not _repeats_in_place(site, earlier.site)):
+        passes = (*passes[:-1], passes[-1] + 1)
+    return passes + (1,) * (len(site.loops) - shared)
 
 
 @functools.lru_cache(maxsize=1024)
 def _repeats_in_place(site: Site, earlier: Site) -> bool:
-    """From Python 3.12 a comprehension jumps back within its statement, in the same frame."""
+    """Tell whether the jump may be a comprehension's, which has no frame from Python 3.12 on."""
     if site.statement is not earlier.statement or site.node is None:
         return False
     kinds = (ast.ListComp, ast.SetComp, ast.DictComp)
@@ -318,14 +371,13 @@ def _repeats_in_place(site: Site, earlier: Site) -> bool:
 
 
 def _loop_values(loops: tuple[Loop, ...], frame: FrameType) -> tuple[int, ...]:
-    """The identity of each loop's variable; it changes when the loop comes round."""
-    variables = local_variables(frame)
-    return tuple([id(variables.get(_loop_variable(loop))) for loop in loops])
+    """Return the identity of each loop's variable, which changes when the loop comes round."""
+    return tuple(map(id, map(local_variables(frame).get, map(_loop_variable, loops))))
 
 
 @functools.lru_cache(maxsize=1024)
 def _loop_variable(loop: Loop) -> str:
-    """A name that the loop assigns and its body does not, or the empty string."""
+    """Return a name that the loop assigns and its body does not, or the empty string."""
     if isinstance(loop, ast.While):
         return ""
     rebound = names_bound(*loop.body)

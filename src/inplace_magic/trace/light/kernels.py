@@ -35,10 +35,15 @@ _NAMESPACES = (C._VariableFunctions, C._nn, C._linalg, C._special, C._fft)
 _without_overrides = C.DisableTorchFunction
 _below_counting = C._AutoDispatchBelowADInplaceOrView
 _count_write = C._increment_version
+_version = operator.attrgetter("_version")
 
 
 class Kernels:
-    """In place while somebody listens, unless a full check is running."""
+    """Kernels keeps our kernels registered while somebody listens and no full check is running.
+
+    The dispatcher is shared by all threads, and so is the one instance, `KERNELS`. A listener is
+    called just after each write, with the operator's name, its targets and the calling frame.
+    """
 
     def __init__(self) -> None:
         self.listeners: tuple[Listener, ...] = ()
@@ -48,7 +53,7 @@ class Kernels:
 
     @contextmanager
     def telling(self, listener: Listener) -> Iterator[None]:
-        """Only the newest listener is told."""
+        """Tell `listener` of each write, for as long as it is the newest listener."""
         try:
             with self._lock:
                 self.listeners += (listener,)
@@ -61,7 +66,7 @@ class Kernels:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """The mode of a full check has to be called by the user's frame, and not by ours."""
+        """Take the kernels out. A full check's mode has to be called by the user's frame."""
         try:
             with self._lock:
                 self._pauses += 1
@@ -73,7 +78,7 @@ class Kernels:
                 self._update()
 
     def forget_in_child(self) -> None:
-        """A forked DataLoader worker would pay for a log that nobody reads."""
+        """Drop the listeners, or a forked DataLoader worker would keep a log that nobody reads."""
         self._lock = threading.RLock()
         self.listeners = ()
         self._update()
@@ -96,20 +101,28 @@ if hasattr(os, "register_at_fork"):
 @functools.cache
 def _kernels() -> list[Kernel]:
     counted = set(C._dispatch_get_registrations_for_dispatch_key(_KEY.name))
-    kernels = []
-    for name in C._dispatch_get_all_op_names():
-        namespace, _, short = name.partition(".")[0].partition("::")
-        if namespace != "aten" or short in _LEFT_ALONE:
-            continue
-        if C._should_allow_numbers_as_tensors(short) and _schema(name).is_mutable:
-            kernels.append(Kernel(name, _TRANSFORM_KEY, _transform_kernel(name), takes_keys=True))
-        if name in counted:
-            schema = _schema(name)
-            if schema.is_mutable and (short.endswith("_") or _is_public(short)):
-                kernels.append(Kernel(name, _KEY, _counting_kernel(name, schema), is_override=True))
-        elif short.startswith("_foreach_") and short.endswith("_"):
-            kernels.append(Kernel(name, _KEY, _passing_kernel(name), takes_keys=True))
-    return kernels
+    names = (name for name in C._dispatch_get_all_op_names() if name.startswith("aten::"))
+    return [kernel for name in names for kernel in _kernels_for(name, is_counted=name in counted)]
+
+
+def _kernels_for(name: str, *, is_counted: bool) -> Iterator[Kernel]:
+    """Yield our kernels for one overload. `is_counted` means that PyTorch has one at `_KEY`."""
+    short = _short_name(name)
+    if short in _LEFT_ALONE:
+        return
+    if C._should_allow_numbers_as_tensors(short) and _schema(name).is_mutable:
+        yield Kernel(name, _TRANSFORM_KEY, _transform_kernel(name), takes_keys=True)
+    if is_counted:
+        schema = _schema(name)
+        if schema.is_mutable and (short.endswith("_") or _is_public(short)):
+            yield Kernel(name, _KEY, _counting_kernel(name, schema), is_override=True)
+    elif short.startswith("_foreach_") and short.endswith("_"):
+        yield Kernel(name, _KEY, _passing_kernel(name), takes_keys=True)
+
+
+def _short_name(name: str) -> str:
+    """Return "add_" for "aten::add_.Tensor"."""
+    return name.partition(".")[0].removeprefix("aten::")
 
 
 def _schema(name: str) -> Any:
@@ -117,13 +130,13 @@ def _schema(name: str) -> Any:
 
 
 def _is_public(name: str) -> bool:
-    """Most overloads with `out=` are PyTorch's own business, and each takes time to replace."""
+    """Tell whether users can call it. Most `out=` overloads are private, and slow to replace."""
     return not name.startswith("_") and any(hasattr(space, name) for space in _NAMESPACES)
 
 
 @functools.cache
 def _optimizer_updates() -> dict[int, CodeType]:
-    """The code in which PyTorch's optimizers write, by id, since code objects hash slowly."""
+    """Return the code in which PyTorch's optimizers write, by id, since code hashes slowly."""
     kinds = (kind for kind in vars(torch.optim).values() if isinstance(kind, type))
     codes = (
         function.__code__
@@ -135,8 +148,8 @@ def _optimizer_updates() -> dict[int, CodeType]:
 
 
 def _counting_kernel(name: str, schema: Any) -> Callable[..., Any]:
-    """Does what PyTorch's own does: runs the operator, and then counts the write."""
-    short = schema.name.removeprefix("aten::")
+    """Make a kernel that runs the operator and counts the write, as PyTorch's own does."""
+    short = _short_name(name)
     written = [a for a in schema.arguments if a.alias_info and a.alias_info.is_write]
     outs = [argument.name for argument in written if argument.kwarg_only]
     returns_target = [bool(each.alias_info) for each in schema.returns] == [True]
@@ -179,9 +192,9 @@ def _counting_kernel(name: str, schema: Any) -> Callable[..., Any]:
 
 
 def _with_tensors(schema: Any, args: Sequence[Any], target: Tensor) -> Iterator[Any]:
-    """A number that C++ had wrapped reaches us bare, and only arithmetic takes it back that way.
+    """Yield the arguments, with a tensor of the promoted type for each number that stands for one.
 
-    So it becomes a tensor of the type that it would have been promoted to.
+    A number that C++ had wrapped reaches us bare, and only arithmetic takes it back that way.
     """
     other = next((value for value in args if isinstance(value, Tensor)), target)
     for argument, value in zip(schema.arguments, args, strict=False):
@@ -197,9 +210,10 @@ def _stands_for_tensor(value: Any, argument: Any) -> bool:
 
 
 def _transform_kernel(name: str) -> Callable[..., Any]:
-    """`torch.func.grad` wraps the 1 of `y += 1` in a tensor that no Python kernel can be given.
+    """Make a kernel that steers a write with a number to the overload that takes a number.
 
-    So before it does, the call goes to the overload that takes the number as a number.
+    Otherwise `torch.func.grad` would wrap the 1 of `y += 1` in a tensor that no Python kernel can
+    be given.
     """
     schema = _schema(name)
     transform: Any = hold_kernel(name, _TRANSFORM_KEY)
@@ -232,7 +246,7 @@ def _is_differentiating() -> bool:
 
 @functools.cache
 def _taking_numbers(name: str, numbers: frozenset[str]) -> Any:
-    """The overload that differs from this one only in the type of those arguments, if any."""
+    """Return the overload that takes numbers for these arguments and is otherwise the same."""
     schema = _schema(name)
     wanted = {a.name: "number" if a.name in numbers else str(a.type) for a in schema.arguments}
     for other in C._jit_get_schemas_for_operator(schema.name):
@@ -242,11 +256,12 @@ def _taking_numbers(name: str, numbers: frozenset[str]) -> Any:
 
 
 def _passing_kernel(name: str) -> Callable[..., Any]:
-    """On a GPU, `_foreach_add_` and its like count their own writes, with no inner call to hear.
+    """Make a kernel that passes the call on, and reports the targets whose version moved.
 
+    On a GPU, `_foreach_add_` and its like count their own writes, with no inner call to hear.
     Optimizers make several such calls on their own state, so only parameters are followed.
     """
-    short = name.partition(".")[0].removeprefix("aten::")
+    short = _short_name(name)
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         with _without_overrides():
@@ -264,11 +279,8 @@ def _passing_kernel(name: str) -> Callable[..., Any]:
     return kernel
 
 
-_version = operator.attrgetter("_version")
-
-
 def _refuse_outside_inference_mode() -> None:
-    """`_increment_version` lets an inference tensor pass, so have PyTorch refuse another write."""
+    """Raise PyTorch's error for writing to an inference tensor, as counting a write does not."""
     if not torch.is_inference_mode_enabled():
         with torch.inference_mode(), plain_dispatch():
             stand_in = torch.empty(0, device="cpu")

@@ -1,4 +1,4 @@
-"""For each live memory, the latest write from each place in the user's code.
+"""Logs, for each live storage, the latest write from each place in the user's code.
 
 That is enough to tell who wrote since a version was saved, and it does not grow with the number of
 steps. The log outlives a check, so that cells can be joined. It keeps no tensor's memory alive.
@@ -26,6 +26,8 @@ Path = list[tuple[CodeType, int]]  # the user's frames and their instructions, i
 
 
 class Entry(NamedTuple):
+    """An entry is the latest write that one place made to one storage."""
+
     time: int
     operation: str
     version: int  # before the write
@@ -36,6 +38,8 @@ class Entry(NamedTuple):
 
 
 class _Memory(weakref.ref[Any]):
+    """A memory refers weakly to a storage, and holds the entries for it."""
+
     __slots__ = ("counter", "entries", "version")
     counter: Tensor | None  # that the latest write moved
     version: int  # to which it did
@@ -43,6 +47,12 @@ class _Memory(weakref.ref[Any]):
 
 
 class Log:
+    """The log holds the entries of every storage that is alive and has been written to.
+
+    Each entry keeps the version counter that its write moved. Tensors that share a storage may
+    have different counters, as `x` and `x.data` do, and only a tensor's own makes it stale.
+    """
+
     def __init__(self) -> None:
         self._memories: dict[int, _Memory] = {}
         self._forget = self._memories.pop
@@ -56,7 +66,8 @@ class Log:
         root: int,
         scopes: Scopes,
     ) -> None:
-        """Just after a counted write. Frames above the one whose id is `root` are left out."""
+        """Log a write that has just been counted. The path ends at the frame whose id is `root`."""
+        # This runs for every write, so its two parts are not functions of their own.
         path: Path = []
         above, writer = frame, None
         while above is not None:
@@ -69,6 +80,7 @@ class Log:
             above = above.f_back
         if writer is None:
             return
+
         key = (id(writer.f_code), writer.f_lasti, operation)
         for tensor in targets:
             memory = self._memory(tensor)
@@ -88,20 +100,21 @@ class Log:
             )
 
     def writes_to(self, tensor: Tensor) -> list[Entry]:
-        """Those that moved its version counter, which `.data` does not share; earliest first."""
+        """Return the writes that moved the tensor's version counter, earliest first."""
         memory = self._memories.get(id(storage_of(tensor)))
         entries = list(memory.entries.values()) if memory is not None else []
         counted = (entry for entry in entries if is_counter_of(entry.counter, tensor))
         return sorted(counted, key=lambda entry: entry.time)
 
     def _memory(self, tensor: Tensor) -> _Memory | None:
+        """Return the memory of a tensor that has just been written, with its counter up to date."""
         storage = storage_of(tensor)
         if storage is None:
             return None
         key = id(storage)
         memory = self._memories.get(key)
         if memory is None:
-            # A callback written in C: one in Python could swallow a KeyboardInterrupt.
+            # The callback is written in C, since one in Python could swallow a KeyboardInterrupt.
             memory = _Memory(storage, MethodType(self._forget, key))
             memory.counter, memory.entries = None, {}
             self._memories[key] = memory
@@ -117,9 +130,12 @@ class Log:
 
 
 def _variable(tensor: Tensor, frame: FrameType) -> str | None:
-    if is_top_level(frame.f_code):
-        return None
-    return next((name for name, value in local_variables(frame).items() if value is tensor), None)
+    """Return the local variable that holds the tensor. A global can still be looked up later."""
+    if not is_top_level(frame.f_code):
+        for name, value in local_variables(frame).items():
+            if value is tensor:
+                return name
+    return None
 
 
 LOG = Log()
