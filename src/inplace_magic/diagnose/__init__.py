@@ -1,1 +1,1 @@
-"""Events to findings and per-line rows. Pure: nothing here touches the running program."""
+"""This package turns a trace into findings and table rows. It never touches the running program."""

@@ -6,7 +6,9 @@ import ast
 import functools
 import re
 
+from inplace_magic.diagnose.grouping import grouped
 from inplace_magic.model.events import (
+    Detail,
     Library,
     Name,
     Save,
@@ -19,7 +21,7 @@ from inplace_magic.model.events import (
 )
 from inplace_magic.source import expressions
 
-# An operator's name as the user would know it.
+# These are the names by which a user would know some operators.
 _FAMILIAR = {
     "addmm": "linear",
     "mm": "matmul",
@@ -35,59 +37,69 @@ _FAMILIAR = {
 
 
 class Names:
+    """Names finds the user's own words for the tensors in one trace.
+
+    An event knows a tensor only by its memory and identity. The best name for it is the part of the
+    line that evaluated to it, such as `h[0]` or `self.weight`. Values are recorded for only the
+    first few visits of a site, so one of those stands in for the later ones. Where the line does
+    not show the tensor, a variable that lies in the same memory lends its name.
+    """
+
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self._sites: dict[tuple[Site | None, ast.AST | None], list[Site]] = {}
-        for site in trace.sites:
-            self._sites.setdefault((site.caller, site.node), []).append(site)
+        self._sites = grouped(trace.sites, key=lambda site: (site.caller, site.node))
         self._operands: dict[Visit, dict[ast.expr, TensorInfo | None]] = {}
         self._by_memory: dict[Scope, dict[int, str]] = {}
 
     def example(self, save: Save) -> Save | None:
-        """The same save in a visit that was recorded in detail."""
+        """Return the same save in a visit that was recorded in detail."""
         if save.visit.detail:
             return save
         key = (save.ordinal, save.node, save.slot)
-        details = (visit.detail for visit in reversed(save.visit.site.visits) if visit.detail)
-        return next(
-            (s for d in details for s in d.saves if (s.ordinal, s.node, s.slot) == key), None
-        )
+        for visit in reversed(save.visit.site.visits):
+            for other in visit.detail.saves if visit.detail else ():
+                if (other.ordinal, other.node, other.slot) == key:
+                    return other
+        return None
 
     def value(self, visit: Visit, node: ast.expr) -> TensorInfo | None:
-        """The tensor that a part of `visit`'s expression evaluated to."""
+        """Return the tensor that a part of `visit`'s expression evaluated to."""
         if visit.detail and node in visit.detail.values:
             return visit.detail.values[node]
-        sites = self._sites.get((visit.site.caller, node))
-        if not sites:  # a call that dispatches nothing, such as `.float()`, returns its receiver
-            owner = expressions.receiver(node) if isinstance(node, ast.Call) else None
-            return self.value(visit, owner) if owner else None
-        earlier = [
-            other
-            for site in sites
-            for other in site.visits
-            if other.time <= visit.time
-            and other.caller is visit.caller
-            and other.passes == visit.passes
-        ]
-        detail = max(earlier, key=lambda other: other.time).detail if earlier else None
-        return detail.result if detail else None
+        if sites := self._sites.get((visit.site.caller, node)):
+            return _last_result(sites, before=visit)
+        # A call that dispatches nothing, such as `.float()`, returns its receiver.
+        receiver = expressions.receiver(node) if isinstance(node, ast.Call) else None
+        return self.value(visit, receiver) if receiver else None
 
     def saved_operands(self, save: Save) -> list[ast.expr]:
-        """The operands in the user's expression that `save` kept."""
+        """Return the operands in the user's expression that `save` kept."""
         example = self.example(save)
         detail = example.visit.detail if example else None
         if example is None or detail is None or example.memory in detail.born:
             return []
-        visit = example.visit
-        values = self._operand_values(visit)
-        same = {n: v for n, v in values.items() if v and v.memory == example.memory}
-        exact = [node for node, value in same.items() if value.identity == example.identity]
-        alike = [node for node, value in same.items() if value.layout == example.layout]
-        if same:
-            return exact or alike or list(same)
-        unknown = [n for n, v in values.items() if v is None and self._runs_code(visit.site, n)]
-        is_given = len(unknown) == 1 and (detail.direct or self._is_input_of_layer(example))
-        return unknown if is_given else []
+        return self._matching_operands(example) or self._operand_by_elimination(example, detail)
+
+    def _matching_operands(self, save: Save) -> list[ast.expr]:
+        """Return the operands that are the saved tensor, or else cover it, or share its memory."""
+        sharing = self._operands_in(save.memory, save.visit)
+        exact = [node for node, value in sharing.items() if value.identity == save.identity]
+        alike = [node for node, value in sharing.items() if value.layout == save.layout]
+        return exact or alike or list(sharing)
+
+    def _operand_by_elimination(self, save: Save, detail: Detail) -> list[ast.expr]:
+        """Return the one operand of unknown value, if the saved tensor can be nothing else."""
+        unknown = [
+            node
+            for node, value in self._operand_values(save.visit).items()
+            if value is None and self._runs_code(save.visit.site, node)
+        ]
+        is_certain = len(unknown) == 1 and (detail.direct or self._is_input_of_layer(save))
+        return unknown if is_certain else []
+
+    def _operands_in(self, memory: int, visit: Visit) -> dict[ast.expr, TensorInfo]:
+        values = self._operand_values(visit).items()
+        return {node: value for node, value in values if value and value.memory == memory}
 
     def _operand_values(self, visit: Visit) -> dict[ast.expr, TensorInfo | None]:
         if visit not in self._operands:
@@ -100,7 +112,7 @@ class Names:
         return is_property or isinstance(node, ast.Call | ast.IfExp | ast.NamedExpr)
 
     def _is_input_of_layer(self, save: Save) -> bool:
-        """One of PyTorch's layers has nothing older than its call but its input and its state."""
+        """Return whether a PyTorch layer saved this older tensor, and it is not its own state."""
         layer = save.library.module if save.library and save.library.is_torch else None
         if layer is None or layer.path is None:
             return False
@@ -109,6 +121,7 @@ class Names:
 
     @functools.cached_property
     def _paths(self) -> dict[int, list[str]]:
+        """All the names that each memory had at a failure or at the end."""
         scopes = (self.trace.scope, *(failure.scope for failure in self.trace.failures))
         found: dict[int, list[str]] = {}
         for name, tensor in (pair for scope in scopes for pair in scope.tensors):
@@ -116,7 +129,7 @@ class Names:
         return found
 
     def is_result(self, save: Save) -> bool:
-        """Whether `save` kept the tensor that the user's expression produced."""
+        """Return whether `save` kept the tensor that the user's expression produced."""
         example = self.example(save)
         detail = example.visit.detail if example else None
         if example is None or detail is None or detail.result is None:
@@ -135,73 +148,94 @@ class Names:
         return self.of_memory(save.memory, scope)
 
     def of_write(self, write: Write, scope: Scope) -> str | None:
-        site = write.visit.site
-        node = self.written_node(write)
+        visit, node = write.visit, self.written_node(write)
         # `clip_grad_norm_(model.parameters())` does not write to its argument.
-        is_call = write.library and isinstance(node, ast.Call | ast.List | ast.GeneratorExp)
-        if node and not (is_call and self.value(write.visit, node) is None):
-            while isinstance(node, ast.Subscript) and not self._is_container_item(
-                write.visit, node
-            ):
-                node = node.value
-            return site.document.brief(node)
-        return self.of_memory(write.memory, scope)
+        may_be_several = write.library and isinstance(node, ast.Call | ast.List | ast.GeneratorExp)
+        if node is None or (may_be_several and self.value(visit, node) is None):
+            return self.of_memory(write.memory, scope)
+        return visit.site.document.brief(_without_tensor_indices(node, visit))
 
     def written_node(self, write: Write) -> ast.expr | None:
+        """Return the part of the user's line that stands for the written tensor."""
         site = write.visit.site
         if write.route == "numpy":
-            statement = site.statement
-            if isinstance(statement, ast.Assign) and isinstance(
-                statement.targets[0], ast.Subscript
-            ):
-                return statement.targets[0]
-            call = statement.value if isinstance(statement, ast.Expr) else statement
-            return expressions.write_target(call, site.torch_names)
-        if target := site.write_target:
-            return target
-        values = self._operand_values(write.visit).items()
-        return next(
-            (node for node, value in values if value and value.memory == write.memory), None
-        )
+            return _written_array(site)
+        return site.write_target or next(iter(self._operands_in(write.memory, write.visit)), None)
 
     def of_memory(self, memory: int, scope: Scope) -> str | None:
+        """Return the best variable for a memory in `scope`, or else at the end of the run."""
         if scope not in self._by_memory:
-            best: dict[int, tuple[Name, TensorInfo]] = {}
-            for named in scope.tensors:
-                known = best.setdefault(named[1].memory, named)
-                if known is not named and _rank(*named) < _rank(*known):
-                    best[named[1].memory] = named
-            self._by_memory[scope] = {memory: name.path for memory, (name, _) in best.items()}
+            self._by_memory[scope] = _best_paths(scope)
         name = self._by_memory[scope].get(memory)
-        is_last = scope is self.trace.scope
-        return name if name or is_last else self.of_memory(memory, self.trace.scope)
-
-    @staticmethod
-    def _is_container_item(visit: Visit, node: ast.Subscript) -> bool:
-        return visit.detail is not None and node in visit.detail.values
+        if name or scope is self.trace.scope:
+            return name
+        return self.of_memory(memory, self.trace.scope)
 
 
-def _rank(name: Name, tensor: TensorInfo) -> tuple[object, ...]:
-    return name.rank if tensor.is_parameter else ()
+def _last_result(sites: list[Site], before: Visit) -> TensorInfo | None:
+    """Return what `sites` last produced, in the same call and the same pass as `before`."""
+    earlier = [
+        visit
+        for site in sites
+        for visit in site.visits
+        if visit.time <= before.time
+        and visit.caller is before.caller
+        and visit.passes == before.passes
+    ]
+    detail = max(earlier, key=lambda visit: visit.time).detail if earlier else None
+    return detail.result if detail else None
+
+
+def _without_tensor_indices(node: ast.expr, visit: Visit) -> ast.expr:
+    """Return `rows[0]` for `rows[0][1:]` if `rows` is a list, and `rows` if it is a tensor."""
+    container_items = visit.detail.values if visit.detail else {}
+    while isinstance(node, ast.Subscript) and node not in container_items:
+        node = node.value
+    return node
+
+
+def _written_array(site: Site) -> ast.expr | None:
+    """Find the target in the whole statement, since a NumPy write is known only by its line."""
+    match site.statement:
+        case ast.Assign(targets=[ast.Subscript() as target, *_]):
+            return target
+        case ast.Expr(value=call):
+            return expressions.write_target(call, site.torch_names)
+    return expressions.write_target(site.statement, site.torch_names)
+
+
+def _best_paths(scope: Scope) -> dict[int, str]:
+    def rank(variable: tuple[Name, TensorInfo]) -> tuple[object, ...]:
+        name, tensor = variable
+        return name.rank if tensor.is_parameter else ()
+
+    by_memory = grouped(scope.tensors, key=lambda variable: variable[1].memory)
+    return {memory: min(variables, key=rank)[0].path for memory, variables in by_memory.items()}
 
 
 @functools.cache
 def operation_name(node: str) -> str:
-    """`NativeBatchNormBackward0` is `batch_norm`."""
+    """Return the operation behind a graph node: `batch_norm` for `NativeBatchNormBackward0`."""
     if not node[:1].isupper():
         return _FAMILIAR.get(node, node)
     if node.endswith("Backward"):
         return node.removesuffix("Backward")  # a custom Function keeps its own name
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", re.sub(r"Backward\d+$", "", node)).lower()
-    name = re.sub(r"^(native|mkldnn|cudnn|linalg(_vector)?)_|_(ex|[rc]2[rc])$", "", name)
+    camel_case = re.sub(r"Backward\d+$", "", node)
+    snake_case = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", camel_case).lower()
+    name = re.sub(r"^(native|mkldnn|cudnn|linalg(_vector)?)_|_(ex|[rc]2[rc])$", "", snake_case)
     return "attention" if name.startswith("scaled_dot_product") else _FAMILIAR.get(name, name)
 
 
 def library_phrase(library: Library | None) -> str | None:
+    """Name the installed code that ran: its layer if it is one, or else its function."""
     if library is None:
         return None
-    module = library.module
-    if module is None:
-        return f"`{library.call}`"
-    call = f"`{module.kind}(inplace=True)`" if module.in_place else f"`{module.kind}`"
-    return f"{call} at `{module.path}`" if module.path else call
+    return layer_phrase(library) or f"`{library.call}`"
+
+
+def layer_phrase(library: Library | None) -> str | None:
+    if library is None or library.module is None:
+        return None
+    layer = library.module
+    call = f"`{layer.kind}(inplace=True)`" if layer.in_place else f"`{layer.kind}`"
+    return f"{call} at `{layer.path}`" if layer.path else call

@@ -1,4 +1,4 @@
-"""Sites as the reader meets them: places, marks under code, and words for lines and iterations."""
+"""Shows a site to the reader: as a place, a mark under code, or words for a line or iteration."""
 
 from __future__ import annotations
 
@@ -13,7 +13,11 @@ from inplace_magic.report import Inside, Mark, Place, Role
 from inplace_magic.source.document import BYTE_ORDER_MARK, Document, Located, Loop
 from inplace_magic.source.registry import distribution_of
 
-LONGEST_NAME = 32  # of an expression that stands in for a name
+LONGEST_NAME = 32  # characters, for an expression that stands in for a name
+
+
+def line_of(site: Site) -> tuple[Document, int]:
+    return site.document, site.line
 
 
 def place(site: Site) -> Place:
@@ -21,9 +25,8 @@ def place(site: Site) -> Place:
 
 
 def place_in(document: Document, line: int) -> Place:
-    return Place(
-        document.name, line, document.line_text(line).removeprefix(BYTE_ORDER_MARK).strip()
-    )
+    code = document.line_text(line).removeprefix(BYTE_ORDER_MARK).strip()
+    return Place(document.name, line, code)
 
 
 def places(sites: Iterable[Site]) -> list[Place]:
@@ -31,7 +34,7 @@ def places(sites: Iterable[Site]) -> list[Place]:
 
 
 def operation_places(operations: Iterable[tuple[Site, Library | None]]) -> list[Place]:
-    """With the installed line that each led to."""
+    """Return the places of some operations, each with the installed line that it led to."""
     first: dict[Place, Library | None] = {}
     for site, library in operations:
         if site.line:
@@ -56,23 +59,23 @@ def mark(site: Site, role: Role, label: str, node: Located | None = None) -> Mar
 
 
 def mark_in(document: Document, node: Located | None, line: int, role: Role, label: str) -> Mark:
-    """Marks the first line of `node`, or all of `line` where the node has no typed position."""
+    """Mark the first line of `node`, or all of `line` where the node has no typed position."""
     corners = document.corners(node) if node else None
-    if corners and (method := _method_start(document, node)):
-        corners = method, corners[1]
-    line = corners[0][0] if corners else line
-    text = document.line_text(line)
-    start, end = len(text) - len(text.lstrip()), len(text.rstrip())
     if corners:
-        start = corners[0][1]
-        end = corners[1][1] if corners[1][0] == line else end
-    whole = document.typed_line(document.statement_of(node).lineno) if node else line
-    opening = (whole, document.line_text(whole)) if whole < line else None
+        line, start = _method_start(document, node) or corners[0]
+        text = document.line_text(line)
+        last_line, last_column = corners[1]
+        end = last_column if last_line == line else len(text.rstrip())
+    else:
+        text = document.line_text(line)
+        start, end = len(text) - len(text.lstrip()), len(text.rstrip())
+    first_line = document.typed_line(document.statement_of(node).lineno) if node else line
+    opening = (first_line, document.line_text(first_line)) if first_line < line else None
     return Mark(document.name, line, text, start, end, role, label, opening)
 
 
 def _method_start(document: Document, node: Located | None) -> tuple[int, int] | None:
-    """In a chain of calls over several lines, the line that does the work is the method's own."""
+    """Return where the last method's name starts, in a chain of calls over several lines."""
     match node:
         case ast.Call(ast.Attribute(attr=name) as method) if method.end_lineno != node.lineno:
             if corners := document.corners(method):
@@ -82,20 +85,23 @@ def _method_start(document: Document, node: Located | None) -> tuple[int, int] |
 
 
 def caller_marks(visit: Visit) -> list[Mark]:
-    """The outermost call that led to `visit`, so that the reader finds it from their cell."""
-    chain = list(visit.chain())
-    named = [v.site.function for v in chain[:-1] if not v.site.function.endswith(">")]
-    if not named:
-        return []
-    return [mark(chain[-1].site, "call", "calls " + " → ".join(f"`{n}`" for n in reversed(named)))]
+    """Mark the outermost call that led to `visit`, so that the reader finds it from their cell."""
+    outermost, *inner = (level.site for level in reversed(list(visit.chain())))
+    functions = [f"`{site.function}`" for site in inner if not is_anonymous(site)]
+    return [mark(outermost, "call", "calls " + " → ".join(functions))] if functions else []
+
+
+def is_anonymous(site: Site) -> bool:
+    """Return whether the site is in a lambda, a comprehension or the like."""
+    return site.function.endswith(">")
 
 
 def in_short(document: Document, node: Located) -> str:
-    """A long chain of calls is named by its last."""
+    """Return the code of `node`. A long chain of calls is cut down to its last call."""
     code = document.brief(node)
     match node:
         case ast.Call(ast.Attribute(attr=name), args) if len(code) > LONGEST_NAME:
-            return f"….{name}({'…' * bool(args)})"
+            return f"….{name}(…)" if args else f"….{name}()"
     return code
 
 
@@ -105,7 +111,7 @@ def line_words(site: Site, home: str) -> str:
 
 
 def loop_passes(visit: Visit) -> list[tuple[Loop, int, Visit]]:
-    """Each loop around `visit`, outermost first, with its pass and the visit in its frame."""
+    """Return each loop around `visit`, outermost first, with its pass and its frame's visit."""
     return [
         (loop, number, level)
         for level in reversed(list(visit.chain()))
@@ -114,7 +120,10 @@ def loop_passes(visit: Visit) -> list[tuple[Loop, int, Visit]]:
 
 
 def loop_between(earlier: Visit, later: Visit) -> tuple[Loop, int, int, Visit] | None:
-    """The outermost loop that came round between two visits, both passes, and the later's frame."""
+    """Return the outermost loop that came round between two visits.
+
+    With it come the pass of each visit, and the later one's visit in the loop's own frame.
+    """
     for (loop, first, _), (other, second, level) in zip(
         loop_passes(earlier), loop_passes(later), strict=False
     ):
@@ -126,14 +135,17 @@ def loop_between(earlier: Visit, later: Visit) -> tuple[Loop, int, int, Visit] |
 
 
 def iteration_words(visit: Visit, other: Visit | None) -> str:
-    """Names the pass of the loop that tells `visit` from `other`, else of the outermost loop."""
+    """Name the pass of the loop that tells `visit` from `other`, or else of the outermost loop."""
     if other and (between := loop_between(visit, other)):
-        return f" in iteration {between[1]}"
-    for loop, number, level in loop_passes(visit)[:1]:
-        # The first pass of a helper's own loop, over parameters say, tells the reader nothing.
-        if number > 1 or level.caller is None or not other or loop in other.site.loops:
-            return f" in iteration {number}"
-    return ""
+        _, number, _, _ = between
+        return f" in iteration {number}"
+    passes = loop_passes(visit)
+    if not passes:
+        return ""
+    loop, number, level = passes[0]
+    # The first pass of a helper's own loop, over parameters say, tells the reader nothing.
+    is_helpers_own = level.caller is not None and other is not None and loop not in other.site.loops
+    return "" if is_helpers_own and number <= 1 else f" in iteration {number}"
 
 
 def quoted(name: str | None, otherwise: str = "a tensor") -> str:
@@ -141,6 +153,7 @@ def quoted(name: str | None, otherwise: str = "a tensor") -> str:
 
 
 def listed(items: Sequence[str], most: int = 3) -> str:
+    """Return "a, b and c". A list that is two or more too long ends as in "and 4 more"."""
     if len(items) > most + 1:
         items = [*items[:most], f"{len(items) - most} more"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
@@ -151,4 +164,6 @@ def listed_code(names: Iterable[str], most: int = 3) -> str:
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+    if number != 1:
+        noun = plural or f"{noun}s"
+    return f"{number:,} {noun}"

@@ -1,9 +1,9 @@
-"""Which elements of a memory two tensors have in common."""
+"""Works out which elements of a memory two tensors have in common."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ MAX_ELEMENTS = 1 << 26
 
 @functools.lru_cache(maxsize=4096)
 def may_overlap(first: Layout, second: Layout) -> bool:
-    """Exact, except that huge tensors whose address ranges cross are taken to overlap."""
+    """Return whether two tensors share an element. Huge ones do if their address ranges cross."""
     width = min(first.width, second.width)
     first, second = _in_units(first, width), _in_units(second, width)
     start, end = min(first.offset, second.offset), max(first.end, second.end)
@@ -27,12 +27,14 @@ def may_overlap(first: Layout, second: Layout) -> bool:
 
 
 def _in_units(layout: Layout, width: int) -> Layout:
+    """Count in units of `width` bytes. The parts of each element become a last dimension."""
     parts = layout.width // width
     strides = (stride * parts for stride in layout.stride)
     return Layout(layout.offset * parts, (*layout.shape, parts), (*strides, 1), width)
 
 
-def mask_of(parts: Sequence[Layout], start: int, end: int) -> Tensor:
+def mask_of(parts: Iterable[Layout], start: int, end: int) -> Tensor:
+    """Return one flag for each address from `start` to `end`, set where a part lies."""
     mask = torch.zeros(end - start, dtype=torch.bool, device="cpu")
     for part in parts:
         within(mask, part, start).fill_(True)
@@ -40,4 +42,5 @@ def mask_of(parts: Sequence[Layout], start: int, end: int) -> Tensor:
 
 
 def within(mask: Tensor, layout: Layout, start: int) -> Tensor:
+    """Return the flags of the tensor at `layout`, in its shape."""
     return mask.as_strided(layout.shape, layout.stride, layout.offset - start)

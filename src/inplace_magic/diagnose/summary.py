@@ -1,4 +1,4 @@
-"""Everything that a trace shows, gathered into a report."""
+"""Gathers everything that a trace shows into one diagnosis."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from inplace_magic.diagnose.findings import light
-from inplace_magic.diagnose.findings.bad_writes import restriction_finding
-from inplace_magic.diagnose.findings.refused import refusal_finding
-from inplace_magic.diagnose.findings.reuse import carried_note, reuse_finding
+from inplace_magic.diagnose.findings.bad_writes import restriction_finding, target_finding
+from inplace_magic.diagnose.findings.reuse import reuse_finding
 from inplace_magic.diagnose.findings.stale import stale_finding, unexplained_finding
+from inplace_magic.diagnose.grouping import first_of_each
 from inplace_magic.diagnose.names import Names
-from inplace_magic.diagnose.overwrites import Overwrite, find_overwrites, first_of_each
-from inplace_magic.diagnose.places import counted, line_words, listed_code, loop_between
+from inplace_magic.diagnose.overwrites import Overwrite, find_overwrites
+from inplace_magic.diagnose.places import counted, line_words, listed_code
 from inplace_magic.model.events import NOT_SEEN, BackwardFailure, BadWrite, Trace
 from inplace_magic.report import Finding, Report
 from inplace_magic.source.document import Document
@@ -31,7 +31,11 @@ _UNSEEN = {
 
 @dataclass
 class Diagnosis:
-    """A diagnosis holds the findings of one trace, each with the fault that it describes."""
+    """A diagnosis holds the findings of one trace, each with the fault that it describes.
+
+    The report shows the findings, and the rewrite rules read the faults behind them. `home` is the
+    name of the checked cell or script, whose lines are called by their number alone.
+    """
 
     names: Names
     home: str
@@ -81,40 +85,44 @@ def diagnose(trace: Trace, home: str, cells: Callable[[], Iterable[Document]]) -
         yield from cells()
 
     diagnosis = Diagnosis(Names(trace), home, documents)
-    seen = set()
-    for finding, fault in _findings(trace, diagnosis):
-        key = (finding.kind, finding.severity, *finding.writes, None, *finding.saves)
-        if key not in seen:  # a loop that catches the error meets it in every pass
-            seen.add(key)
-            diagnosis.findings.append((finding, fault))
-    diagnosis.findings.sort(key=lambda found: found[0].severity != "error")
-    plain = (each for each in trace.bad_writes if not each.has_rules)
-    worded = (restriction_finding(each, diagnosis.names, home) for each in plain)
-    diagnosis.without_rules = first_of_each((finding.message, finding) for finding in worded)
+    # A loop that catches the error meets the same fault in every pass.
+    distinct = first_of_each(_findings(diagnosis), key=lambda found: _identity(found[0]))
+    diagnosis.findings = sorted(distinct, key=lambda found: found[0].severity != "error")
+    without_rules = (
+        restriction_finding(bad_write, diagnosis.names, home)
+        for bad_write in trace.bad_writes
+        if not bad_write.has_rules
+    )
+    diagnosis.without_rules = first_of_each(without_rules, key=lambda finding: finding.message)
     return diagnosis
 
 
-def _findings(trace: Trace, diagnosis: Diagnosis) -> Iterable[tuple[Finding, Fault]]:
-    names, home = diagnosis.names, diagnosis.home
+def _identity(finding: Finding) -> tuple[object, ...]:
+    return finding.kind, finding.severity, tuple(finding.writes), tuple(finding.saves)
+
+
+def _findings(diagnosis: Diagnosis) -> Iterable[tuple[Finding, Fault]]:
+    names, home, trace = diagnosis.names, diagnosis.home, diagnosis.names.trace
+    failure_findings = light.findings if trace.is_light else _failure_findings
     for failure in trace.failures:
-        if trace.is_light:
-            yield from light.findings(failure, names, home)
-            continue
-        if failure.raised == "freed":
-            yield reuse_finding(failure, home), failure
-        elif not failure.stale:
-            yield unexplained_finding(failure), failure
-        for overwrite in find_overwrites(failure):
-            finding = stale_finding(overwrite, names, home)
-            now = failure.backward
-            if now and any(loop_between(s.used_by.visit, now.visit) for s in failure.joins):
-                finding.notes += carried_note(failure)
-            yield finding, overwrite
-    for bad_write in [each for each in trace.bad_writes if each.has_rules][-1:]:
-        if bad_write.restriction.needs_target:
-            yield refusal_finding(bad_write, names, home, diagnosis.documents()), bad_write
+        yield from failure_findings(failure, names, home)
+    if with_rules := [bad_write for bad_write in trace.bad_writes if bad_write.has_rules]:
+        last = with_rules[-1]
+        if last.restriction.needs_target:
+            yield target_finding(last, names, home, diagnosis.documents()), last
         else:
-            yield restriction_finding(bad_write, names, home), bad_write
+            yield restriction_finding(last, names, home), last
+
+
+def _failure_findings(
+    failure: BackwardFailure, names: Names, home: str
+) -> Iterable[tuple[Finding, Fault]]:
+    if failure.raised == "freed":
+        yield reuse_finding(failure, home), failure
+    elif not failure.stale:
+        yield unexplained_finding(failure), failure
+    for overwrite in find_overwrites(failure):
+        yield stale_finding(overwrite, names, home), overwrite
 
 
 def fill(report: Report, diagnosis: Diagnosis, *, failed: bool) -> None:
@@ -124,7 +132,7 @@ def fill(report: Report, diagnosis: Diagnosis, *, failed: bool) -> None:
 
 
 def _aftermath(names: Names) -> list[str]:
-    def some(memories: set[int], noun: str) -> str:
+    def named_or_counted(memories: set[int], noun: str) -> str:
         found = (names.of_memory(memory, names.trace.scope) for memory in sorted(memories))
         known = [name for name in found if name]
         is_named = len(known) == len(memories)
@@ -132,7 +140,8 @@ def _aftermath(names: Names) -> list[str]:
 
     lines = []
     if accumulated := names.trace.accumulated:
-        lines.append(f"This run already added to the `.grad` of {some(accumulated, 'tensor')}.")
+        tensors = named_or_counted(accumulated, "tensor")
+        lines.append(f"This run already added to the `.grad` of {tensors}.")
     if stepped := names.trace.stepped:
-        lines.append(f"This run already updated {some(stepped, 'parameter')}.")
+        lines.append(f"This run already updated {named_or_counted(stepped, 'parameter')}.")
     return lines

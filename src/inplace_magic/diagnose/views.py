@@ -1,4 +1,4 @@
-"""The chain of views between a tensor and the memory it shares."""
+"""Follows the views between a tensor and the memory it shares, and finds them in the code."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from inplace_magic.source.document import Located
 
 
 def view_chain(views: Sequence[View], identity: int, layout: Layout, time: float) -> list[View]:
-    """The views that led to one tensor, the last made first."""
+    """Return the views that led to one tensor, the last made first."""
     chain = []
     for view in reversed(views):
         # Autograd hands out another tensor than the one that `detach` itself returned.
@@ -28,17 +28,19 @@ def view_chain(views: Sequence[View], identity: int, layout: Layout, time: float
 
 
 def viewed_node(node: Located | None, modules: Container[str]) -> ast.expr | None:
-    """`rows` in `rows[1].T`, `torch.transpose(rows, 0, 1)` and `for row in rows`."""
+    """Return `rows` for `rows[1].T`, `torch.transpose(rows, 0, 1)` and `for row in rows`."""
     if isinstance(node, ast.For):
         return node.iter
     inner = expressions.receiver(node)
     if isinstance(node, ast.Call) and (inner is None or expressions.is_in(inner, modules)):
         return node.args[0] if inner and node.args else None
-    is_chained = isinstance(inner, ast.Subscript | ast.Call)
-    return viewed_node(inner, modules) or inner if is_chained else inner
+    if isinstance(inner, ast.Subscript | ast.Call):
+        return viewed_node(inner, modules) or inner
+    return inner
 
 
 def view_name(site: Site) -> ast.expr | None:
+    """Return the target that the view made at `site` is bound to."""
     statement = site.statement
     if isinstance(statement, ast.For):
         return statement.target
@@ -48,24 +50,28 @@ def view_name(site: Site) -> ast.expr | None:
 
 
 def view_marks(chain: Sequence[View]) -> list[Mark]:
-    """Marks for the views that the user gave a name."""
-    marks = []
-    for view in chain:
-        site = view.visit.site
-        name, source = view_name(site), viewed_node(site.node, site.torch_names)
-        if name is None or source is None or (view.library and view.library.module):
-            continue
-        ours, theirs = site.document.brief(name), site.document.brief(source)
-        if ours == theirs:
-            continue
-        verb = "are views" if isinstance(name, ast.Tuple) else "is a view"
-        counter = "same version counter"
-        if isinstance(site.node, ast.expr) and expressions.mentions_attribute(site.node, "data"):
-            counter = "but its own version counter"
-        if expressions.called_name(site.node) == "numpy":
-            counter = "and no version counter"
-        node = site.node.iter if isinstance(site.node, ast.For) else site.node
-        marks.append(
-            mark(site, "view", f"`{ours}` {verb} of `{theirs}`: same memory, {counter}", node)
-        )
-    return marks
+    """Mark the views that the user gave a name."""
+    by_user = (view for view in chain if not (view.library and view.library.module))
+    return list(filter(None, (_view_mark(view.visit.site) for view in by_user)))
+
+
+def _view_mark(site: Site) -> Mark | None:
+    target, viewed = view_name(site), viewed_node(site.node, site.torch_names)
+    if target is None or viewed is None:
+        return None
+    name, base = site.document.brief(target), site.document.brief(viewed)
+    if name == base:
+        return None
+    verb = "are views" if isinstance(target, ast.Tuple) else "is a view"
+    label = f"`{name}` {verb} of `{base}`: same memory, {_counter_words(site.node)}"
+    return mark(
+        site, "view", label, site.node.iter if isinstance(site.node, ast.For) else site.node
+    )
+
+
+def _counter_words(node: Located | None) -> str:
+    if expressions.called_name(node) == "numpy":
+        return "and no version counter"
+    if isinstance(node, ast.expr) and expressions.mentions_attribute(node, "data"):
+        return "but its own version counter"
+    return "same version counter"

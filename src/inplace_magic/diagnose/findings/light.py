@@ -4,17 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_magic.diagnose.findings.reuse import reuse_finding
+from inplace_magic.diagnose.findings.reuse import BACKWARD_FREES, reuse_finding
 from inplace_magic.diagnose.findings.stale import unexplained_finding
-from inplace_magic.diagnose.findings.stale_marks import MARKED_LINES
+from inplace_magic.diagnose.findings.stale_marks import MARKED_LINES, node_to_mark
 from inplace_magic.diagnose.names import Names, library_phrase, operation_name
-from inplace_magic.diagnose.overwrites import (
-    Overwrite,
-    Pair,
-    find_overwrites,
-    first_of_each,
-    line_of,
-)
+from inplace_magic.diagnose.overwrites import Overwrite, Pair, find_overwrites
 from inplace_magic.diagnose.places import caller_marks, line_words, mark, operation_places, quoted
 from inplace_magic.model.events import BackwardFailure, Scope, Write
 from inplace_magic.report import Finding, Mark
@@ -42,43 +36,48 @@ def findings(
 ) -> Iterator[tuple[Finding, Overwrite | BackwardFailure]]:
     if failure.raised == "freed":
         finding = reuse_finding(failure, home)
-        finding.notes = ["Each backward frees the saved tensors of all that it goes through."]
+        finding.notes = [BACKWARD_FREES]
         yield finding, failure
     elif not failure.stale:
-        finding = unexplained_finding(failure)
-        finding.notes[1:] = [_UNREADABLE]
-        yield finding, failure
-    yield from (
-        (_stale_finding(overwrite, names, home), overwrite)
-        for overwrite in find_overwrites(failure)
-    )
+        yield unexplained_finding(failure, _UNREADABLE), failure
+    for overwrite in find_overwrites(failure):
+        yield _stale_finding(overwrite, names, home), overwrite
 
 
 def _stale_finding(overwrite: Overwrite, names: Names, home: str) -> Finding:
-    failure = overwrite.failure
-    lead = next((pair for pair in overwrite.pairs if pair.writes), overwrite.pairs[0])
-    writes = first_of_each((line_of(write.visit.site), write) for write in overwrite.writes)
-    finding = Finding(
-        "saved-modified",
-        "error",
-        _headline(lead, failure.scope, names, home),
-        operation_places((write.visit.site, write.library) for write in writes),
+    writes = ((write.visit.site, write.library) for write in overwrite.writes_by_line)
+    return Finding(
+        kind="saved-modified",
+        severity="error",
+        message=_headline(overwrite.lead, overwrite.failure.scope, names, home),
+        writes=operation_places(writes),
+        marks=_marks(overwrite, names),
+        notes=_notes(overwrite),
     )
-    finding.marks = [_write_mark(write, failure.scope, names) for write in writes[:MARKED_LINES]]
+
+
+def _marks(overwrite: Overwrite, names: Names) -> list[Mark]:
+    failure, writes = overwrite.failure, overwrite.writes_by_line[:MARKED_LINES]
+    marks = [_write_mark(write, failure.scope, names) for write in writes]
     if failure.backward and failure.backward.visit.site.line:
-        finding.marks.append(mark(failure.backward.visit.site, "backward", "raises the error"))
-    finding.marks += caller_marks(lead.writes[0].visit) if lead.writes else []
-    stale = lead.stale
-    finding.notes = [
+        marks.append(mark(failure.backward.visit.site, "backward", "raises the error"))
+    if overwrite.lead.writes:
+        marks += caller_marks(overwrite.lead.writes[0].visit)
+    return marks
+
+
+def _notes(overwrite: Overwrite) -> list[str]:
+    stale = overwrite.lead.stale
+    notes = [
         f"{operation_name(stale.node)} saved a tensor of shape {list(stale.layout.shape)} at "
         f"version {stale.saved_version}, and it is now at {stale.version}. A tensor's version "
         "counts the in-place writes to it or to any of its views."
     ]
     if not all(pair.writes for pair in overwrite.pairs):
-        finding.notes.append(_UNSEEN)
+        notes.append(_UNSEEN)
     if len(overwrite.pairs) > 1:
-        finding.notes.append(f"{len(overwrite.pairs):,} saves are affected.")
-    return finding
+        notes.append(f"{len(overwrite.pairs):,} saves are affected.")
+    return notes
 
 
 def _headline(lead: Pair, scope: Scope, names: Names, home: str) -> str:
@@ -91,7 +90,7 @@ def _headline(lead: Pair, scope: Scope, names: Names, home: str) -> str:
     writer = line_words(write.visit.site, home)
     written = _written_name(write, scope, names)
     aliases = scope.aliases(stale.memory)
-    # The two may be different parts of one tensor, or a tensor and its view.
+    # The written and the saved tensor may be different parts of one, or a tensor and its view.
     if all(name.path != written or tensor.layout == stale.layout for name, tensor in aliases):
         return f"{writer} writes in place to {quoted(written)}, which {saver} needs for backward"
     exact = (f"`{name.path}`, a view" for name, tensor in aliases if tensor.layout == stale.layout)
@@ -104,12 +103,11 @@ def _written_name(write: Write, scope: Scope, names: Names) -> str | None:
 
 
 def _write_mark(write: Write, scope: Scope, names: Names) -> Mark:
-    library = write.library
-    node = None if library and library.module else names.written_node(write)
+    node = node_to_mark(write, names)
     label = "written in place"
     if node is None:
         name = quoted(_written_name(write, scope, names), "it")
-        writer = library_phrase(library) or "this"
+        writer = library_phrase(write.library) or "this"
         label = f"{writer} writes {name} in place with `{write.operation}`"
     label += f": version {write.version} → {write.version + 1}"
     return mark(write.visit.site, "write", label, node)

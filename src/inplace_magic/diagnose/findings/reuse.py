@@ -2,73 +2,85 @@
 
 from __future__ import annotations
 
-from inplace_magic.diagnose.overwrites import first_of_each, line_of
+from inplace_magic.diagnose.grouping import first_of_each
 from inplace_magic.diagnose.places import (
     caller_marks,
     iteration_words,
+    line_of,
     line_words,
     listed_code,
     loop_between,
     mark,
     places,
 )
-from inplace_magic.model.events import BackwardFailure, GraphJoin, Name, Visit
+from inplace_magic.model.events import BackwardFailure, GraphJoin, Visit
 from inplace_magic.report import Finding, Mark
 
-
-def carriers(join: GraphJoin) -> list[Name]:
-    """The variables that held the old graph when the earlier backward pass ended."""
-    tensors = join.used_by.scope.tensors if join.used_by.scope else []
-    return [name for name, t in tensors if t.memory in join.memories and t.requires_grad]
-
-
-def carried_note(failure: BackwardFailure) -> list[str]:
-    paths = dict.fromkeys(name.path for join in failure.joins for name in carriers(join))
-    if not paths:
-        return []
-    return [f"This backward reaches the graph of an earlier one through {listed_code(paths)}."]
+BACKWARD_FREES = "Each backward frees the saved tensors of all that it goes through."
+_MARKED_BUILDERS = 3
 
 
 def reuse_finding(failure: BackwardFailure, home: str) -> Finding:
     assert failure.backward is not None
     now = failure.backward.visit
-    finding = Finding("graph-reused", "error", "")
     if not failure.freed:
-        finding.message = f"{line_words(now.site, home)} runs backward through a freed graph"
-        finding.marks = [mark(now.site, "backward", "needs saved tensors that are gone")]
-        if freeing := failure.freed_unseen_by:
-            finding.marks = _pass_marks(freeing.visit, now)
-            finding.notes = [
-                "That part of the graph was built before the check began, or where it cannot look. "
-                "Run the forward pass under the check too, to see its lines."
-            ]
-            return finding
-        finding.notes = [
-            "The backward pass that freed it was not observed. Run the forward pass and each "
-            "backward under the check (`%autograd_check on` checks every cell) to see the lines."
-        ]
-        return finding
-
-    built, earlier = failure.freed[0]
-    finding.message = (
+        return _unseen_graph_finding(failure, now, home)
+    built, freed_by = failure.freed[0]
+    message = (
         f"{line_words(now.site, home)} runs backward through what {line_words(built.site, home)} "
         "computed, but an earlier backward has freed that"
     )
-    finding.saves = places([built.site])
-    for visit in first_of_each((line_of(v.site), v) for v, _ in failure.freed)[:3]:
+    finding = Finding("graph-reused", "error", message, saves=places([built.site]))
+    builders = first_of_each((visit for visit, _ in failure.freed), key=lambda v: line_of(v.site))
+    for visit in builders[:_MARKED_BUILDERS]:
         label = "builds this part of the graph" + iteration_words(visit, now)
         finding.marks.append(mark(visit.site, "save", label))
     finding.marks += caller_marks(built)
-    finding.marks += _pass_marks(earlier.visit, now)
-    finding.notes = carried_note(failure)
+    finding.marks += _pass_marks(freed_by.visit, now)
+    finding.notes = carried_notes(failure)
     if failure.leaves_below_fault & failure.written:
         finding.notes.append(
             "`retain_graph=True` will not help: parameters of that part have been updated since, "
             "so it would give the in-place error, or train on an old graph."
         )
-    elif loop_between(earlier.visit, now):
-        finding.notes.append("Each backward frees the saved tensors of all that it goes through.")
+    elif loop_between(freed_by.visit, now):
+        finding.notes.append(BACKWARD_FREES)
     return finding
+
+
+def _unseen_graph_finding(failure: BackwardFailure, now: Visit, home: str) -> Finding:
+    if freed_by := failure.freed_unseen_by:
+        marks = _pass_marks(freed_by.visit, now)
+        note = (
+            "That part of the graph was built before the check began, or where it cannot look. "
+            "Run the forward pass under the check too, to see its lines."
+        )
+    else:
+        marks = [mark(now.site, "backward", "needs saved tensors that are gone")]
+        note = (
+            "The backward pass that freed it was not observed. Run the forward pass and each "
+            "backward under the check (`%autograd_check on` checks every cell) to see the lines."
+        )
+    message = f"{line_words(now.site, home)} runs backward through a freed graph"
+    return Finding("graph-reused", "error", message, notes=[note], marks=marks)
+
+
+def carried_notes(failure: BackwardFailure) -> list[str]:
+    """Name the variables through which this backward reaches an earlier one's graph, if any."""
+    paths = dict.fromkeys(path for join in failure.joins for path in _carriers(join))
+    if not paths:
+        return []
+    return [f"This backward reaches the graph of an earlier one through {listed_code(paths)}."]
+
+
+def _carriers(join: GraphJoin) -> list[str]:
+    """Return the variables that held the old graph when the earlier backward pass ended."""
+    variables = join.used_by.scope.tensors if join.used_by.scope else []
+    return [
+        name.path
+        for name, tensor in variables
+        if tensor.memory in join.memories and tensor.requires_grad
+    ]
 
 
 def _pass_marks(earlier: Visit, now: Visit) -> list[Mark]:

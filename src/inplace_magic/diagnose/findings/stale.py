@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
-from inplace_magic.diagnose import regions
 from inplace_magic.diagnose.findings.memory_map import memory_map
+from inplace_magic.diagnose.findings.reuse import carried_notes
 from inplace_magic.diagnose.findings.stale_marks import stale_marks
 from inplace_magic.diagnose.names import Names, operation_name
-from inplace_magic.diagnose.overwrites import (
-    PAIRS_EXAMINED,
-    SHAPE_ONLY,
-    Overwrite,
-    Pair,
-    line_of,
-)
+from inplace_magic.diagnose.overwrites import PAIRS_EXAMINED, SHAPE_ONLY, Overwrite, Pair
 from inplace_magic.diagnose.places import (
+    line_of,
     line_words,
     listed_code,
+    loop_between,
     mark,
     operation_places,
     quoted,
 )
+from inplace_magic.diagnose.regions import may_overlap
 from inplace_magic.diagnose.views import view_chain
-from inplace_magic.model.events import BackwardFailure, Save, Stale, View, Write
+from inplace_magic.model.events import BackwardFailure, Save, Scope, Stale, View, Write
 from inplace_magic.report import Finding
 
+_UNREADABLE = (
+    "The tensor was saved or written where the check cannot look: in another thread, in compiled "
+    "code or in a C++ extension. If it is compiled code, run the check once without "
+    "`torch.compile`."
+)
+# PyTorch misses a write either for the route that it takes, or for who keeps the saved tensor.
 _UNCOUNTED = {
     "alias": "the write went through an alias with its own version counter, such as `.data`",
     "assignment": "assigning to `.data` does not move the version counter",
@@ -41,123 +44,161 @@ _UNCHECKED = {
 
 
 def stale_finding(overwrite: Overwrite, names: Names, home: str) -> Finding:
-    failure = overwrite.failure
-    lead = next((pair for pair in overwrite.pairs if pair.writes), overwrite.pairs[0])
-    happened = failure.backward is not None or failure.raised is not None
-    finding = Finding(
-        "silent-write" if overwrite.is_silent else "saved-modified",
-        "error" if happened else "warning",
-        _headline(overwrite, lead, names, home),
-        operation_places((write.visit.site, write.library) for write in overwrite.writes),
-        operation_places((s.visit.site, (names.example(s) or s).library) for s in overwrite.saves),
+    chain = _views_of_save_and_write(overwrite)
+    writes = ((write.visit.site, write.library) for write in overwrite.writes)
+    saves = ((save.visit.site, (names.example(save) or save).library) for save in overwrite.saves)
+    return Finding(
+        kind="silent-write" if overwrite.is_silent else "saved-modified",
+        severity="error" if _has_happened(overwrite.failure) else "warning",
+        message=_headline(overwrite, names, home),
+        writes=operation_places(writes),
+        saves=operation_places(saves),
+        marks=stale_marks(overwrite, chain, names),
+        notes=_notes(overwrite, names),
+        memory=memory_map(overwrite, chain),
     )
-    chain = _chain(failure, lead)
-    finding.marks = stale_marks(overwrite, lead, chain, names)
-    finding.notes = _notes(overwrite, lead, names)
-    finding.memory = memory_map(overwrite, lead, chain)
-    return finding
 
 
-def unexplained_finding(failure: BackwardFailure) -> Finding:
-    """PyTorch raised, but the tensor is in no graph that could be read."""
+def unexplained_finding(failure: BackwardFailure, reason: str = _UNREADABLE) -> Finding:
+    """Report PyTorch's error about a tensor that is in no graph that could be read."""
+    message = "a saved tensor was modified, but the write was not seen"
+    details = failure.message.partition("operation: ")[2].partition(" Hint:")[0]
     finding = Finding(
-        "saved-modified", "error", "a saved tensor was modified, but the write was not seen"
+        "saved-modified", "error", message, notes=[f"PyTorch says: {details}", reason]
     )
     if failure.backward:
         finding.marks = [mark(failure.backward.visit.site, "backward", "raised the error")]
-    finding.notes = [
-        "PyTorch says: " + failure.message.partition("operation: ")[2].partition(" Hint:")[0],
-        "The tensor was saved or written where the check cannot look: in another thread, in "
-        "compiled code or in a C++ extension. If it is compiled code, run the check once without "
-        "`torch.compile`.",
-    ]
     return finding
 
 
-def _is_elsewhere(pair: Pair) -> bool:
-    """The writes went to other elements than the saved ones."""
-    overlaps = (regions.may_overlap(w.layout, pair.stale.layout) for w in pair.writes)
+def _has_happened(failure: BackwardFailure) -> bool:
+    return failure.backward is not None or failure.raised is not None
+
+
+def _views_of_save_and_write(overwrite: Overwrite) -> list[View]:
+    lead = overwrite.lead
+    views = overwrite.failure.views.get(lead.stale.memory, [])
+    events: list[Save | Write] = [*filter(None, [lead.stale.save]), *lead.writes[:1]]
+    chains = (view_chain(views, event.identity, event.layout, event.time) for event in events)
+    return [view for chain in chains for view in chain]
+
+
+def _is_written_elsewhere(pair: Pair) -> bool:
+    """Return whether the writes went to other elements than the saved ones."""
+    overlaps = (may_overlap(write.layout, pair.stale.layout) for write in pair.writes)
     return bool(pair.writes) and not pair.stale.changed and not any(overlaps)
 
 
-def _saved_name(stale: Stale, names: Names, failure: BackwardFailure) -> str | None:
-    if stale.save:
-        return names.of_save(stale.save, failure.scope)
-    return names.of_memory(stale.memory, failure.scope)
+def _saved_name(stale: Stale, scope: Scope, names: Names) -> str | None:
+    return names.of_save(stale.save, scope) if stale.save else names.of_memory(stale.memory, scope)
 
 
-def _headline(overwrite: Overwrite, lead: Pair, names: Names, home: str) -> str:
-    save, failure = lead.stale.save, overwrite.failure
-    name = _saved_name(lead.stale, names, failure)
-    saved = quoted(name)
-    saver = line_words(save.visit.site, home) if save else "code that was not checked"
+def _headline(overwrite: Overwrite, names: Names, home: str) -> str:
+    lead, scope = overwrite.lead, overwrite.failure.scope
+    saver = _saver_words(lead, home)
     if not lead.writes:
+        saved = quoted(_saved_name(lead.stale, scope, names))
         return f"{saved} was modified after {saver} saved it, but the write was not seen"
-    write = lead.writes[0]
+    write, save = lead.writes[0], lead.stale.save
     writer = line_words(write.visit.site, home)
-    if save and line_of(save.visit.site) == line_of(write.visit.site):
-        saver = "the same line"
-    if _is_elsewhere(lead):
-        whole = quoted(names.of_write(write, failure.scope))
+    if _is_written_elsewhere(lead):
+        whole = quoted(names.of_write(write, scope))
         return f"{writer} writes to {whole}, and {saver} saved another part of it for backward"
-    # A variable says more than the call that made or viewed it.
-    holder = names.of_memory(write.memory, write.scope or failure.scope)
-    known = [each for each in (name, names.of_write(write, failure.scope), holder) if each]
-    saved = quoted(min(known, key=lambda each: "(" in each, default=None))
-    verb = "reshapes" if write.operation in SHAPE_ONLY else "overwrites"
+    saved = quoted(_plainest_name(lead.stale, write, scope, names))
     if overwrite.is_silent:
         use = "needs" if save and save.keeper == "checkpoint" else "saved"
         return f"wrong gradient: {writer} changes {saved}, which {saver} {use} for backward"
+    verb = "reshapes" if write.operation in SHAPE_ONLY else "overwrites"
     return f"{writer} {verb} {saved}, which {saver} saved for backward"
 
 
-def _chain(failure: BackwardFailure, pair: Pair) -> list[View]:
-    views = failure.views.get(pair.stale.memory, [])
-    events: list[Save | Write] = [*filter(None, [pair.stale.save]), *pair.writes[:1]]
-    return [v for e in events for v in view_chain(views, e.identity, e.layout, e.time)]
+def _saver_words(pair: Pair, home: str) -> str:
+    save = pair.stale.save
+    if save is None:
+        return "code that was not checked"
+    if pair.writes and line_of(save.visit.site) == line_of(pair.writes[0].visit.site):
+        return "the same line"
+    return line_words(save.visit.site, home)
 
 
-def _notes(overwrite: Overwrite, lead: Pair, names: Names) -> list[str]:
-    failure, save = overwrite.failure, lead.stale.save
+def _plainest_name(stale: Stale, write: Write, scope: Scope, names: Names) -> str | None:
+    """Prefer a variable, which says more than the call that made or viewed the tensor."""
+    candidates = (
+        _saved_name(stale, scope, names),
+        names.of_write(write, scope),
+        names.of_memory(write.memory, write.scope or scope),
+    )
+    return min(filter(None, candidates), key=lambda name: "(" in name, default=None)
+
+
+def _notes(overwrite: Overwrite, names: Names) -> list[str]:
+    failure = overwrite.failure
     notes = []
     if overwrite.is_silent:
-        reason = _UNCHECKED.get(save.keeper if save else "")
-        if reason is None and lead.writes:
-            reason = _UNCOUNTED[lead.writes[0].route]
-        because = f": {reason}" if reason else ""
-        notes.append(f"The gradient is wrong, and PyTorch will not raise{because}.")
-    elif lead.writes:
+        notes.append(_silence_note(overwrite.lead))
+    elif overwrite.lead.writes:
         notes.append(_values_note(overwrite))
-    if failure.backward is None and failure.raised is None:
+    if not _has_happened(failure):
         notes.append("No backward has run yet. One that goes through this result will fail.")
+    notes += _unseen_notes(overwrite)
+    if len(overwrite.pairs) > 1:
+        notes.append(_extent_note(overwrite, names))
+    if failure.count > 1:
+        notes.append(f"This happened in {failure.count:,} backward passes.")
+    if _reaches_earlier_iteration(failure):
+        notes += carried_notes(failure)
+    return notes
+
+
+def _silence_note(pair: Pair) -> str:
+    save = pair.stale.save
+    words = "The gradient is wrong, and PyTorch will not raise"
+    if save and save.keeper in _UNCHECKED:
+        return f"{words}: {_UNCHECKED[save.keeper]}."
+    if pair.writes:
+        return f"{words}: {_UNCOUNTED[pair.writes[0].route]}."
+    return f"{words}."
+
+
+def _unseen_notes(overwrite: Overwrite) -> list[str]:
+    """Admit to each write and each save whose line the check could not find."""
+    notes = []
     if not all(pair.writes for pair in overwrite.pairs):
-        notes.append(
+        note = (
             "The write was not seen, so no line is blamed for it. It happened in a cell that was "
             "not checked, in another thread, in compiled code or in a C++ extension."
-            + (" A NumPy write is also missed under a debugger." if overwrite.is_silent else "")
         )
-    if not all(pair.stale.save for pair in overwrite.pairs):
-        stale = next(pair.stale for pair in overwrite.pairs if not pair.stale.save)
+        if overwrite.is_silent:
+            note += " A NumPy write is also missed under a debugger."
+        notes.append(note)
+    if stale := next((pair.stale for pair in overwrite.pairs if not pair.stale.save), None):
         notes.append(
             f"{operation_name(stale.node)} saved it at version {stale.saved_version} and it is now "
             f"at {stale.version}, but the check could not tell on which line. If that ran in an "
             "earlier cell, check that cell too: `%autograd_check on` checks every cell."
         )
-    if len(overwrite.pairs) > 1:
-        found = (_saved_name(p.stale, names, failure) for p in overwrite.pairs[:PAIRS_EXAMINED])
-        known = [name for name in dict.fromkeys(found) if name]
-        which = f", in {listed_code(known)}" if known else ""
-        notes.append(f"{len(overwrite.pairs):,} saves are affected{which}.")
-    if failure.count > 1:
-        notes.append(f"This happened in {failure.count:,} backward passes.")
     return notes
+
+
+def _extent_note(overwrite: Overwrite, names: Names) -> str:
+    scope = overwrite.failure.scope
+    found = (_saved_name(pair.stale, scope, names) for pair in overwrite.pairs[:PAIRS_EXAMINED])
+    known = dict.fromkeys(filter(None, found))
+    which = f", in {listed_code(known)}" if known else ""
+    return f"{len(overwrite.pairs):,} saves are affected{which}."
+
+
+def _reaches_earlier_iteration(failure: BackwardFailure) -> bool:
+    if failure.backward is None:
+        return False
+    return any(loop_between(join.used_by.visit, failure.backward.visit) for join in failure.joins)
 
 
 def _values_note(overwrite: Overwrite) -> str:
     counter = "A tensor's version counts the in-place writes to it"
     if any(pair.stale.changed for pair in overwrite.pairs):
         return f"Saving makes no copy, so the values really were overwritten. {counter}."
-    if all(_is_elsewhere(pair) for pair in overwrite.pairs[:PAIRS_EXAMINED]):
+    if all(_is_written_elsewhere(pair) for pair in overwrite.pairs[:PAIRS_EXAMINED]):
         return (
             f"The saved values are intact; only the version counter is shared. {counter} or to "
             "any of its views, and PyTorch checks only that count."

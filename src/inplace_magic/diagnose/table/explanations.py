@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from inplace_magic.diagnose.places import in_short
+from inplace_magic.diagnose.places import in_short, is_anonymous
 from inplace_magic.model.events import Detail, Site, Trace, Visit
 from inplace_magic.report import Note
 from inplace_magic.source import expressions
@@ -39,60 +39,79 @@ def _on_new_tensor(site: Site, detail: Detail) -> Iterator[Note]:
 
 
 def _updated_name(site: Site, detail: Detail) -> ast.expr | None:
-    """`x` in `x = x + 1` or `x = x.clamp(0)`: these look like their in-place twins."""
-    node = site.node
-    target = expressions.assigned_name(site.statement, node)
+    """Return `x` for `x = x + 1` or `x = x.clamp(0)`, which look like their in-place twins."""
+    target, old = expressions.assigned_name(site.statement, site.node), _twins_target(site.node)
+    if target and old and old in detail.values and ast.unparse(old) == ast.unparse(target):
+        return target
+    return None
+
+
+def _twins_target(node: ast.AST | None) -> ast.expr | None:
+    """Return the operand that the in-place form of this operation would write to."""
+    if isinstance(node, ast.BinOp):
+        return node.left
     has_twin = hasattr(Tensor, f"{expressions.called_name(node)}_")
-    old = node.left if isinstance(node, ast.BinOp) else has_twin and expressions.receiver(node)
-    is_same = target and old and old in detail.values and ast.unparse(old) == ast.unparse(target)
-    return target if is_same else None
+    return expressions.receiver(node) if has_twin else None
 
 
 def plain_rebindings(trace: Trace) -> Iterator[tuple[Site, int, Note]]:
-    """Each `y = x` of a tensor, with a site of its block that ran as often."""
-    blocks: dict[ast.stmt, list[Site]] = {}
+    """Yield a note for each `y = x` of a tensor, with a site that ran as often and its line."""
+    by_first_statement: dict[ast.stmt, list[Site]] = {}
     for site in trace.sites:
-        if site.statement and not site.function.endswith(">"):
-            blocks.setdefault(site.document.block_of(site.statement)[0], []).append(site)
-    for first, sites in blocks.items():
-        document = sites[0].document
-        block = document.block_of(first)
-        for index, statement in enumerate(block):
-            match statement:
-                case ast.Assign([ast.Name() | ast.Attribute() as target], value) if _is_path(value):
-                    new, old = ast.unparse(target), ast.unparse(value)
-                    witness = _first_use((new, old), block[index + 1 :], sites)
-                    if not witness and block is document.tree.body and _still_same(new, old, trace):
-                        witness = min(sites, key=lambda site: site.count)
-                    if witness:
-                        words = f"only binds a name: `{new}` is `{old}`, and nothing is copied"
-                        yield (
-                            witness,
-                            document.typed_line(statement.lineno),
-                            Note("rebinding", words),
-                        )
+        if site.statement and not is_anonymous(site):
+            first = site.document.block_of(site.statement)[0]
+            by_first_statement.setdefault(first, []).append(site)
+    for first, sites in by_first_statement.items():
+        yield from _rebindings_in(sites[0].document.block_of(first), sites, trace)
 
 
-def _first_use(names: tuple[str, ...], later: list[ast.stmt], sites: list[Site]) -> Site | None:
-    """Where one of `names` is used as a tensor, before either is bound anew."""
+def _rebindings_in(
+    block: list[ast.stmt], sites: list[Site], trace: Trace
+) -> Iterator[tuple[Site, int, Note]]:
+    document = sites[0].document
+    for index, statement in enumerate(block):
+        match statement:
+            case ast.Assign([ast.Name() | ast.Attribute() as target], value) if _is_path(value):
+                new, old = ast.unparse(target), ast.unparse(value)
+                witness = _first_use({new, old}, block[index + 1 :], sites)
+                if not witness and block is document.tree.body and _still_same(new, old, trace):
+                    witness = min(sites, key=lambda site: site.count)
+                if witness:
+                    words = f"only binds a name: `{new}` is `{old}`, and nothing is copied"
+                    yield witness, document.typed_line(statement.lineno), Note("rebinding", words)
+
+
+def _first_use(paths: set[str], later: list[ast.stmt], sites: list[Site]) -> Site | None:
+    """Return the site that uses one of `paths` as a tensor, before any of them is bound anew."""
     for statement in later:
-        for site in (site for site in sites if site.statement is statement):
-            values = (n for visit in site.visits[:1] if visit.detail for n in visit.detail.values)
-            if any(ast.unparse(node) in names for node in values):
+        for site in sites:
+            if site.statement is statement and paths & _tensor_operands(site):
                 return site
-        stored = (n for n in ast.walk(statement) if isinstance(getattr(n, "ctx", None), ast.Store))
-        if any(ast.unparse(node) in names for node in stored):
+        if paths & _stored_paths(statement):
             break
     return None
 
 
+def _tensor_operands(site: Site) -> set[str]:
+    detail = site.visits[0].detail if site.visits else None
+    return set(map(ast.unparse, detail.values)) if detail else set()
+
+
+def _stored_paths(statement: ast.stmt) -> set[str]:
+    parts = ast.walk(statement)
+    return {
+        ast.unparse(part) for part in parts if isinstance(getattr(part, "ctx", None), ast.Store)
+    }
+
+
 def _still_same(new: str, old: str, trace: Trace) -> bool:
+    """Return whether both names still lead to one tensor at the end of a whole run."""
     identities = {name.code: tensor.identity for name, tensor in trace.scope.tensors}
     return not trace.is_cut_short and new in identities and identities[new] == identities.get(old)
 
 
 def _is_path(node: ast.expr) -> bool:
-    """`x` or `self.x`, but not a property of tensors such as `x.T` or `x.grad`."""
+    """Accept `x` or `self.x`, but not a property of tensors such as `x.T` or `x.grad`."""
     if isinstance(node, ast.Attribute):
         return not hasattr(Tensor, node.attr) and _is_path(node.value)
     return isinstance(node, ast.Name)

@@ -1,4 +1,4 @@
-"""The views, saves and writes of one line, in the user's names."""
+"""Lists the views, saves and writes of one line, in the user's names."""
 
 from __future__ import annotations
 
@@ -6,32 +6,42 @@ import ast
 from collections.abc import Iterator
 from functools import cached_property
 
+from inplace_magic.diagnose.grouping import grouped
 from inplace_magic.diagnose.names import Names, operation_name
 from inplace_magic.diagnose.places import LONGEST_NAME, line_words, listed_code
 from inplace_magic.diagnose.views import view_chain, view_name, viewed_node
-from inplace_magic.model.events import Detail, Save, Site, TensorInfo, View, Visit, Write
+from inplace_magic.model.events import Detail, Name, Save, Site, TensorInfo, View, Visit, Write
 from inplace_magic.report import Bump, Note, Saved, Viewed
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Located
 
 
 class LineFacts:
+    """LineFacts fills the three columns of a row from the visits that stand for its line.
+
+    A trace holds far more than a reader wants: every view that PyTorch made on its way, and every
+    write by which it filled a new tensor. This class keeps what the user could see or name.
+    """
+
     def __init__(self, names: Names) -> None:
         self._names = names
-        self._views: dict[int, list[View]] = {}
-        for detail in names.trace.details():
-            for view in detail.views:
-                self._views.setdefault(view.source.memory, []).append(view)
-        for views in self._views.values():
-            views.sort(key=lambda view: view.time)
+        self._trace = names.trace
+        views = (view for detail in self._trace.details() for view in detail.views)
+        in_order = sorted(views, key=lambda view: view.time)
+        self._views = grouped(in_order, key=lambda view: view.source.memory)
 
     @cached_property
     def _held(self) -> set[tuple[str, int]]:
-        """Each name that was seen to lead to a viewed memory."""
-        trace, viewed = self._names.trace, self._views
-        held = {(n.code, t.memory) for n, t in trace.scope.tensors if t.memory in viewed}
-        values = (pair for detail in trace.details() for pair in detail.values.items())
-        return held | {(ast.unparse(node), t.memory) for node, t in values if t.memory in viewed}
+        """Each name that was seen to lead to a viewed memory, with that memory."""
+        variables = self._trace.scope.tensors
+        held = {
+            (name.code, tensor.memory) for name, tensor in variables if tensor.memory in self._views
+        }
+        for detail in self._trace.details():
+            for node, tensor in detail.values.items():
+                if tensor.memory in self._views:
+                    held.add((ast.unparse(node), tensor.memory))
+        return held
 
     def views(self, visits: list[Visit]) -> list[Viewed]:
         viewing = {visit.site.node for visit, detail in _details(visits) if _ends_in_view(detail)}
@@ -39,7 +49,7 @@ class LineFacts:
             view
             for visit, detail in _details(visits)
             if not _is_part_of_more(visit.site, detail, viewing)
-            for view in self._made(visit, detail)
+            for view in self._views_made(visit, detail)
         )
         return list(dict.fromkeys(found))
 
@@ -48,65 +58,65 @@ class LineFacts:
         return [self._saved(save) for save in saves if save.keeper != "checkpoint"]
 
     def writes(self, visits: list[Visit]) -> list[Write]:
-        """Without those by which PyTorch fills a tensor that it is still making."""
+        """Return the writes, except those by which PyTorch fills a tensor that it is making."""
         found = [
             write
             for _, detail in _details(visits)
             for write in detail.writes
-            if write.memory not in detail.born or write.hit or self._is_wanted(write)
+            if write.memory not in detail.born or write.hit or _is_deliberate(write)
         ]
         return sorted(found, key=lambda write: write.time)
 
     def bumps(self, writes: list[Write]) -> list[Bump]:
-        by_memory: dict[int, list[Write]] = {}
-        for write in writes:
-            by_memory.setdefault(write.memory, []).append(write)
+        by_memory = grouped(writes, key=lambda write: write.memory)
         return [self._bump(group) for group in by_memory.values()]
 
     def overwritten_holders(self, writes: list[Write], home: str) -> list[Note]:
-        """A hook may keep an activation that the rest of the same call then writes to."""
+        """Warn where a hook kept an activation that the rest of the same call then wrote to."""
         notes = []
         for write in writes:
             detail = write.visit.detail
-            if not (write.library and detail and write.memory in detail.born):
-                continue
-            views = self._views.get(write.memory, [])
-            keepers = [v.visit for v in views if v.time < write.time and v.visit is not write.visit]
-            holders = (
-                [name.path for name, _ in write.scope.aliases(write.memory)] if write.scope else []
-            )
-            name = self._names.of_memory(write.memory, self._names.trace.scope)
-            if holders:
-                words = f"overwrites what {listed_code(holders)} held"
-            elif keepers and name:
-                words = f"overwrites `{name}` after {line_words(keepers[0].site, home)} took it"
-            else:
-                continue
-            notes.append(Note("write", f"{words}: keep a `.clone()` to have the earlier values"))
+            is_activation = write.library and detail and write.memory in detail.born
+            if is_activation and (words := self._holder_words(write, home)):
+                advice = "keep a `.clone()` to have the earlier values"
+                notes.append(Note("write", f"{words}: {advice}"))
         return list(dict.fromkeys(notes))
 
-    def _made(self, visit: Visit, detail: Detail) -> Iterator[Viewed]:
-        """The views that an expression gave the user, not those that it made on its way."""
+    def _holder_words(self, write: Write, home: str) -> str | None:
+        if write.scope and (holders := write.scope.aliases(write.memory)):
+            return f"overwrites what {listed_code(name.path for name, _ in holders)} held"
+        name = self._names.of_memory(write.memory, self._trace.scope)
+        for view in self._views.get(write.memory, []):
+            if name and view.time < write.time and view.visit is not write.visit:
+                return f"overwrites `{name}` after {line_words(view.visit.site, home)} took it"
+        return None
+
+    def _views_made(self, visit: Visit, detail: Detail) -> Iterator[Viewed]:
+        """Yield the views that an expression gave the user, not those that it made on its way."""
         site, node = visit.site, visit.site.node
-        views = {v.source.memory: v for v in detail.views if v.source.memory not in detail.born}
+        views = _views_of_older_memory(detail)
         if node is None or not views or detail.writes:
             return
-        result = views.get(detail.result.memory) if detail.result else None
-        if result and not _evaluates_to_view(node, result):
-            result = None
-        targets = _bound_names(site)
-        for target in targets:
-            code = site.document.brief(target)
-            held = (view for memory, view in views.items() if (code, memory) in self._held)
-            # A loop's variables may come from `enumerate` or `zip`, so they need to be seen.
-            is_whole = not isinstance(site.statement, ast.For) or node is site.statement
-            if view := next(held, result if is_whole else None):
-                yield Viewed(code, self._owner(visit, detail, view))
-        if result and not targets and (owner := self._owner(visit, detail, result)):
+        result = _returned_view(node, detail, views)
+        if targets := list(_variables_in(view_name(site))):
+            for code in map(site.document.brief, targets):
+                if view := self._view_bound_to(code, site, views, result):
+                    yield Viewed(code, self._owner(visit, detail, view))
+        elif result and (owner := self._owner(visit, detail, result)):
             yield Viewed(site.document.brief(node), owner)
 
+    def _view_bound_to(
+        self, code: str, site: Site, views: dict[int, View], result: View | None
+    ) -> View | None:
+        for memory, view in views.items():
+            if (code, memory) in self._held:
+                return view
+        # A loop's variables may come from `enumerate` or `zip`, so they need to have been seen.
+        is_in_loop_header = isinstance(site.statement, ast.For) and site.node is not site.statement
+        return None if is_in_loop_header else result
+
     def _owner(self, visit: Visit, detail: Detail, view: View) -> str | None:
-        """The oldest tensor in that memory which had a name when the line ran."""
+        """Return the oldest tensor in the view's memory that had a name when the line ran."""
         source = view.source
         named: list[tuple[str, TensorInfo]] = [
             (visit.site.document.brief(node), tensor)
@@ -115,49 +125,77 @@ class LineFacts:
         ]
         named += detail.holders.get(source.memory, [])
         chain = view_chain(self._views[source.memory], source.identity, source.layout, view.time)
-        line = [*(earlier.source for earlier in reversed(chain)), source]
-        ages = [line[0].base, *(tensor.identity for tensor in line)]
-        ranked = sorted(named, key=lambda it: [*ages, it[1].identity].index(it[1].identity))
-        return ranked[0][0] if ranked else None
+        ancestors = [*(earlier.source for earlier in reversed(chain)), source]
+        oldest_first = [ancestors[0].base, *(tensor.identity for tensor in ancestors)]
+        for identity in oldest_first:
+            for name, tensor in named:
+                if tensor.identity == identity:
+                    return name
+        return named[0][0] if named else None
 
     def _saved(self, save: Save) -> Saved:
-        names, site, detail = self._names, save.visit.site, save.visit.detail
-        is_result = names.is_result(save)
-        name = names.of_save(save, names.trace.scope)
-        is_whole_line = is_result and site.node and name == site.document.brief(site.node)
-        if is_whole_line or (name and len(name) > LONGEST_NAME and "(" in name):
-            name = None
-        module = (save.library and save.library.module) or (detail and detail.owner)
+        is_result = self._names.is_result(save)
         return Saved(
             operation_name(save.node),
-            name,
+            self._short_name(save, is_result),
             save.version,
             is_result,
-            is_internal=not (is_result or names.saved_operands(save)),
-            module=(module.path or module.kind) if module else None,
+            is_internal=not (is_result or self._names.saved_operands(save)),
+            module=_module_name(save),
         )
 
-    def _is_wanted(self, write: Write) -> bool:
-        """Of a write to a tensor that the same line made."""
-        library = write.library
-        if library is None or library.module is None:
-            return False
-        return library.module.in_place or not library.module.kind.startswith("nn.")
+    def _short_name(self, save: Save, is_result: bool) -> str | None:
+        """Return the saved tensor's name, unless it repeats the whole expression or a long call."""
+        site = save.visit.site
+        name = self._names.of_save(save, self._trace.scope)
+        if is_result and site.node and name == site.document.brief(site.node):
+            return None
+        is_long_call = name and len(name) > LONGEST_NAME and "(" in name
+        return None if is_long_call else name
 
     def _bump(self, writes: list[Write]) -> Bump:
-        first, last = writes[0], writes[-1]
-        name = self._names.of_write(first, first.scope or self._names.trace.scope)
-        scope = self._names.trace.scope if first.route == "numpy" else first.scope
+        """Sum up one line's writes to one memory."""
+        first = writes[0]
+        name = self._names.of_write(first, first.scope or self._trace.scope)
+        scope = self._trace.scope if first.route == "numpy" else first.scope
         aliases = scope.aliases(first.memory) if scope else []
-        before: int | None = first.version if first.version >= 0 else None
-        after = last.version + last.bumps if last.route in ("counted", "alias") else before
         if name and name.endswith(".data"):  # which is a new tensor with a counter of its own
             name = name.removesuffix(".data")
-            same = (tensor for known, tensor in aliases if name in (known.path, known.code))
-            tensor = next(same, aliases[0][1] if aliases else None)
-            before = after = tensor.version if tensor and tensor.version >= 0 else None
-        others = dict.fromkeys(n.path for n, _ in aliases if name not in (n.path, n.code))
-        return Bump(name, before, None if before is None else after, tuple(others))
+            before = after = _version_of(name, aliases)
+        else:
+            before, after = _versions_around(writes)
+        others = (alias.path for alias, _ in aliases if name not in (alias.path, alias.code))
+        return Bump(name, before, after, tuple(dict.fromkeys(others)))
+
+
+def _versions_around(writes: list[Write]) -> tuple[int | None, int | None]:
+    first, last = writes[0], writes[-1]
+    if first.version < 0:
+        return None, None
+    if last.route in ("counted", "alias"):
+        return first.version, last.version + last.bumps
+    return first.version, first.version
+
+
+def _version_of(name: str, aliases: list[tuple[Name, TensorInfo]]) -> int | None:
+    """Return the version of the alias with this name, or else of the first one."""
+    if not aliases:
+        return None
+    same = (tensor for alias, tensor in aliases if name in (alias.path, alias.code))
+    version = next(same, aliases[0][1]).version
+    return version if version >= 0 else None
+
+
+def _module_name(save: Save) -> str | None:
+    detail = save.visit.detail
+    module = (save.library and save.library.module) or (detail and detail.owner)
+    return (module.path or module.kind) if module else None
+
+
+def _is_deliberate(write: Write) -> bool:
+    """Return whether the writer is a layer with `inplace=True`, or one from outside `torch.nn`."""
+    layer = write.library.module if write.library else None
+    return layer is not None and (layer.in_place or not layer.kind.startswith("nn."))
 
 
 def _details(visits: list[Visit]) -> Iterator[tuple[Visit, Detail]]:
@@ -170,7 +208,7 @@ def _ends_in_view(detail: Detail) -> bool:
 
 
 def _is_part_of_more(site: Site, detail: Detail, viewing: set[Located | None]) -> bool:
-    """`x[0]` in `x[0].T`, where the view to list is the whole, or in `x[0][1] = 2`."""
+    """Return whether the site only leads to another, like `x[0]` in `x[0].T` or `x[0][1] = 2`."""
     node: ast.AST | None = site.node
     is_detached = bool(detail.views) and detail.views[-1].operation == "detach"
     while node is not None:
@@ -186,24 +224,29 @@ def _is_part_of_more(site: Site, detail: Detail, viewing: set[Located | None]) -
     return False
 
 
-def _bound_names(site: Site) -> list[ast.expr]:
-    target = view_name(site)
-    names = _flattened(target)
-    return [n for n in names if isinstance(n, ast.Name | ast.Attribute) and _is_variable(n)]
-
-
-def _flattened(target: ast.expr | None) -> list[ast.expr | None]:
+def _variables_in(target: ast.expr | None) -> Iterator[ast.expr]:
     if isinstance(target, ast.Tuple):
-        return [name for part in target.elts for name in _flattened(part)]
-    return [target]
+        for part in target.elts:
+            yield from _variables_in(part)
+    elif isinstance(target, ast.Name) or (
+        isinstance(target, ast.Attribute) and target.attr != "data"
+    ):
+        yield target
 
 
-def _is_variable(node: ast.Name | ast.Attribute) -> bool:
-    return isinstance(node, ast.Name) or node.attr != "data"
+def _views_of_older_memory(detail: Detail) -> dict[int, View]:
+    """Return the last view of each memory that existed before the visit."""
+    older = (view for view in detail.views if view.source.memory not in detail.born)
+    return {view.source.memory: view for view in older}
+
+
+def _returned_view(node: Located, detail: Detail, views: dict[int, View]) -> View | None:
+    view = views.get(detail.result.memory) if detail.result else None
+    return view if view and _evaluates_to_view(node, view) else None
 
 
 def _evaluates_to_view(node: Located, view: View) -> bool:
-    """`print(x)`, `x.tolist()` and a plot make views on their way, but return none."""
+    """Return whether `node` gives the view. `print(x)` and `x.tolist()` only use one inside."""
     if isinstance(node, ast.For | ast.Tuple):
         return view.operation == "unbind"
     if view.operation in ("detach", "resolve_conj", "resolve_neg"):

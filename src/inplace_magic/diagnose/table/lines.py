@@ -1,9 +1,10 @@
-"""One row for each of the user's lines: its views, saves and version bumps, and why it works."""
+"""Builds the row of each line: its views, saves and version bumps, and notes on why it works."""
 
 from __future__ import annotations
 
+from inplace_magic.diagnose.grouping import grouped
 from inplace_magic.diagnose.names import Names
-from inplace_magic.diagnose.overwrites import line_of
+from inplace_magic.diagnose.places import is_anonymous, line_of
 from inplace_magic.diagnose.table.explanations import explanations, plain_rebindings
 from inplace_magic.diagnose.table.line_facts import LineFacts
 from inplace_magic.diagnose.table.verdicts import Verdicts
@@ -14,27 +15,30 @@ from inplace_magic.source.document import BYTE_ORDER_MARK, Document
 
 def table_lines(names: Names, home: str, findings: list[Finding]) -> list[Line]:
     trace = names.trace
-    by_line: dict[tuple[Document, int], list[Site]] = {}
-    for site in trace.sites:
-        by_line.setdefault(line_of(site), []).append(site)
     facts, verdicts = LineFacts(names), Verdicts(trace, home, findings)
-    lines = {}
-    for key, sites in by_line.items():
-        first = sites[0]
-        line = lines[key] = _blank_line(first.document, first.line, first.function, _runs(sites))
-        visits = _examples(sites)
-        writes = facts.writes(visits)
-        line.views, line.saves = facts.views(visits), facts.saves(visits)
-        line.bumps = facts.bumps(writes)
-        line.notes = [*explanations(visits), *verdicts.on_clones(sites)]
-        line.notes += facts.overwritten_holders(writes, home) or verdicts.on_writes(sites, writes)
+    lines = {
+        at: _filled_line(sites, facts, verdicts, home)
+        for at, sites in grouped(trace.sites, key=line_of).items()
+    }
+    # A plain `y = x` runs no operation, so its line may have no row yet.
     for witness, number, note in plain_rebindings(trace):
-        blank = _blank_line(
-            witness.document, number, witness.function, lines[line_of(witness)].runs
-        )
+        runs = lines[line_of(witness)].runs
+        blank = _blank_line(witness.document, number, witness.function, runs)
         lines.setdefault((witness.document, number), blank).notes.append(note)
-    documents = list(dict.fromkeys(document for document, _ in lines))
-    return [lines[key] for key in sorted(lines, key=lambda k: (documents.index(k[0]), k[1]))]
+    by_document = grouped(lines, key=lambda at: at[0]).values()
+    return [lines[at] for keys in by_document for at in sorted(keys, key=lambda at: at[1])]
+
+
+def _filled_line(sites: list[Site], facts: LineFacts, verdicts: Verdicts, home: str) -> Line:
+    first, visits = sites[0], _examples(sites)
+    writes = facts.writes(visits)
+    line = _blank_line(first.document, first.line, first.function, _runs(sites))
+    line.views = facts.views(visits)
+    line.saves = facts.saves(visits)
+    line.bumps = facts.bumps(writes)
+    line.notes = [*explanations(visits), *verdicts.on_clones(sites)]
+    line.notes += facts.overwritten_holders(writes, home) or verdicts.on_writes(sites, writes)
+    return line
 
 
 def _blank_line(document: Document, number: int, function: str, runs: int) -> Line:
@@ -44,21 +48,21 @@ def _blank_line(document: Document, number: int, function: str, runs: int) -> Li
 
 
 def _runs(sites: list[Site]) -> int:
-    """A statement ran as often as its least repeated expression: comprehensions repeat some."""
-    by_caller: dict[Site | None, list[int]] = {}
-    for site in sites:
-        is_inner = site.function.endswith(">") and len(sites) > 1
-        if site.is_counted and not is_inner:
-            by_caller.setdefault(site.caller, []).append(site.count)
-    return max(1, sum(map(min, by_caller.values())))
+    """Count a statement's runs by its least repeated expression, as comprehensions repeat some."""
+    counted = [site for site in sites if site.is_counted]
+    if len(sites) > 1:
+        counted = [site for site in counted if not is_anonymous(site)]
+    by_caller = grouped(counted, key=lambda site: site.caller).values()
+    return max(1, sum(min(site.count for site in group) for group in by_caller))
 
 
 def _examples(sites: list[Site]) -> list[Visit]:
-    """One visit of each expression stands for all: the first of those that did the most."""
-    by_node: dict[object, list[Visit]] = {}
-    for site in sites:
-        by_node.setdefault(site.node, []).extend(site.visits)
-    return [max(found, key=_weight) for found in by_node.values() if found]
+    """Choose one visit of each expression to stand for all: the first that did the most."""
+    examples = []
+    for alike in grouped(sites, key=lambda site: site.node).values():
+        if visits := [visit for site in alike for visit in site.visits]:
+            examples.append(max(visits, key=_weight))
+    return examples
 
 
 def _weight(visit: Visit) -> tuple[bool, ...]:

@@ -1,4 +1,4 @@
-"""Whether a write was harmless and a clone needless. Without evidence, only what was seen.
+"""Judges whether a write was harmless and whether a clone was needless.
 
 A write is harmless if the gradient is that of the computation as written. A clone is needless if
 deleting it would change no value, gradient or error of this run.
@@ -28,20 +28,20 @@ _DOUBTS: dict[Circumstance, str] = {
     "in a Function": "autograd leaves this write to the Function's own `backward`",
     "unrecorded": "autograd does not record this write, so the gradient leaves it out",
 }
-_UNJUDGED = Note("write", "nothing observed had saved it")
 
 
 class Verdicts:
+    """Verdicts writes the table's notes on the writes and clones that no finding blames.
+
+    "Harmless" and "needless" are claims about the whole run, so they are made only when the check
+    saw all of it and every error has an explanation. Otherwise a note says just what was seen.
+    """
+
     def __init__(self, trace: Trace, home: str, findings: list[Finding]) -> None:
         self._trace = trace
         self._home = home
-        self._at_fault = {(p.file, p.line) for f in findings for p in f.writes} | {
-            (p.file, p.line) for f in findings if f.kind == "graph-reused" for p in f.saves
-        }
-        is_blind = trace.unseen or trace.internal_error or trace.has_unread_saves
-        # Any write may be behind an error that no finding has a line for.
-        is_unexplained = any(not f.writes and f.kind != "graph-reused" for f in findings)
-        self._can_tell = not (is_blind or is_unexplained or (trace.error and not findings))
+        self._at_fault = _lines_at_fault(findings)
+        self._can_tell = _has_seen_everything(trace, findings)
         self._went_well = not (findings or trace.is_cut_short)
 
     def on_clones(self, sites: list[Site]) -> list[Note]:
@@ -51,10 +51,7 @@ class Verdicts:
     def on_writes(self, sites: list[Site], writes: list[Write]) -> list[Note]:
         if not writes or (sites[0].document.name, sites[0].line) in self._at_fault:
             return []
-        seen: dict[Circumstance, Sighting] = {}
-        for site in sites:
-            for circumstance, sighting in site.circumstances.items():
-                seen[circumstance] = min(seen.get(circumstance, sighting), sighting, key=_time)
+        seen = _first_sightings(sites)
         return [self._doubt(seen, writes) or self._verdict(seen)]
 
     def _on_clone(self, site: Site) -> Note | None:
@@ -63,13 +60,20 @@ class Verdicts:
         for use, words in _CLONE_USES.items():
             if use in site.clone_uses:
                 return Note("clone", f"{code} {self._filled(words, site.clone_uses[use])}")
-        if site.clone_uses or not (self._can_tell and self._went_well):
+        if site.clone_uses or not (
+            self._can_tell and self._went_well and self._is_only_computed_with(site)
+        ):
             return None
-        copies = {detail.result.memory for detail in self._trace.details(site) if detail.result}
-        computed_with, placed = self._uses_of_memory
-        if copies.isdisjoint(computed_with) or copies & placed:
-            return None  # it is for something that we do not see, such as a file or a later cell
         return Note("needless-clone", f"{code} is needless here: this run is the same without it")
+
+    def _is_only_computed_with(self, clone: Site) -> bool:
+        """Return whether the run computed with the clone's values and had no other use for it.
+
+        Any other clone may be for something that we do not see, such as a file or a later cell.
+        """
+        copies = {detail.result.memory for detail in self._trace.details(clone) if detail.result}
+        computed_with, placed = self._uses_of_memory
+        return bool(copies & computed_with) and not copies & placed
 
     @cached_property
     def _uses_of_memory(self) -> tuple[set[int], set[int]]:
@@ -85,6 +89,7 @@ class Verdicts:
         return computed_with, placed
 
     def _doubt(self, seen: dict[Circumstance, Sighting], writes: list[Write]) -> Note | None:
+        """Return a note on a way in which the write may have changed a gradient unnoticed."""
         trace = self._trace
         if "unrecorded" in seen and 0 < trace.last_backward_time < seen["unrecorded"].time:
             del seen["unrecorded"]  # every gradient had been computed by then
@@ -92,9 +97,8 @@ class Verdicts:
             if circumstance in seen:
                 return Note("write", self._filled(words, seen[circumstance]))
         if any(write.route == "assignment" and self._assigns_graph(write) for write in writes):
-            return Note(
-                "write", "`.data =` takes the values alone: no gradient reaches their source"
-            )
+            words = "`.data =` takes the values alone: no gradient reaches their source"
+            return Note("write", words)
         if "saved before the check" in seen and not trace.backward_passes:
             return Note("write", "a graph from an earlier cell saved it, and may still need it")
         return None
@@ -107,28 +111,32 @@ class Verdicts:
                 return Note("harmless-write", f"harmless: no later backward {words}")
             return Note("write", self._filled("{saver} had saved this memory", seen["saved"]))
         if not self._can_tell:
-            return _UNJUDGED
+            return Note("write", "nothing observed had saved it")
         if "after backward" in seen:
             return Note("harmless-write", "harmless: backward had already run")
-        scope = " in this run" * ("saved before the check" in seen)
-        return Note("harmless-write", f"harmless: nothing{scope} had saved it")
+        if "saved before the check" in seen:
+            return Note("harmless-write", "harmless: nothing in this run had saved it")
+        return Note("harmless-write", "harmless: nothing had saved it")
 
     def _assigns_graph(self, write: Write) -> bool:
-        """Whether the value of a `.data =` was computed with a graph."""
+        """Return whether the value of a `.data =` was computed with a graph."""
         statement, detail = write.visit.site.statement, write.visit.detail
-        value = statement.value if isinstance(statement, ast.Assign) else None
-        if detail is None or value is None:
+        if detail is None or not isinstance(statement, ast.Assign):
             return False
-        if tensor := detail.values.get(value):
+        if tensor := detail.values.get(statement.value):
             return tensor.requires_grad and not tensor.is_plain_leaf
-        callers = (
-            caller.site.statement
+        return statement in self._statements_with_graph
+
+    @cached_property
+    def _statements_with_graph(self) -> set[ast.stmt | None]:
+        """The statements that added to a graph, themselves or in a function that they called."""
+        return {
+            level.site.statement
             for site in self._trace.sites
             for visit in site.visits
             if visit.detail and (visit.detail.records or _views_graph(visit.detail))
-            for caller in visit.chain()
-        )
-        return statement in callers
+            for level in visit.chain()
+        }
 
     def _filled(self, words: str, sighting: Sighting) -> str:
         saver, writer = (
@@ -138,10 +146,33 @@ class Verdicts:
         return words.format(saver=saver, writer=writer)
 
 
+def _lines_at_fault(findings: list[Finding]) -> set[tuple[str, int]]:
+    blamed = []
+    for finding in findings:
+        blamed += finding.writes
+        if finding.kind == "graph-reused":
+            blamed += finding.saves
+    return {(place.file, place.line) for place in blamed}
+
+
+def _has_seen_everything(trace: Trace, findings: list[Finding]) -> bool:
+    if trace.unseen or trace.internal_error or trace.has_unread_saves:
+        return False
+    # Any write may be behind an error that no finding has a line for.
+    if not findings:
+        return not trace.error
+    return all(finding.writes or finding.kind == "graph-reused" for finding in findings)
+
+
+def _first_sightings(sites: list[Site]) -> dict[Circumstance, Sighting]:
+    first: dict[Circumstance, Sighting] = {}
+    for site in sites:
+        for circumstance, sighting in site.circumstances.items():
+            if circumstance not in first or sighting.time < first[circumstance].time:
+                first[circumstance] = sighting
+    return first
+
+
 def _views_graph(detail: Detail) -> bool:
-    views = (view for view in detail.views if view.operation != "detach")
-    return any(v.source.requires_grad and not v.source.is_parameter for v in views)
-
-
-def _time(sighting: Sighting) -> int:
-    return sighting.time
+    viewed = (view.source for view in detail.views if view.operation != "detach")
+    return any(tensor.requires_grad and not tensor.is_parameter for tensor in viewed)
