@@ -1,1 +1,1 @@
-"""Reports to text and HTML. The only package that imports rich."""
+"""This package draws a report as text or HTML. No other package imports rich."""

@@ -1,4 +1,4 @@
-"""A rewrite's changed lines: as a diff to read, and as stretches of new code to copy."""
+"""Shows a rewrite's edited lines: as a diff to read, and as stretches of new code to copy."""
 
 from __future__ import annotations
 
@@ -7,18 +7,27 @@ import difflib
 import io
 import tokenize
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from inplace_magic.render.layout import Piece, Row, Style, visible, wrapped_code
+from inplace_magic.render.layout import (
+    GUTTER_WIDTH,
+    Piece,
+    Row,
+    Style,
+    indent_of,
+    visible,
+    wrapped_code,
+)
 from inplace_magic.report import EditedSource
 from inplace_magic.source.document import split_lines
 
-NEAR = 6  # changes with no more lines than this between them are copied as one
-MOST_WIDENING = 12
+NEAR = 6  # edits with no more lines than this between them are copied as one
+MOST_WIDENING = 12  # lines that may be added to an edit to make it whole statements
 
+Span = tuple[int, int]  # a start and an end among the lines of a diff
 Sign = Literal["-", "+", " "]
 SIGN_STYLES: dict[Sign, Style] = {"-": "removed", "+": "added", " ": "faint"}
 
@@ -32,49 +41,61 @@ class DiffLine(NamedTuple):
 
 @dataclass
 class Replacement:
+    """A replacement holds whole statements, so that the new ones can be pasted over the old."""
+
     old: list[DiffLine]
     new: list[DiffLine]
 
 
-def diff_rows(change: EditedSource, width: int) -> Iterator[Row]:
-    lines = _compare(change)
+def diff_rows(source: EditedSource, width: int) -> Iterator[Row]:
+    lines = _compare(source)
     shown = [line for index, line in enumerate(lines) if _is_shown(lines, index)]
     texts = [visible(line.text) for line in shown]
-    indent = min((len(text) - len(text.lstrip()) for text in texts if text.strip()), default=0)
+    indent = min((indent_of(text) for text in texts if text.strip()), default=0)
     for line, text in zip(shown, texts, strict=True):
         number = line.old if line.sign == "-" else line.new
         yield from numbered(number, line.sign, text[indent:], width)
 
 
 def numbered(number: int, sign: Sign, code: str, width: int) -> Iterator[Row]:
-    for index, part in enumerate(wrapped_code(code, width - 7)):
-        gutter = " " * 7 if index else f"{number:>4} {sign} "
+    for index, part in enumerate(wrapped_code(code, width - GUTTER_WIDTH)):
+        gutter = " " * GUTTER_WIDTH if index else f"{number:>4} {sign} "
         yield [Piece(gutter + part, SIGN_STYLES[sign])]
 
 
-def replacements(change: EditedSource) -> Iterator[Replacement]:
-    """Whole statements on both sides, so that the new ones can be pasted over the old."""
-    lines = _compare(change)
-    old, new = _continuations(change.before), _continuations(change.after)
-    uncut = {i for i, at in enumerate(lines) if at.sign != "+" and at.old in old}
-    uncut |= {i for i, at in enumerate(lines) if at.sign != "-" and at.new in new}
-    groups: list[tuple[int, int]] = []
-    for index in (index for index, line in enumerate(lines) if line.sign != " "):
-        is_near = groups and index - groups[-1][1] <= NEAR
-        groups.append((groups.pop()[0] if is_near else index, index + 1))
-    widened: list[tuple[int, int]] = []
-    for start, end in (_to_whole_statements(lines, uncut, *group) for group in groups):
-        while widened and start < widened[-1][1]:
-            first, last = widened.pop()
-            start, end = min(start, first), max(end, last)
-        widened.append((start, end))
-    return (_replacement(lines[start:end]) for start, end in widened)
+def replacements(source: EditedSource) -> list[Replacement]:
+    lines = _compare(source)
+    mid_statement = _mid_statement(lines, source)
+    widened = (_to_whole_statements(lines, mid_statement, *span) for span in _edited_spans(lines))
+    return [_replacement(lines[start:end]) for start, end in _merged(widened)]
 
 
-def _compare(change: EditedSource) -> list[DiffLine]:
-    before, after = (
-        [line.rstrip("\r\n") for line in split_lines(t)] for t in (change.before, change.after)
-    )
+def _edited_spans(lines: list[DiffLine]) -> list[Span]:
+    spans: list[Span] = []
+    for index, line in enumerate(lines):
+        if line.sign == " ":
+            continue
+        start = index
+        if spans and index - spans[-1][1] <= NEAR:
+            start, _ = spans.pop()
+        spans.append((start, index + 1))
+    return spans
+
+
+def _merged(spans: Iterable[Span]) -> list[Span]:
+    """Join the spans that overlap."""
+    merged: list[Span] = []
+    for start, end in spans:
+        while merged and start < merged[-1][1]:
+            earlier_start, earlier_end = merged.pop()
+            start, end = min(start, earlier_start), max(end, earlier_end)
+        merged.append((start, end))
+    return merged
+
+
+def _compare(source: EditedSource) -> list[DiffLine]:
+    before = [line.rstrip("\r\n") for line in split_lines(source.before)]
+    after = [line.rstrip("\r\n") for line in split_lines(source.after)]
     lines = []
     matcher = difflib.SequenceMatcher(None, before, after, autojunk=False)
     for tag, start, end, new_start, new_end in matcher.get_opcodes():
@@ -88,19 +109,32 @@ def _compare(change: EditedSource) -> list[DiffLine]:
 
 
 def _is_shown(lines: list[DiffLine], index: int) -> bool:
-    """An unchanged line is shown where it says where an inserted one goes, or what one passes."""
-    if lines[index].sign != " " or [line.sign for line in lines[index + 1 : index + 2]] == ["+"]:
+    """Show an unedited line only where an insertion follows it, or a moved line passes it."""
+    is_above_insertion = index + 1 < len(lines) and lines[index + 1].sign == "+"
+    if lines[index].sign != " " or is_above_insertion:
         return True
     added = {line.text for line in lines[max(index - NEAR, 0) : index] if line.sign == "+"}
     return any(line.sign == "-" and line.text in added for line in lines[index : index + NEAR])
 
 
 def _replacement(lines: list[DiffLine]) -> Replacement:
-    return Replacement(*([line for line in lines if line.sign != sign] for sign in "+-"))
+    old = [line for line in lines if line.sign != "+"]
+    new = [line for line in lines if line.sign != "-"]
+    return Replacement(old, new)
+
+
+def _mid_statement(lines: list[DiffLine], source: EditedSource) -> set[int]:
+    """Return the indices of the lines that carry on a statement, before or after the rewrite."""
+    old, new = _continuations(source.before), _continuations(source.after)
+    return {
+        index
+        for index, line in enumerate(lines)
+        if (line.sign != "+" and line.old in old) or (line.sign != "-" and line.new in new)
+    }
 
 
 def _continuations(text: str) -> set[int]:
-    """The numbers of the lines that carry on a statement."""
+    """Return the numbers of the lines that carry on a statement."""
     found: set[int] = set()
     first = None
     with suppress(tokenize.TokenError, SyntaxError):  # IPython's own syntax
@@ -114,22 +148,25 @@ def _continuations(text: str) -> set[int]:
 
 
 def _to_whole_statements(
-    lines: list[DiffLine], uncut: set[int], start: int, end: int
-) -> tuple[int, int]:
-    """`uncut` are the indices before which the lines may not be parted."""
+    lines: list[DiffLine], mid_statement: set[int], start: int, end: int
+) -> Span:
+    """Widen a span by as few lines as make both of its sides whole statements."""
     for added in range(MOST_WIDENING + 1):
         for above in range(min(added, start), -1, -1):
             first, last = start - above, end + added - above
             found = _replacement(lines[first:last])
-            if uncut.isdisjoint((first, last)) and _is_code(found.old) and _is_code(found.new):
+            cuts_statement = first in mid_statement or last in mid_statement
+            if not cuts_statement and _is_code(found.old) and _is_code(found.new):
                 return first, last
     return start, end
 
 
 def _is_code(lines: list[DiffLine]) -> bool:
     text = "\n".join(line.text for line in lines).lstrip("\n")
+    if text[:1].isspace():
+        text = "if True:\n" + text
     try:
         with warnings.catch_warnings(action="ignore"):
-            return bool(ast.parse("if True:\n" * text[:1].isspace() + text).body)
+            return bool(ast.parse(text).body)
     except SyntaxError:
         return False

@@ -1,4 +1,4 @@
-"""The table of lines: what each row says, which rows fold, and its two layouts."""
+"""Draws the table of lines: what each row says, which rows fold, and how they are laid out."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from rich.cells import cell_len
 
 from inplace_magic.render.layout import (
     GLUE,
+    GUTTER,
+    GUTTER_WIDTH,
     Piece,
     Row,
     Style,
@@ -31,9 +33,9 @@ LEAST_FACT_WIDTH = 20
 TITLES = {"view": "views", "saves": "saved for backward", "bumps": "version bumps"}
 
 
-@dataclass
+@dataclass(eq=False)
 class Entry:
-    """A line in words."""
+    """An entry holds the words for one line, before they are laid out in any width."""
 
     line: Line
     code: str
@@ -41,7 +43,7 @@ class Entry:
     notes: list[str]
     is_blamed: bool
     is_in_finding: bool
-    only_counted: int  # saved tensors
+    only_counted: int  # the number of saved tensors that are not named
 
     @property
     def is_empty(self) -> bool:
@@ -58,22 +60,29 @@ class Entry:
         return "bad" if self.is_blamed else ""
 
     def number(self, after: str) -> Piece:
-        label = f"{'✗' * self.is_blamed}{self.line.line:>{4 - self.is_blamed}}"
-        return Piece(label + after, self.style or "faint")
+        number = self.line.line
+        if self.is_blamed:
+            return Piece(f"✗{number:>3}{after}", self.style)
+        return Piece(f"{number:>4}{after}", "faint")
 
 
 class Table:
+    """A table holds the entries of a report that are to be shown.
+
+    A table that is longer than a screen folds its empty rows. With `most`, it keeps only that many
+    of the others, the most telling first. Nothing is folded when the user has asked for a grouping.
+    """
+
     def __init__(self, report: Report, most: int | None = None) -> None:
-        """A long table folds its empty rows, and then the least telling ones beyond `most`."""
         self._report = report
         self._all = self.entries = _entries(report)
         if report.by is None and (len(self._all) > SCREEN_ROWS or most is not None):
             filled = [entry for entry in self._all if not entry.is_empty]
-            kept = set(map(id, sorted(filled, key=lambda e: e.interest, reverse=True)[:most]))
-            self.entries = [entry for entry in filled if id(entry) in kept]
+            kept = set(sorted(filled, key=lambda entry: entry.interest, reverse=True)[:most])
+            self.entries = [entry for entry in filled if entry in kept]
 
     def sections(self) -> Iterator[tuple[str | None, list[Entry]]]:
-        """Runs of rows from one function of one source, each with its heading if it needs one."""
+        """Yield each run of rows from one function of one source, with its heading if any."""
         groups = [(key, list(run)) for key, run in itertools.groupby(self.entries, _section_of)]
         for (file, function), entries in groups:
             title = f"{file}, in {function}" if function else file
@@ -82,27 +91,24 @@ class Table:
 
     def footnotes(self) -> Iterator[str]:
         ask = self._report.by_syntax.format
-        shown = set(map(id, self.entries))
-        folded = [entry for entry in self._all if id(entry) not in shown]
-        if folded and all(entry.is_empty for entry in folded):
-            yield f"{_which(folded)}: no view, save or write to list. `{ask('line')}` shows all."
-        elif folded:
-            yield f"{_which(folded)} folded. `{ask('line')}` shows all."
-        counted = sum(e.only_counted for e in self.entries if e.only_counted > NAMED_PER_CELL)
-        if counted:
+        shown = set(self.entries)
+        folded = [entry for entry in self._all if entry not in shown]
+        if folded:
+            yield f"{_folded_words(folded)}. `{ask('line')}` shows all."
+        counts = (entry.only_counted for entry in self.entries)
+        if counted := sum(count for count in counts if count > NAMED_PER_CELL):
             either = f"`{ask('module')}` or `{ask('op')}`"
             yield f"{counted:,} saved tensors are only counted. {either} sorts them."
 
     def rows(self, width: int) -> Iterator[Row]:
-        """In columns where they fit, else with the facts under their line."""
-        widths = self._column_widths(width)
+        """Lay the table out in columns where they fit, and else with the facts under their line."""
+        widths = _column_widths(self.entries, width)
         if widths:
-            titles = [
-                Piece(TITLES.get(key, key).ljust(n + 2), "strong") for key, n in widths.items()
-            ]
-            yield [Piece("line  ", "strong"), *titles]
+            titles = (TITLES.get(key, key).ljust(room + 2) for key, room in widths.items())
+            yield [Piece(title, "strong") for title in ("line  ", *titles)]
         for title, entries in self.sections():
-            yield from heading(title, width) if title else ()
+            if title:
+                yield from heading(title, width)
             for entry in entries:
                 if widths:
                     yield from _in_columns(entry, widths, width)
@@ -111,33 +117,43 @@ class Table:
         for words in self.footnotes():
             yield from hanging(Piece("     … ", "faint"), Piece(words, "faint"), width)
 
-    def _column_widths(self, width: int) -> dict[str, int] | None:
-        if not self.entries:
-            return None
-        wanted = {"code": max(4, *(cell_len(entry.code) for entry in self.entries))}
-        words = (word for entry in self.entries for word in entry.code.split())
-        least = {
-            "code": min(
-                wanted["code"], max([LEAST_CODE_WIDTH, *(cell_len(word) + 8 for word in words)])
-            )
-        }
-        for key, title in TITLES.items():
-            if facts := [fact for entry in self.entries for fact in entry.facts[key]]:
-                wanted[key] = max(len(title), *map(cell_len, facts))
-                unbroken = (cell_len(part) for fact in facts for part in fact.split(" "))
-                least[key] = min(wanted[key], max(LEAST_FACT_WIDTH, *unbroken))
-        room = width - 4 - 2 * len(wanted)
-        if sum(least.values()) > room:
-            return None
-        for key, most in wanted.items():  # spare room goes to the code first
-            least[key] = min(most, least[key] + room - sum(least.values()))
-        return least
+
+def _column_widths(entries: list[Entry], width: int) -> dict[str, int] | None:
+    """Share `width` out among the columns that have any content, or return None if it is short."""
+    if not entries:
+        return None
+    columns = {"code": _code_column([entry.code for entry in entries])}
+    for key, title in TITLES.items():
+        if facts := [fact for entry in entries for fact in entry.facts[key]]:
+            columns[key] = _fact_column(title, facts)
+    margins = 4 + 2 * len(columns)
+    spare = width - margins - sum(least for least, _ in columns.values())
+    if spare < 0:
+        return None
+    widths = {}
+    for key, (least, wanted) in columns.items():  # spare room goes to the code first
+        widths[key] = min(wanted, least + spare)
+        spare -= widths[key] - least
+    return widths
+
+
+def _code_column(lines: list[str]) -> tuple[int, int]:
+    """Return the least width that will do, and the width at which nothing wraps."""
+    wanted = max(len("code"), *map(cell_len, lines))
+    unbroken = (cell_len(word) + 8 for line in lines for word in line.split())
+    return min(wanted, max([LEAST_CODE_WIDTH, *unbroken])), wanted
+
+
+def _fact_column(title: str, facts: list[str]) -> tuple[int, int]:
+    wanted = max(len(title), *map(cell_len, facts))
+    unbroken = (cell_len(word) for fact in facts for word in fact.split(" "))
+    return min(wanted, max(LEAST_FACT_WIDTH, *unbroken)), wanted
 
 
 def code_rows(entry: Entry, width: int) -> list[Row]:
     return [
-        [Piece("     │ ", "faint") if index else entry.number(" │ "), Piece(part, entry.style)]
-        for index, part in enumerate(wrapped_code(entry.code, width - 7))
+        [GUTTER if index else entry.number(" │ "), Piece(part, entry.style)]
+        for index, part in enumerate(wrapped_code(entry.code, width - GUTTER_WIDTH))
     ]
 
 
@@ -146,9 +162,8 @@ def fact_rows(entry: Entry, width: int) -> Iterator[Row]:
     for label, facts in entry.facts.items():
         if facts:
             together = (", " if label == "bumps" else "; ").join(facts)
-            yield from hanging(
-                Piece(gutter + label.ljust(7), "faint"), Piece(together), width, gutter
-            )
+            prefix = Piece(gutter + label.ljust(7), "faint")
+            yield from hanging(prefix, Piece(together), width, gutter)
     for note in entry.notes:
         yield from hanging(Piece(gutter + "↳ ", "faint"), Piece(note, "faint"), width, gutter)
 
@@ -169,13 +184,21 @@ def _in_columns(entry: Entry, widths: dict[str, int], width: int) -> Iterator[Ro
 
 
 def _section_of(entry: Entry) -> tuple[str, str]:
+    """Return the file and function of a line. A nested function counts as its outer one."""
     return entry.line.file, entry.line.function.partition(".<")[0].partition("<")[0]
+
+
+def _folded_words(folded: list[Entry]) -> str:
+    if all(entry.is_empty for entry in folded):
+        return f"{_which(folded)}: no view, save or write to list"
+    return f"{_which(folded)} folded"
 
 
 def _which(entries: list[Entry]) -> str:
     if len(entries) > LISTED_NUMBERS or len({entry.line.file for entry in entries}) > 1:
         return f"{len(entries):,} more lines"
-    return f"Line{'s' * (len(entries) > 1)} " + ", ".join(str(e.line.line) for e in entries)
+    numbers = ", ".join(str(entry.line.line) for entry in entries)
+    return f"Lines {numbers}" if len(entries) > 1 else f"Line {numbers}"
 
 
 def _entries(report: Report) -> list[Entry]:
@@ -183,49 +206,67 @@ def _entries(report: Report) -> list[Entry]:
     marked = {(mark.file, mark.line) for finding in report.findings for mark in finding.marks}
     entries = []
     for line in report.lines:
-        saves, only_counted = _saves(line.saves, report.by)
-        notes = [note.text for note in line.notes if note.kind != "saves-nothing"]
-        facts = {
-            "view": _views(line.views),
-            "saves": saves or ["nothing"] * (len(notes) < len(line.notes)),
-            "bumps": _bumps(line.bumps, report.by),
-        }
-        facts = {label: list(map(visible, found)) for label, found in facts.items()}
-        code = visible(line.code) + f"  ×{line.runs:,}" * (line.runs > 1)
         at = (line.file, line.line)
-        entries.append(Entry(line, code, facts, notes, at in blamed, at in marked, only_counted))
-    for _, run in itertools.groupby(entries, _section_of):
-        section = list(run)
-        indents = sorted({entry.line.indent for entry in section})
-        for entry in section:
-            entry.code = "  " * indents.index(entry.line.indent) + entry.code
+        entries.append(_entry(line, report.by, is_blamed=at in blamed, is_in_finding=at in marked))
+    for _, section in itertools.groupby(entries, _section_of):
+        _indent(list(section))
     return entries
+
+
+def _entry(line: Line, by: Grouping | None, *, is_blamed: bool, is_in_finding: bool) -> Entry:
+    code = visible(line.code)
+    if line.runs > 1:
+        code += f"  ×{line.runs:,}"
+    saves, only_counted = _saves(line.saves, by)
+    if not saves and any(note.kind == "saves-nothing" for note in line.notes):
+        saves = ["nothing"]
+    columns = {"view": _views(line.views), "saves": saves, "bumps": _bumps(line.bumps, by)}
+    facts = {key: list(map(visible, words)) for key, words in columns.items()}
+    notes = [note.text for note in line.notes if note.kind != "saves-nothing"]
+    return Entry(line, code, facts, notes, is_blamed, is_in_finding, only_counted)
+
+
+def _indent(section: list[Entry]) -> None:
+    """Indent the code by two spaces for each level that occurs in the section."""
+    levels = sorted({entry.line.indent for entry in section})
+    for entry in section:
+        entry.code = "  " * levels.index(entry.line.indent) + entry.code
 
 
 def _views(views: list[Viewed]) -> list[str]:
     by_owner: dict[str, list[str]] = {}
     for view in views:
-        owner = "the earlier " * (view.owner == view.name) + (view.owner or "an unnamed tensor")
+        owner = view.owner or "an unnamed tensor"
+        if view.owner == view.name:
+            owner = f"the earlier {owner}"
         by_owner.setdefault(owner, []).append(glued(view.name))
     return [f"{', '.join(names)}{GLUE}→ {glued(owner)}" for owner, names in by_owner.items()]
 
 
 def _saves(saves: list[Saved], by: Grouping | None) -> tuple[list[str], int]:
-    """The words for a line's saves, and how many of them are only counted."""
+    """Return the words for a line's saves, and how many of them are only counted."""
     if by in ("module", "op"):
-        groups = Counter(
-            s.operation if by == "op" else s.module or "outside modules" for s in saves
-        )
-        return [f"{group}:{GLUE}{number}" for group, number in groups.items()], 0
-    named = [save for save in saves if len(saves) <= NAMED_PER_CELL or not save.is_internal]
+        return _save_counts(saves, by), 0
+    named = saves
+    if len(saves) > NAMED_PER_CELL:
+        named = [save for save in saves if not save.is_internal]
+    words = _save_names(named)
+    if rest := len(saves) - len(named):
+        words.append(glued(f"+{rest:,} internal" if words else f"{rest:,} internal"))
+    return words, rest
+
+
+def _save_counts(saves: list[Saved], by: Grouping) -> list[str]:
+    groups = (save.operation if by == "op" else save.module or "outside modules" for save in saves)
+    return [f"{group}:{GLUE}{number}" for group, number in Counter(groups).items()]
+
+
+def _save_names(saves: list[Saved]) -> list[str]:
     by_operation: dict[str, dict[str, None]] = {}
-    for save in named:
+    for save in saves:
         name = f"result {save.name or ''}".strip() if save.is_result else save.name or "unnamed"
         by_operation.setdefault(save.operation, {})[glued(f"{name} v{save.version}")] = None
-    words = [f"{operation}: {', '.join(found)}" for operation, found in by_operation.items()]
-    if rest := len(saves) - len(named):
-        words.append(glued(f"{'+' * bool(words)}{rest:,} internal"))
-    return words, rest
+    return [f"{operation}: {', '.join(names)}" for operation, names in by_operation.items()]
 
 
 def _bumps(bumps: list[Bump], by: Grouping | None) -> list[str]:
@@ -241,11 +282,11 @@ def _bumps(bumps: list[Bump], by: Grouping | None) -> list[str]:
 
 
 def _bump(bump: Bump) -> str:
-    change = f"{bump.before}→{bump.after}"
+    versions = f"{bump.before}→{bump.after}"
     if bump.before == bump.after:
-        change = "no bump" if bump.before is None else f"stays v{bump.before}"
+        versions = "no bump" if bump.before is None else f"stays v{bump.before}"
     others = list(map(glued, bump.aliases))
     if len(others) > NAMED_PER_CELL:
         others[NAMED_PER_CELL - 1 :] = [glued(f"{len(others) - NAMED_PER_CELL + 1} more")]
     also = f" (also{GLUE}{', '.join(others)})" if others else ""
-    return glued(f"{bump.name or 'unnamed'} {change}") + also
+    return glued(f"{bump.name or 'unnamed'} {versions}") + also

@@ -1,4 +1,7 @@
-"""The report for terminals and as plain text. All of the user's text goes through `Text`."""
+"""Draws the report for a terminal, or as plain text.
+
+All of the user's text goes through `Text`, because rich would read `x[i]` in a string as markup.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ _STYLES: dict[Style, str] = {
     "bad": "bold red",
     "good": "bold green",
     "save": "cyan",
-    "cause": "yellow",
+    "caution": "yellow",
     "added": "green",
     "removed": "red",
 }
@@ -35,7 +38,10 @@ Paragraph = list[Row]
 
 
 def as_text(report: Report, stream: TextIO | None = None, *, is_brief: bool = False) -> str:
-    """With `stream`, in its width and colours; else plain. A brief report fits on a screen."""
+    """Draw the report in the width and colours of `stream`, or plain if there is none.
+
+    A brief report fits on a screen.
+    """
     console = _console_for(stream)
     paragraphs = _brief if is_brief and report.by is None else _whole
     rows = _joined(paragraphs(report, console.width))
@@ -57,6 +63,7 @@ def _console_for(stream: TextIO | None) -> Console:
 
 
 def _joined(paragraphs: list[Paragraph]) -> list[Row]:
+    """Put an empty row between the paragraphs that have any rows."""
     return [row for paragraph in paragraphs if paragraph for row in ([], *paragraph)][1:]
 
 
@@ -66,6 +73,7 @@ def _whole(report: Report, width: int) -> list[Paragraph]:
 
 
 def _brief(report: Report, width: int) -> list[Paragraph]:
+    """Fold findings until they fit on a screen, then fold the table into the room that is left."""
     if not report.findings:
         return [_brief_verdict(report, width)]
     for unfolded in range(wording.SHOWN_FINDINGS, 0, -1):
@@ -74,7 +82,8 @@ def _brief(report: Report, width: int) -> list[Paragraph]:
         if room > 0:
             break
     for most in range(SCREEN_ROWS, -1, -1):
-        if len(table := list(Table(report, most).rows(width))) <= room:
+        table = list(Table(report, most).rows(width))
+        if len(table) <= room:
             break
     return [*diagnosis, table]
 
@@ -83,25 +92,34 @@ def _brief_verdict(report: Report, width: int) -> Paragraph:
     doubts = sum(any(note.kind == "write" for note in line.notes) for line in report.lines)
     label, words = wording.verdict(report) or ("", "")
     if report.lines and not report.blind_spots:
-        noted = f", with notes on {doubts} write{'s' * (doubts > 1)}" if doubts else ""
-        words += f" `{report.by_syntax.format('line')}` shows the table{noted}."
+        words += f" `{report.by_syntax.format('line')}` shows the table"
+        if doubts:
+            words += f", with notes on {doubts} {'writes' if doubts > 1 else 'write'}"
+        words += "."
     return [*_labelled(label, words, width), *_remarks(report, width)]
 
 
 def _diagnosis(report: Report, width: int, unfolded: int) -> Iterator[Paragraph]:
-    """The findings past the first `unfolded` have only their headline."""
+    """Yield all that stands above the table. Findings past the first `unfolded` get a headline."""
     if verdict := wording.verdict(report):
         yield _labelled(*verdict, width)
     shown = report.findings[: wording.SHOWN_FINDINGS]
-    yield from (list(_finding(finding, report.file, width)) for finding in shown[:unfolded])
-    yield [row for f in shown[unfolded:] for row in _labelled(wording.title(f), f.message, width)]
+    for finding in shown[:unfolded]:
+        yield list(_finding(finding, report.file, width))
+    yield [row for finding in shown[unfolded:] for row in _headline(finding, width)]
+    yield from _rewrites(report, width)
+    yield _remarks(report, width)
+
+
+def _rewrites(report: Report, width: int) -> Iterator[Paragraph]:
+    """Yield the fix and the choices. How to apply one is said under whichever comes first."""
     next_step = [[Piece(words)] for words in wrapped(visible(report.next_step), width) if words]
     if fix := report.fix:
         summary = _labelled("fix", wording.fix_words(fix), width)
         yield [*summary, *_diff(fix, report.file, width), *next_step]
+        next_step = []
     if report.alternatives:
-        yield [*_choices(report, width), *([] if report.fix else next_step)]
-    yield _remarks(report, width)
+        yield [*_choices(report, width), *next_step]
 
 
 def _labelled(label: str, words: str, width: int) -> Paragraph:
@@ -115,8 +133,12 @@ def _remarks(report: Report, width: int) -> Paragraph:
     return [row for remark in wording.remarks(report) for row in _labelled(*remark, width)]
 
 
+def _headline(finding: Finding, width: int) -> Paragraph:
+    return _labelled(wording.title(finding), finding.message, width)
+
+
 def _finding(finding: Finding, home: str, width: int) -> Iterator[Row]:
-    yield from _labelled(wording.title(finding), finding.message, width)
+    yield from _headline(finding, width)
     yield from excerpt(finding, home, width)
     if finding.memory:
         yield from hanging(_NOTE, Piece(map_title(finding.memory)), width)
@@ -133,9 +155,9 @@ def _choices(report: Report, width: int) -> Iterator[Row]:
 
 
 def _diff(fix: Fix, home: str, width: int) -> Iterator[Row]:
-    for change in fix.sources:
-        if title := wording.change_heading(change, fix, home):
+    for source in fix.sources:
+        if title := wording.source_heading(source, fix, home):
             yield from heading(title, width)
-        yield from diff_rows(change, width)
+        yield from diff_rows(source, width)
     if fix.verification:
         yield from hanging(_NOTE, Piece(fix.verification, "good" if fix.verified else ""), width)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from inplace_magic.diagnose.places import counted
 from inplace_magic.render.layout import Style
 from inplace_magic.report import EditedSource, Finding, Fix, Report
 
 SHOWN_FINDINGS = 5
-LABEL_STYLES: dict[str, Style] = {"error": "bad", "warning": "cause", "ok": "good", "fix": "good"}
+LABEL_STYLES: dict[str, Style] = {"error": "bad", "warning": "caution", "ok": "good", "fix": "good"}
 
 
 def title(finding: Finding) -> str:
@@ -19,8 +20,9 @@ def label_style(label: str) -> Style:
     return LABEL_STYLES.get(label.partition("[")[0], "strong")
 
 
-def change_heading(change: EditedSource, fix: Fix, home: str) -> str | None:
-    return None if change.file == home and len(fix.sources) == 1 else change.file
+def source_heading(source: EditedSource, fix: Fix, home: str) -> str | None:
+    """Name the edited source, unless the fix edits only the checked cell or script."""
+    return None if source.file == home and len(fix.sources) == 1 else source.file
 
 
 def fix_words(fix: Fix) -> str:
@@ -29,7 +31,7 @@ def fix_words(fix: Fix) -> str:
 
 
 def choice_heading(report: Report) -> tuple[str, str]:
-    """What stands above the numbered alternatives."""
+    """Return the label and words that stand above the numbered alternatives."""
     if report.fix:
         return "or", ""
     return "choose", report.question or "the right rewrite depends on what you meant."
@@ -46,15 +48,14 @@ def remarks(report: Report) -> Iterator[tuple[str, str]]:
 
 
 def verdict(report: Report) -> tuple[str, str] | None:
-    """The first line of a report that has no finding."""
+    """Return the label and words that open a report with no finding."""
     if report.findings:
         return None
-    passes = report.backward_passes
-    noun = "in-place write" if report.is_light else "tensor operation"
-    seen = f"{report.operations:,} {noun}{'s' * (report.operations != 1)}"
-    seen += (
-        f" and {passes:,} backward pass{'es' * (passes != 1)}" if passes else ", with no backward"
-    )
+    seen = counted(report.operations, "in-place write" if report.is_light else "tensor operation")
+    if report.backward_passes:
+        seen += f" and {counted(report.backward_passes, 'backward pass', 'backward passes')}"
+    else:
+        seen += ", with no backward"
     if report.stopped_by:  # perhaps by an in-place error that we do not know, so deny nothing
         return "stopped", f"{report.stopped_by} ended the run after {seen}. No finding explains it."
     if report.blind_spots:
