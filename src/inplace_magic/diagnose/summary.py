@@ -50,7 +50,10 @@ class Diagnosis:
     def explains(self, error: BaseException | None) -> bool:
         """Return whether a finding shows the lines behind this very error."""
         faults = (fault for finding, fault in self.findings if finding.marks)
-        messages = [f.failure.message if isinstance(f, Overwrite) else f.message for f in faults]
+        messages = [
+            fault.failure.message if isinstance(fault, Overwrite) else fault.message
+            for fault in faults
+        ]
         for bad_write in self.names.trace.bad_writes:
             if not bad_write.restriction.needs_target and bad_write.visit is not NOT_SEEN:
                 messages.append(bad_write.message)
@@ -80,6 +83,8 @@ class Diagnosis:
 
 
 def diagnose(trace: Trace, home: str, cells: Callable[[], Iterable[Document]]) -> Diagnosis:
+    """Word the faults of a trace. `cells` gives the earlier cells, the latest first."""
+
     def documents() -> Iterable[Document]:
         yield from dict.fromkeys(site.document for site in trace.sites)
         yield from cells()

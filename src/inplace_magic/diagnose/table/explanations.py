@@ -11,6 +11,7 @@ from inplace_magic.diagnose.places import in_short, is_anonymous
 from inplace_magic.model.events import Detail, Site, Trace, Visit
 from inplace_magic.report import Note
 from inplace_magic.source import expressions
+from inplace_magic.source.names import is_load, paths_stored
 
 _COPYING_IF_NEEDED = ("reshape", "flatten", "contiguous")
 
@@ -29,7 +30,7 @@ def _on_new_tensor(site: Site, detail: Detail) -> Iterator[Note]:
     if node is None or detail.result is None or detail.result.memory not in detail.born:
         return
     code = in_short(site.document, node)
-    if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
+    if isinstance(node, ast.Subscript) and is_load(node):
         yield Note("copy", f"`{code}` is a copy, not a view")
     elif expressions.called_name(node) in _COPYING_IF_NEEDED:
         yield Note("copy", f"`{code}` had to copy")
@@ -87,7 +88,7 @@ def _first_use(paths: set[str], later: list[ast.stmt], sites: list[Site]) -> Sit
         for site in sites:
             if site.statement is statement and paths & _tensor_operands(site):
                 return site
-        if paths & _stored_paths(statement):
+        if paths & paths_stored(statement):
             break
     return None
 
@@ -95,13 +96,6 @@ def _first_use(paths: set[str], later: list[ast.stmt], sites: list[Site]) -> Sit
 def _tensor_operands(site: Site) -> set[str]:
     detail = site.visits[0].detail if site.visits else None
     return set(map(ast.unparse, detail.values)) if detail else set()
-
-
-def _stored_paths(statement: ast.stmt) -> set[str]:
-    parts = ast.walk(statement)
-    return {
-        ast.unparse(part) for part in parts if isinstance(getattr(part, "ctx", None), ast.Store)
-    }
 
 
 def _still_same(new: str, old: str, trace: Trace) -> bool:

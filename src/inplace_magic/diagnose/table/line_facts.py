@@ -14,6 +14,7 @@ from inplace_magic.model.events import Detail, Name, Save, Site, TensorInfo, Vie
 from inplace_magic.report import Bump, Note, Saved, Viewed
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Located
+from inplace_magic.source.names import is_store
 
 
 class LineFacts:
@@ -212,7 +213,7 @@ def _is_part_of_more(site: Site, detail: Detail, viewing: set[Located | None]) -
     node: ast.AST | None = site.node
     is_detached = bool(detail.views) and detail.views[-1].operation == "detach"
     while node is not None:
-        if isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store):
+        if isinstance(node, ast.Subscript | ast.Attribute) and is_store(node):
             return True
         parent = site.document.parent(node)
         is_called = isinstance(parent, ast.Call) and parent.func is node
@@ -225,13 +226,14 @@ def _is_part_of_more(site: Site, detail: Detail, viewing: set[Located | None]) -
 
 
 def _variables_in(target: ast.expr | None) -> Iterator[ast.expr]:
-    if isinstance(target, ast.Tuple):
-        for part in target.elts:
-            yield from _variables_in(part)
-    elif isinstance(target, ast.Name) or (
-        isinstance(target, ast.Attribute) and target.attr != "data"
-    ):
-        yield target
+    match target:
+        case ast.Tuple(parts):
+            for part in parts:
+                yield from _variables_in(part)
+        case ast.Attribute(attr="data"):
+            return  # it names no tensor of its own
+        case ast.Name() | ast.Attribute():
+            yield target
 
 
 def _views_of_older_memory(detail: Detail) -> dict[int, View]:
