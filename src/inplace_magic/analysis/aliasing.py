@@ -14,17 +14,25 @@ from inplace_magic.analysis import values
 from inplace_magic.analysis.flow import Flow
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.liveness import is_live
-from inplace_magic.analysis.treatments import ANYTHING, Treatment, Treatments, arguments_of
+from inplace_magic.analysis.treatments import ANYTHING, Treatment, Treatments
 from inplace_magic.model.objects import Constant, Installed, UserFunction
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Function
-from inplace_magic.source.names import bindings_of, free_names, is_local, own_nodes, parameters_of
+from inplace_magic.source.names import (
+    bindings_of,
+    free_names,
+    is_local,
+    loads,
+    names_bound,
+    own_nodes,
+    parameters_of,
+)
 
 
 class Origin(NamedTuple):
-    """Where a memory comes from: an expression that made it, a parameter's name, or None."""
+    """An origin is where a memory comes from. It stands for that memory."""
 
-    source: Hashable
+    source: Hashable  # the node that made it, the name of a parameter, or None for anywhere else
     is_old: bool = False  # made in an earlier pass of a loop
 
     @property
@@ -39,8 +47,15 @@ _KEPT, _WRITTEN, _RETURNED = "<kept>", "<written>", "<returned>"
 
 
 class Aliasing(Flow[tuple[str, Origin]]):
+    """Follows which variables of one frame may hold which memories, statement by statement.
+
+    A fact pairs a variable with the origin of a memory that it may hold. Three marks act as
+    further variables: they hold what was written, what was returned, and what something outside
+    the frame has kept. From these marks, a caller learns what becomes of its arguments. `known`
+    has the frames that were analysed already, and this one adds itself.
+    """
+
     def __init__(self, frame: Frame, known: dict[Frame, Aliasing]) -> None:
-        """`known` has the functions that were looked at already."""
         self._frame, self._known = frame, known
         self._facts: set[tuple[str, Origin]] = set()
         self._before: dict[ast.AST, Facts] = {}
@@ -49,49 +64,49 @@ class Aliasing(Flow[tuple[str, Origin]]):
         self.calls = Treatments(frame, self._of)
         known[frame] = self
         start = {(name, Origin(name)) for name in parameters_of(frame.body)}
-        start |= {(name, Origin(None)) for name in bindings_of(frame.body) if frame.is_top_level}
+        if frame.is_top_level:  # an earlier cell may have set any of its variables
+            start |= {(name, Origin(None)) for name in bindings_of(frame.body)}
         self._end = self.through(frame.statements, frozenset(start))
 
     def holders(self, name: str, statement: ast.stmt) -> set[str] | None:
-        """The variables that share with `name` before `statement`; None if others may, too."""
+        """Return the variables that may hold the memory of `name` before `statement`.
+
+        The answer is None if something other than a variable of this frame may hold it too.
+        """
         facts = self._before.get(statement, frozenset())
         return _holders(_held(name, facts), facts)
 
     def is_sole_holder(self, name: str, statement: ast.stmt, *, inclusive: bool) -> bool:
-        """Whether nothing but `name` leads to its memory, from `statement` or its end on."""
+        """Tell whether only `name` is used to reach its memory after `statement`.
+
+        With `inclusive`, the statement itself counts too.
+        """
         found, body = self.holders(name, statement), self._frame.body
         return found is not None and not any(
             is_live(other, body, statement, inclusive=inclusive) for other in found - {name}
         )
 
     def is_private(self, node: ast.expr) -> bool:
-        """Whether nothing leads to the memory of `node`'s value but that value."""
+        """Tell whether nothing leads to the memory of `node`'s value but that value."""
         found = _holders(*self._values[node]) if node in self._values else None
         if found is None or isinstance(self._frame.body, ast.Lambda):
             return found is not None and not found
         statement = self._frame.document.statement_of(node)
         if found and hasattr(statement, "body"):
             return False
-        return not self._is_read_in(statement, node, found) and not any(
-            is_live(name, self._frame.body, statement) for name in found
-        )
-
-    @staticmethod
-    def _is_read_in(statement: ast.stmt, node: ast.expr, names: set[str]) -> bool:
-        rest = set(ast.walk(statement)) - set(ast.walk(node))
-        return any(
-            isinstance(n, ast.Name) and n.id in names and isinstance(n.ctx, ast.Load) for n in rest
-        )
+        other_reads = set(loads(statement)) - set(loads(node))
+        if any(read.id in found for read in other_reads):
+            return False
+        return not any(is_live(name, self._frame.body, statement) for name in found)
 
     def of_parameter(self, name: str) -> Treatment:
         if self._end is None:
             return ANYTHING  # the function calls itself
-        return Treatment(
-            *((mark, Origin(name)) in self._end for mark in (_WRITTEN, _RETURNED, _KEPT))
-        )
+        marks = {holder for holder, origin in self._end if origin == Origin(name)}
+        return Treatment(_WRITTEN in marks, _RETURNED in marks, _KEPT in marks)
 
     def returns_shared(self) -> bool:
-        """Whether the function's result may be held by others than its arguments."""
+        """Tell whether the function's result may be held by anything but its arguments."""
         if self._end is None:
             return True
         own = parameters_of(self._frame.body)[:1] if self._is_method() else []
@@ -120,21 +135,15 @@ class Aliasing(Flow[tuple[str, Origin]]):
         self._facts = set(facts)
         match node:
             case ast.Assign([ast.Tuple(targets)], ast.Tuple(parts)) if len(targets) == len(parts):
-                for target, origins in zip(targets, list(map(self._value, parts)), strict=True):
-                    self._assign(target, origins)
+                self._assign_pairs(targets, parts)
             case ast.Assign(targets, value):
                 origins = self._value(value)
                 for target in targets:
                     self._assign(target, origins, value)
             case ast.AnnAssign(target, value=ast.expr() as value) | ast.withitem(value, target):
-                origins = self._value(value)
-                if target:
-                    self._assign(target, origins)
+                self._assign(target, self._value(value))
             case ast.AugAssign(target, _, value):
-                added, held = self._value(value), self._value(target)
-                self._mark(_WRITTEN, held)
-                if any(values.is_a(each, list, tuple) for each in self._frame.resolve(target)):
-                    self._mark(_KEPT, added)
+                self._update(target, value)
             case ast.Return(ast.expr() as value):
                 self._mark(_RETURNED, self._value(value))
             case ast.expr():
@@ -142,14 +151,12 @@ class Aliasing(Flow[tuple[str, Origin]]):
             case ast.FunctionDef() | ast.ClassDef():
                 self._capture(node)
             case _:
-                for part in ast.iter_child_nodes(node):
-                    if isinstance(part, ast.expr):
-                        self._value(part)
+                self._all(ast.iter_child_nodes(node))
         return frozenset(self._facts)
 
     @functools.cached_property
     def _seen_by_functions(self) -> set[str]:
-        """The variables that a function reads from outside itself, and so may hand on."""
+        """These are the variables that a function reads from outside itself, and so may hand on."""
         frame = self._frame
         inner = [node for node in own_nodes(*frame.statements) if isinstance(node, Function)]
         known = frame.frames.surroundings.everything if frame.is_top_level else ()
@@ -165,35 +172,60 @@ class Aliasing(Flow[tuple[str, Origin]]):
     def _mark(self, holder: str, origins: Origins) -> None:
         self._facts |= {(holder, origin) for origin in origins}
 
-    def _assign(self, target: ast.expr, origins: Origins, value: ast.expr | None = None) -> None:
+    def _assign(
+        self, target: ast.expr | None, origins: Origins, value: ast.expr | None = None
+    ) -> None:
         match target:
             case ast.Name(name) if is_local(name, self._frame.body):
-                self._facts = {fact for fact in self._facts if fact[0] != name}
-                self._mark(name, origins)
-                self._mark(_KEPT, origins if name in self._seen_by_functions else frozenset())
+                self._rebind(name, origins)
             case ast.Tuple(parts) | ast.List(parts):
-                own = frozenset({Origin(value)} if value else ()) & origins
-                for part in parts:  # the results of one call are apart; the run confirms it
-                    self._assign(part, origins - own | self._fresh(part) if own else origins)
+                self._unpack(parts, origins, value)
             case ast.Subscript(whole):
                 self._mark(_WRITTEN, self._value(whole))
                 if not all(map(values.is_tensor, self._frame.resolve(whole))):
                     self._mark(_KEPT, origins)
-            case ast.Attribute(owner) if all(
-                values.is_a(v, FunctionCtx) for v in self._frame.resolve(owner)
-            ):
+            case ast.Attribute(owner) if self._is_context(owner):
                 pass  # saving it for backward is what the finding is about
             case ast.Starred(inner):
                 self._assign(inner, origins)
-            case _:
+            case ast.expr():
                 self._mark(_KEPT, origins)
 
+    def _is_context(self, node: ast.expr) -> bool:
+        return all(values.is_a(value, FunctionCtx) for value in self._frame.resolve(node))
+
+    def _rebind(self, name: str, origins: Origins) -> None:
+        self._facts = {(holder, origin) for holder, origin in self._facts if holder != name}
+        self._mark(name, origins)
+        if name in self._seen_by_functions:
+            self._mark(_KEPT, origins)
+
+    def _assign_pairs(self, targets: list[ast.expr], parts: list[ast.expr]) -> None:
+        evaluated = [self._value(part) for part in parts]  # all come first, as in `a, b = b, a`
+        for target, origins in zip(targets, evaluated, strict=True):
+            self._assign(target, origins)
+
+    def _unpack(self, targets: list[ast.expr], origins: Origins, value: ast.expr | None) -> None:
+        """The new results of one call are taken to be separate memories. The run confirms it."""
+        is_new = value is not None and Origin(value) in origins
+        for target in targets:
+            held = (origins - {Origin(value)}) | self._fresh(target) if is_new else origins
+            self._assign(target, held)
+
+    def _update(self, target: ast.expr, value: ast.expr) -> None:
+        added = self._value(value)
+        self._mark(_WRITTEN, self._value(target))
+        if any(values.is_a(each, list, tuple) for each in self._frame.resolve(target)):
+            self._mark(_KEPT, added)
+
     def _fresh(self, node: ast.AST) -> Origins:
+        """Let `node` make a new memory, which ages the one that it made in an earlier pass."""
         origin, old = Origin(node), Origin(node, is_old=True)
         self._facts = {(holder, old if held == origin else held) for holder, held in self._facts}
         return frozenset({origin})
 
     def _value(self, node: ast.expr) -> Origins:
+        """Evaluate `node`, and remember what it held and who else did."""
         origins = self._evaluate(node)
         earlier, facts = self._values.get(node, (frozenset(), frozenset()))
         self._values[node] = (earlier | origins, facts | self._facts)
@@ -206,11 +238,8 @@ class Aliasing(Flow[tuple[str, Origin]]):
         match node:
             case ast.Name(name):
                 return _held(name, self._facts) or OUTSIDE
-            case ast.Attribute(owner, name):
-                found = self._value(owner)
-                if name == "grad":
-                    return OUTSIDE
-                return self._fresh(node) if name in values.METADATA else found
+            case ast.Attribute():
+                return self._attribute(node)
             case ast.Subscript(whole, index):
                 self._value(index)
                 return self._value(whole)
@@ -221,16 +250,7 @@ class Aliasing(Flow[tuple[str, Origin]]):
                 self._assign(target, found := self._value(value))
                 return found
             case ast.ListComp() | ast.GeneratorExp() | ast.SetComp() | ast.DictComp():
-                outer = set(self._facts)
-                for generator in node.generators:
-                    self._assign(generator.target, self._value(generator.iter))
-                    self._all(generator.ifs)
-                found = self._value(node.value if isinstance(node, ast.DictComp) else node.elt)
-                own = expressions.names_bound(*(each.target for each in node.generators))
-                self._facts = {f for f in self._facts if f[0] not in own} | {
-                    f for f in outer if f[0] in own
-                }
-                return found
+                return self._comprehension(node)
             case ast.Lambda():
                 self._capture(node)
                 return OUTSIDE
@@ -240,12 +260,35 @@ class Aliasing(Flow[tuple[str, Origin]]):
                 return OUTSIDE
             case ast.Call():
                 return self._call(node)
+        return self._combination(node)
+
+    def _attribute(self, node: ast.Attribute) -> Origins:
+        of_owner = self._value(node.value)
+        if node.attr == "grad":
+            return OUTSIDE
+        return self._fresh(node) if node.attr in values.METADATA else of_owner
+
+    def _comprehension(
+        self, node: ast.ListComp | ast.GeneratorExp | ast.SetComp | ast.DictComp
+    ) -> Origins:
+        own = names_bound(*(generator.target for generator in node.generators))
+        shadowed = {(holder, origin) for holder, origin in self._facts if holder in own}
+        for generator in node.generators:
+            self._assign(generator.target, self._value(generator.iter))
+            self._all(generator.ifs)
+        found = self._value(node.value if isinstance(node, ast.DictComp) else node.elt)
+        self._facts = {(holder, origin) for holder, origin in self._facts if holder not in own}
+        self._facts |= shadowed
+        return found
+
+    def _combination(self, node: ast.expr) -> Origins:
+        """Arithmetic makes a new memory, while a container or an `or` also holds its parts."""
         parts = self._all(ast.iter_child_nodes(node))
-        is_computed = all(
-            v is values.COMPUTED or isinstance(v, Constant) for v in self._frame.resolve(node)
-        )
-        is_computed &= not isinstance(node, ast.BoolOp | ast.Starred)
-        return self._fresh(node) | (frozenset() if is_computed else parts)
+        results = self._frame.resolve(node)
+        is_computed = all(each is values.COMPUTED or isinstance(each, Constant) for each in results)
+        if is_computed and not isinstance(node, ast.BoolOp | ast.Starred):
+            return self._fresh(node)
+        return self._fresh(node) | parts
 
     def _call(self, call: ast.Call) -> Origins:
         frame = self._frame
@@ -254,24 +297,34 @@ class Aliasing(Flow[tuple[str, Origin]]):
             self._value(call.func)
         callees = frame.callees(call)
         is_layer = any(values.is_a(each, nn.Module) for each in frame.resolve(call.func))
-        is_package = owner is not None and all(
-            isinstance(v, Installed) for v in frame.resolve(owner)
-        )
-        found = {given: self._value(given) for given in filter(None, [owner, *arguments_of(call)])}
-        result: set[Origin] = set()
-        for given, origins in found.items():
-            if given is owner and (is_layer or is_package):
+        owner_is_passed = owner is not None and not (self._is_package(owner) or is_layer)
+        returned = self._pass_arguments(call, owner_is_passed)
+        if is_layer:
+            is_shared = any(map(self.calls.shares_result, frame.resolve(call.func)))
+        else:
+            is_shared = any(map(self.calls.callee_shares, callees))
+        return self._fresh(call) | returned | (OUTSIDE if is_shared else set())
+
+    def _is_package(self, node: ast.expr) -> bool:
+        return all(isinstance(value, Installed) for value in self._frame.resolve(node))
+
+    def _pass_arguments(self, call: ast.Call, owner_is_passed: bool) -> Origins:
+        """Mark what the call writes and keeps, and return what it may hand back."""
+        owner = expressions.receiver(call)
+        arguments = filter(None, [owner, *expressions.arguments_of(call)])
+        evaluated = {argument: self._value(argument) for argument in arguments}
+        returned: Origins = frozenset()
+        for argument, origins in evaluated.items():
+            if argument is owner and not owner_is_passed:
                 continue
-            treatment = self.calls.of_argument(call, given)
-            self._mark(_WRITTEN, origins if treatment.writes else frozenset())
-            self._mark(_KEPT, origins if treatment.keeps else frozenset())
-            result |= origins if treatment.returns else set()
-        is_shared = (
-            any(map(self.calls.shares_result, frame.resolve(call.func)))
-            if is_layer
-            else any(map(self.calls.callee_shares, callees))
-        )
-        return self._fresh(call) | result | (OUTSIDE if is_shared else set())
+            treatment = self.calls.of_argument(call, argument)
+            if treatment.writes:
+                self._mark(_WRITTEN, origins)
+            if treatment.keeps:
+                self._mark(_KEPT, origins)
+            if treatment.returns:
+                returned |= origins
+        return returned
 
 
 def _held(holder: str, facts: Iterable[tuple[str, Origin]]) -> Origins:
@@ -280,4 +333,5 @@ def _held(holder: str, facts: Iterable[tuple[str, Origin]]) -> Origins:
 
 def _holders(origins: Origins, facts: Facts) -> set[str] | None:
     found = {name for name, origin in facts if origin in origins} - {_WRITTEN, _RETURNED}
-    return None if not origins or _KEPT in found or any(o.is_foreign for o in origins) else found
+    is_foreign = not origins or any(origin.is_foreign for origin in origins)
+    return None if is_foreign or _KEPT in found else found

@@ -3,32 +3,29 @@
 from __future__ import annotations
 
 import ast
+import functools
+from collections.abc import Iterator
 
 import torch
+from torch import nn
 
 from inplace_magic.analysis import torch_facts, values
-from inplace_magic.analysis.callees import (
-    Callee,
-    LibraryCall,
-    Operation,
-    UserCall,
-    calling,
-    indirect_callees,
-)
-from inplace_magic.analysis.frames import Frame
-from inplace_magic.model.objects import Constant, Instance, Method
+from inplace_magic.analysis.dispatch import LayerCall, LibraryCall, Operation
+from inplace_magic.analysis.frames import Callee, Frame, UserCall
+from inplace_magic.analysis.values import Value
+from inplace_magic.model.objects import OPAQUE, Constant, Instance, Method, UserFunction
 from inplace_magic.source import expressions
 
-# Methods of training frameworks that only run backward, and pass its keywords on.
+# These methods of training frameworks only run backward, and pass its keywords on.
 _BACKWARD = {"LightningModule": "manual_backward", "Fabric": "backward", "Accelerator": "backward"}
 
 
 def is_backward(callee: Callee) -> bool:
-    """A call that accumulates gradients, and takes `inputs` and `retain_graph`."""
+    """Tell whether a call accumulates gradients, and takes `inputs` and `retain_graph`."""
     if not isinstance(callee, LibraryCall):
         return False
     is_method = callee.name == "backward" and callee.owner is values.COMPUTED
-    is_framework = any(_BACKWARD.get(base) == callee.name for base in owner_classes(callee))
+    is_framework = any(_BACKWARD.get(base) == callee.name for base in callee.owner_classes)
     return is_method or is_framework or callee.function is torch.autograd.backward
 
 
@@ -37,37 +34,79 @@ def is_grad(callee: Callee) -> bool:
 
 
 def written_by(node: ast.AST | None, frame: Frame) -> ast.expr | None:
-    """The expression whose tensor the operation at `node` writes in place."""
+    """Return the expression whose tensor the operation at `node` writes in place."""
     if not isinstance(node, ast.Call):
         return expressions.write_target(node)
     for callee in frame.callees(node):
-        if isinstance(callee, Operation):
-            if out := expressions.keyword(node, "out"):
-                return out.value
-            flag = expressions.keyword(node, "inplace")
-            is_flagged = flag is not None and frame.resolve(flag.value) != {Constant(False)}
-            is_marking = callee.name in ("requires_grad_", "detach_")
-            is_writing = is_flagged or (torch_facts.is_in_place(callee.name) and not is_marking)
-            if is_writing and callee.operands:
-                first = callee.operands[0]
-                return (isinstance(first, ast.Call) and written_by(first, frame)) or first
+        if not isinstance(callee, Operation):
+            continue
+        if out := expressions.keyword(node, "out"):
+            return out.value
+        if _writes_first_operand(node, callee, frame) and callee.operands:
+            first = callee.operands[0]
+            written_before = written_by(first, frame) if isinstance(first, ast.Call) else None
+            return written_before or first  # `x.add_(1).mul_(2)` writes `x`
     return None
 
 
+def _writes_first_operand(call: ast.Call, operation: Operation, frame: Frame) -> bool:
+    flag = expressions.keyword(call, "inplace")
+    if flag is not None and frame.resolve(flag.value) != {Constant(False)}:
+        return True
+    only_marks = operation.name in ("requires_grad_", "detach_")
+    return expressions.is_in_place_name(operation.name) and not only_marks
+
+
+def all_callees(call: ast.Call, frame: Frame) -> list[Callee]:
+    """Return what `call` runs, and the hooks, submodules and callbacks that this may run."""
+    direct = frame.callees(call)
+    behind = [*_behind_object(call, frame), *_callbacks(call, frame)]
+    return [*direct, *(callee for function in behind for callee in frame.calling(function))]
+
+
+def _behind_object(call: ast.Call, frame: Frame) -> Iterator[Value]:
+    for called in frame.resolve(call.func):
+        if not isinstance(called, Instance):
+            continue
+        if not called.is_a(nn.Module):
+            if called.is_a(functools.partial):
+                yield called.attributes.get("func", OPAQUE)
+        elif LayerCall(called) in frame.callees(call):
+            yield from _behind_layer(called)
+        else:
+            yield from values.hooks(called)
+
+
+def _behind_layer(layer: Instance) -> Iterator[Value]:
+    """An installed `forward` may call any submodule, so yield their hooks and the user's ones."""
+    for module in values.submodules(layer):
+        yield from values.hooks(module)
+        if module is not layer and module.user_class is not None:
+            yield module
+
+
+def _callbacks(call: ast.Call, frame: Frame) -> Iterator[Value]:
+    for callee in frame.callees(call):
+        if isinstance(callee, LibraryCall) and not torch_facts.only_reads(callee.function):
+            given = frame.resolve_all(expressions.arguments_of(call))
+            yield from (value for value in given if isinstance(value, UserFunction | Method))
+
+
 def user_frames(node: ast.AST, frame: Frame) -> list[Frame]:
-    """The user's functions that `node` may run."""
+    """Return the frames of the user's functions that `node` may run."""
     if isinstance(node, ast.Call):
-        callees = [*frame.callees(node), *indirect_callees(frame, node)]
+        callees = all_callees(node, frame)
     else:
-        callees = [c for method in _unwritten(node, frame) for c in calling(frame, method, None)]
+        methods = (value for value in _run_implicitly(node, frame) if isinstance(value, Method))
+        callees = [callee for method in methods for callee in frame.calling(method)]
     return [callee.frame for callee in callees if isinstance(callee, UserCall)]
 
 
-def _unwritten(node: ast.AST, frame: Frame) -> list[Method]:
-    """Properties, and the special methods behind indexing, `with` and iteration."""
+def _run_implicitly(node: ast.AST, frame: Frame) -> frozenset[Value]:
+    """Look up a property, or the special methods behind indexing, `with` and iteration."""
     match node:
         case ast.Attribute() if getattr(frame.document.parent(node), "func", None) is not node:
-            return [value for value in frame.resolve(node) if isinstance(value, Method)]
+            return frame.resolve(node)
         case ast.Subscript(owner, _, ast.Load()):
             names = ["__getitem__"]
         case ast.Subscript(owner):
@@ -77,12 +116,5 @@ def _unwritten(node: ast.AST, frame: Frame) -> list[Method]:
         case ast.For(_, owner) | ast.comprehension(_, owner):
             names = ["__iter__", "__next__", "__getitem__"]
         case _:
-            return []
-    found = values.union(values.attribute(each, n) for each in frame.resolve(owner) for n in names)
-    return [value for value in found if isinstance(value, Method)]
-
-
-def owner_classes(callee: LibraryCall) -> list[str]:
-    return (
-        [base.__name__ for base in callee.owner.bases] if isinstance(callee.owner, Instance) else []
-    )
+            return frozenset()
+    return frozenset(values.attribute(each, n) for each in frame.resolve(owner) for n in names)

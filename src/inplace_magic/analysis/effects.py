@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
@@ -12,25 +11,28 @@ from inplace_magic.analysis.values import Gradient, Value
 from inplace_magic.model.objects import Instance, TensorObject
 
 # "state" is whatever else an object holds: its items, an optimizer's moments, a module's mode.
-Kind = Literal["variable", "attribute", "state", "memory", "gradient", "graph"]
-CONTAINERS = (list, dict, set, deque)
+Aspect = Literal["variable", "attribute", "state", "memory", "gradient", "graph"]
 
 
 class Location(NamedTuple):
-    kind: Kind
-    key: Hashable = None  # None stands for all of its kind
+    """A location is something that a statement can read or write."""
+
+    kind: Aspect
+    key: Hashable = None  # None stands for every location of that aspect
 
 
 @dataclass(frozen=True)
 class Effects:
+    """Effects are all that some code may do, on any path. They decide whether it can be moved."""
+
     reads: frozenset[Location] = frozenset()
     writes: frozenset[Location] = frozenset()
     clears: frozenset[int] = frozenset()  # the gradients of these memories, without reading them
     steps: frozenset[Location] = frozenset()  # memories that an optimizer updates
     forwards: frozenset[int] = frozenset()  # memories that a called module computes with
     accumulates: bool = False  # a backward pass that adds to `.grad`
-    draws: bool = False
-    may_leave: bool = False  # continue, break, return, raise
+    draws: bool = False  # random numbers
+    may_leave: bool = False  # by `continue`, `break`, `return` or `raise`
     is_unknown: bool = False
 
     def __or__(self, other: Effects) -> Effects:
@@ -40,34 +42,35 @@ class Effects:
     def runs_backward(self) -> bool:
         return Location("graph") in self.writes
 
-    def may_write(self, kind: Kind, keys: Iterable[Hashable]) -> bool:
-        return self.is_unknown or _meet(self.writes, locations(kind, keys))
+    def may_write(self, aspect: Aspect, keys: Iterable[Hashable]) -> bool:
+        return self.is_unknown or _meet(self.writes, locations(aspect, keys))
 
-    def touches(self, kind: Kind) -> bool:
-        return any(location.kind == kind for location in self.reads | self.writes)
+    def touches(self, aspect: Aspect) -> bool:
+        return any(location.kind == aspect for location in self.reads | self.writes)
 
 
 NONE, UNKNOWN = Effects(), Effects(is_unknown=True)
-_WHOLE_KINDS = frozenset(map(Location, get_args(Kind)))
+_WHOLE_ASPECTS = frozenset(map(Location, get_args(Aspect)))
 
 
-def locations(kind: Kind, keys: Iterable[Hashable]) -> frozenset[Location]:
-    return frozenset(Location(kind, key) for key in keys)
+def locations(aspect: Aspect, keys: Iterable[Hashable]) -> frozenset[Location]:
+    return frozenset(Location(aspect, key) for key in keys)
 
 
 def total(parts: Iterable[Effects]) -> Effects:
     some = [part for part in parts if part is not NONE]
     if len(some) < 2:
         return some[0] if some else NONE
-    columns = zip(*(vars(part).values() for part in some), strict=True)
-    joined: Iterable[Any] = (
-        any(c) if type(c[0]) is bool else frozenset().union(*c) for c in columns
-    )
-    return Effects(*joined)
+    fields = zip(*(vars(part).values() for part in some), strict=True)
+    return Effects(*map(_joined, fields))
+
+
+def _joined(field: tuple[Any, ...]) -> Any:
+    return any(field) if isinstance(field[0], bool) else frozenset().union(*field)
 
 
 def commute(first: Effects, second: Effects) -> bool:
-    """Whether the two give the same results in either order."""
+    """Tell whether two pieces of code give the same results in either order."""
     if first.is_unknown or second.is_unknown or first.may_leave or second.may_leave:
         return False
     clash = _meet(first.writes, second.reads | second.writes) or _meet(second.writes, first.reads)
@@ -75,15 +78,18 @@ def commute(first: Effects, second: Effects) -> bool:
 
 
 def _meet(first: frozenset[Location], second: frozenset[Location]) -> bool:
-    return not first.isdisjoint(second) or any(
-        location.kind == whole.kind
-        for some, others in ((first, second), (second, first))
-        for whole in _WHOLE_KINDS & others
-        for location in some
-    )
+    return not first.isdisjoint(second) or _covers_any(first, second) or _covers_any(second, first)
+
+
+def _covers_any(wholes: frozenset[Location], others: frozenset[Location]) -> bool:
+    return any(other.kind == whole.kind for whole in _WHOLE_ASPECTS & wholes for other in others)
 
 
 def contents(found: Iterable[Value], *, of_any: bool = False) -> frozenset[Location]:
+    """Return the locations that using these values reads: tensors, arrays and containers.
+
+    With `of_any`, every object counts with its state, and containers are not opened.
+    """
     places = set()
     for value in found:
         if isinstance(value, TensorObject):
@@ -91,7 +97,7 @@ def contents(found: Iterable[Value], *, of_any: bool = False) -> frozenset[Locat
         elif isinstance(value, Gradient):
             places.add(Location("gradient", value.memory))
         elif isinstance(value, Instance) and value not in (values.COMPUTED, values.FROM_LIBRARY):
-            if value.is_a(*CONTAINERS, tuple) and not of_any:
+            if value.is_a(*values.CONTAINERS, tuple) and not of_any:
                 places |= {Location("state", value), *contents(value.items.values(), of_any=True)}
             elif of_any or value.bases[0].__module__ == "numpy":
                 places.add(Location("state", value))

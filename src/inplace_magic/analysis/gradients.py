@@ -7,25 +7,27 @@ import dataclasses
 from dataclasses import dataclass
 
 from inplace_magic.analysis import values
-from inplace_magic.analysis.callees import UserCall, indirect_callees
+from inplace_magic.analysis.calls import all_callees
 from inplace_magic.analysis.effects import Effects, Location
 from inplace_magic.analysis.flow import Flow
-from inplace_magic.analysis.frames import Frame
+from inplace_magic.analysis.frames import Frame, UserCall
 from inplace_magic.analysis.program import Program
 from inplace_magic.model.objects import OPAQUE
 from inplace_magic.source import expressions
-from inplace_magic.source.names import bindings_of, own_nodes
+from inplace_magic.source.names import bindings_of, names_bound, own_nodes
 
 
 @dataclass(frozen=True)
 class Reader:
+    """A reader is a node that may read the gradients of these memories."""
+
     node: ast.AST
     frame: Frame
     memories: frozenset[int]
 
 
 def readers(program: Program, call: ast.AST, leaves: frozenset[int]) -> list[Reader]:
-    """What may read the gradients that `call` adds to `leaves`."""
+    """Return what may read the gradients that `call` adds to `leaves`."""
     found: dict[tuple[ast.AST, Frame], frozenset[int]] = {}
     frame = program.entries[-1]
     flow = _Pending(program, frame, call, leaves, found, ())
@@ -36,7 +38,7 @@ def readers(program: Program, call: ast.AST, leaves: frozenset[int]) -> list[Rea
 
 
 def not_cleared_first(program: Program, leaves: frozenset[int]) -> frozenset[int]:
-    """Those whose present gradient the outermost frame would read, or leave behind."""
+    """Return the leaves whose present gradient the outermost frame would read or leave behind."""
     found: dict[tuple[ast.AST, Frame], frozenset[int]] = {}
     frame = program.entries[0]
     flow = _Pending(program, frame, None, leaves, found, (), enters_loops=True)
@@ -53,7 +55,7 @@ class _Pending(Flow[int]):
     leaves: frozenset[int]
     found: dict[tuple[ast.AST, Frame], frozenset[int]]
     callers: tuple[Frame, ...]
-    enters_loops: bool = False  # as the run that just failed inside them did
+    enters_loops: bool = False  # it is known that they run, since the error came inside them
 
     def always_enters(self, statement: ast.stmt) -> bool:
         match statement:
@@ -70,7 +72,8 @@ class _Pending(Flow[int]):
             elif facts:
                 own = self.program.reader.own(part, self.frame)
                 self._note_reads(part, own, facts)
-                facts -= own.clears if own.clears and self._clears_all(part) else set()
+                if own.clears and self._clears_all(part):
+                    facts -= own.clears
             if isinstance(part, ast.Call):
                 facts = self._through_callees(part, facts)
         return facts
@@ -84,7 +87,7 @@ class _Pending(Flow[int]):
     def _through_callees(self, call: ast.Call, facts: frozenset[int]) -> frozenset[int]:
         direct = self.frame.callees(call)
         ends = [] if all(isinstance(callee, UserCall) for callee in direct) else [facts]
-        for callee in (*direct, *indirect_callees(self.frame, call)):
+        for callee in all_callees(call, self.frame):
             if isinstance(callee, UserCall):
                 frame, callers = callee.frame, (*self.callers, self.frame)
                 done = self.program.effects(frame.statements, frame)
@@ -95,24 +98,20 @@ class _Pending(Flow[int]):
         return frozenset().union(*ends)
 
     def _clears_all(self, node: ast.AST) -> bool:
-        """Not so in `optimizers[i].zero_grad()`, which stands for several and clears one."""
+        """Tell whether it clears all that it may stand for. `opts[i].zero_grad()` does not."""
         assert isinstance(node, ast.expr)
         owner = expressions.receiver(node)
         if owner is None or len(self.frame.resolve(owner)) == 1:
             return True
-        root = list(expressions.chain(owner))[-1]
+        name = expressions.root_name(owner)
         for loop in self.frame.document.loops_around(node):
-            is_its_loop = isinstance(loop, ast.For) and getattr(
-                root, "id", ""
-            ) in expressions.names_bound(loop.target)
+            is_its_loop = isinstance(loop, ast.For) and name in names_bound(loop.target)
             if is_its_loop and not self.program.effects(loop.body, self.frame).runs_backward:
-                return all(
-                    b.is_element for b in bindings_of(self.frame.body)[getattr(root, "id", "")]
-                )
+                return all(binding.is_element for binding in bindings_of(self.frame.body)[name])
         return False
 
     def _is_collection(self, source: ast.expr) -> bool:
-        """Of parameters or optimizers, which is never empty where it matters."""
+        """Tell whether it holds parameters or optimizers, and so is not empty where it matters."""
         inside = values.union(map(values.elements, self.frame.resolve(source)))
         return OPAQUE not in inside and any(
             values.parameters(each) or getattr(getattr(each, "info", None), "is_plain_leaf", False)

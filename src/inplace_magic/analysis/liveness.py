@@ -1,4 +1,4 @@
-"""Whether a variable may be read again before it gets another value."""
+"""Tells whether a variable may be read again before it gets another value."""
 
 from __future__ import annotations
 
@@ -11,17 +11,22 @@ from inplace_magic.source.names import Body, free_names, names_bound, own_nodes,
 
 
 def is_read(name: str, body: Body, statement: ast.stmt, *, inclusive: bool = False) -> bool:
-    """By the code after the simple `statement`; with `inclusive`, by any `statement` too."""
+    """Tell whether the code after `statement` may read the value that `name` has there.
+
+    With `inclusive`, the statement itself counts too. Without, it has to be a simple statement.
+    """
     return _Watch(name, body, statement, inclusive).is_read
 
 
 def is_live(name: str, body: Body, statement: ast.stmt, *, inclusive: bool = False) -> bool:
-    """As `is_read`, but what a top level leaves in a variable may be read by later cells."""
+    """Tell whether `is_read` holds, or a top level leaves the value for later cells to read."""
     watch = _Watch(name, body, statement, inclusive)
     return watch.is_read or (watch.lasts and isinstance(body, ast.Module))
 
 
 class _Watch(Flow[str]):
+    """The only fact is the name. It holds while the variable has the value in question."""
+
     def __init__(self, name: str, body: Body, start: ast.stmt, inclusive: bool) -> None:
         self._name, self._start, self._inclusive = name, start, inclusive
         self.is_read = name in _read_by_definitions(body)

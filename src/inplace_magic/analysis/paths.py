@@ -15,10 +15,10 @@ _PATH_DEPTH = 3
 
 
 def stable_paths(frame: Frame) -> Iterator[tuple[str, Value]]:
-    """Expressions that stand for the same object whenever `frame` runs, shortest first."""
-    names = dict.fromkeys([*frame.seen, *frame.globals])
-    stable = ((name, list(frame.lookup(name))) for name in names)
-    waiting = deque((name, found[0], 0) for name, found in stable if len(found) == 1)
+    """Yield the expressions that stand for one object whenever `frame` runs, shortest first."""
+    variables = {name: frame.lookup(name) for name in [*frame.seen, *frame.globals]}
+    stable = ((name, found) for name, found in variables.items() if len(found) == 1)
+    waiting = deque((name, value, 0) for name, (value,) in stable)
     seen: set[Value] = set()
     while waiting:
         text, value, depth = waiting.popleft()
@@ -26,8 +26,17 @@ def stable_paths(frame: Frame) -> Iterator[tuple[str, Value]]:
             continue
         seen.add(value)
         yield text, value
-        if isinstance(value, Instance) and depth < _PATH_DEPTH and not value.is_a(Optimizer):
-            public = (n for n in value.attributes if n.isidentifier() and not n.startswith("_"))
-            waiting += ((f"{text}.{n}", value.attributes[n], depth + 1) for n in public)
-            keyed = ((k, v) for k, v in value.items.items() if isinstance(k, int | str))
-            waiting += ((f"{text}[{key!r}]", member, depth + 1) for key, member in keyed)
+        if depth < _PATH_DEPTH:
+            waiting += ((text + suffix, member, depth + 1) for suffix, member in _members(value))
+
+
+def _members(owner: Value) -> Iterator[tuple[str, Value]]:
+    """Yield the public members, each with the text that reaches it, such as `.a` or `[0]`."""
+    if not isinstance(owner, Instance) or owner.is_a(Optimizer):
+        return
+    for name, member in owner.attributes.items():
+        if name.isidentifier() and not name.startswith("_"):
+            yield f".{name}", member
+    for key, member in owner.items.items():
+        if isinstance(key, int | str):
+            yield f"[{key!r}]", member

@@ -12,11 +12,10 @@ from torch.optim import Optimizer
 
 from inplace_magic.analysis import effects, values
 from inplace_magic.analysis.aliasing import Aliasing
-from inplace_magic.analysis.callees import UserCall
 from inplace_magic.analysis.calls import is_backward, user_frames
 from inplace_magic.analysis.effect_reader import EffectReader
 from inplace_magic.analysis.effects import Effects, Location, locations
-from inplace_magic.analysis.frames import Frame, Frames
+from inplace_magic.analysis.frames import Frame, Frames, UserCall
 from inplace_magic.analysis.values import StandIn, Value, Values
 from inplace_magic.model.events import Site, Trace, Visit
 from inplace_magic.model.objects import (
@@ -28,7 +27,7 @@ from inplace_magic.model.objects import (
     UserFunction,
 )
 from inplace_magic.source.document import Document, Function
-from inplace_magic.source.names import Body, own_nodes, parameters_of
+from inplace_magic.source.names import Body, is_store, own_nodes, parameters_of
 
 MAX_FRAMES = 2000
 
@@ -46,6 +45,18 @@ def _branches(node: ast.AST) -> list[Sequence[ast.AST]]:
     return [node.body, node.orelse] if isinstance(node, ast.If) else []
 
 
+def _written_by_libraries(site: Site) -> Iterator[int]:
+    """Yield the older memories that installed code, other than an optimizer, wrote at `site`."""
+    for detail in (visit.detail for visit in site.visits if visit.detail):
+        for write in detail.writes:
+            if write.library and not write.library.is_optimizer and write.memory not in detail.born:
+                yield write.memory
+
+
+def _switches_requires_grad(node: ast.Attribute) -> bool:
+    return node.attr == "requires_grad_" or (node.attr == "requires_grad" and is_store(node))
+
+
 def _may_be_parameter(value: Value) -> bool:
     if isinstance(value, TensorObject):
         return value.info.is_parameter
@@ -53,8 +64,16 @@ def _may_be_parameter(value: Value) -> bool:
 
 
 class Program:
+    """A program is all of the user's code that a check can lead to, and what rules ask about it.
+
+    The trace shows one run, up to the fault. A rewrite also has to suit the lines that have not
+    run yet, so the program starts from the stack of `visit`, at which the surroundings were
+    copied, and follows every call into the user's functions. It hands out the `Frame` for a site,
+    and for a frame the `Effects` of its statements and its `Aliasing`. It also knows what is true
+    of the whole, such as which leaves are trained. Each answer is worked out on first use.
+    """
+
     def __init__(self, trace: Trace, surroundings: Surroundings, visit: Visit | None) -> None:
-        """`visit` was running when the surroundings were copied."""
         self.trace = trace
         self.surroundings = surroundings
         self._frames = Frames(surroundings)
@@ -67,6 +86,7 @@ class Program:
         self.reader = self.reading_backwards({})
 
     def reading_backwards(self, replaced: Mapping[ast.AST, Effects]) -> EffectReader:
+        """Return a reader for which these backward calls have the given effects."""
         key = frozenset(replaced.items())
         if key not in self._readers:
             self._readers[key] = EffectReader(self._observed, {**self._backwards, **replaced})
@@ -80,17 +100,17 @@ class Program:
 
     @cached_property
     def entries(self) -> list[Frame]:
-        """The outermost frame, and those on the stack that installed code has called."""
-        found = [self._own_frame(site, {}) for site in self._stack[:1]]
-        for site in self._stack[1:]:
-            if all(frame.body is not body_of(site) for _, _, frame in self._crawl(found)):
-                is_inline = any(frame.body is body_of(site) for frame in found)
-                found += [] if is_inline else [self._own_frame(site, {})]
+        """List the outermost frame, and the frames on the stack that installed code has called."""
+        found: list[Frame] = []
+        for site in self._stack:
+            called = (callee for _, _, callee in self._crawl(found))
+            if all(frame.body is not body_of(site) for frame in itertools.chain(called, found)):
+                found.append(self._own_frame(site, {}))
         return found
 
     @cached_property
     def calls(self) -> list[tuple[ast.Call, Frame, Frame]]:
-        """Each call of one of the user's functions: its node, its frame and the callee's."""
+        """List each call of a user's function, with the frame of its caller and its own."""
         return list(self._crawl(self.entries))
 
     @cached_property
@@ -103,28 +123,31 @@ class Program:
 
     @cached_property
     def held(self) -> frozenset[int]:
-        """The parameters that some optimizer holds, or is yet to be given."""
-        optimizers = (v for v in self.surroundings.everything if values.is_a(v, Optimizer))
-        return self.held_later.union(*map(values.parameters, optimizers))
+        """Return the parameters that some optimizer holds, or is yet to be given."""
+        return self.held_later | self._held_now
 
     @cached_property
     def held_later(self) -> frozenset[int]:
-        """Those that the code would give to an optimizer that does not hold them yet."""
-        given = (
-            value
-            for node, frame in self._nodes
-            if isinstance(node, ast.Call) and node.args
-            if any(isinstance(v, StandIn) and v.is_a(Optimizer) for v in frame.resolve(node))
-            for value in frame.resolve(node.args[0])
-        )
-        tensors = (v.info for v in values.reachable(given) if isinstance(v, TensorObject))
+        """Return the parameters that no optimizer holds yet, but that the code gives to one."""
+        inside = values.reachable(self._given_to_new_optimizers())
+        tensors = (value.info for value in inside if isinstance(value, TensorObject))
+        return frozenset(each.memory for each in tensors if each.is_plain_leaf) - self._held_now
+
+    @cached_property
+    def _held_now(self) -> frozenset[int]:
         optimizers = (v for v in self.surroundings.everything if values.is_a(v, Optimizer))
-        leaves = frozenset(tensor.memory for tensor in tensors if tensor.is_plain_leaf)
-        return leaves.difference(*map(values.parameters, optimizers))
+        return frozenset().union(*map(values.parameters, optimizers))
+
+    def _given_to_new_optimizers(self) -> Iterator[Value]:
+        for node, frame in self._nodes:
+            if isinstance(node, ast.Call) and node.args:
+                made = (value for value in frame.resolve(node) if isinstance(value, StandIn))
+                if any(each.is_a(Optimizer) for each in made):
+                    yield from frame.resolve(node.args[0])
 
     @cached_property
     def used_by_other_branches(self) -> frozenset[int]:
-        """The leaves that the branches which have not run compute with."""
+        """Return the leaves that are used by the branches that have not run."""
         ran = {site.node for site in self.trace.sites}
         found = effects.total(
             self.effects(branch, frame)
@@ -137,15 +160,13 @@ class Program:
 
     @cached_property
     def freezes(self) -> bool:
-        """Whether the code switches `requires_grad` of parameters."""
-        for node, frame in self._nodes:
-            match node:
-                case ast.Attribute(owner, "requires_grad", ast.Store()) | ast.Attribute(
-                    owner, "requires_grad_"
-                ):
-                    if any(map(_may_be_parameter, frame.resolve(owner))):
-                        return True
-        return False
+        """Tell whether the code switches `requires_grad` of parameters."""
+        return any(
+            _may_be_parameter(owner)
+            for node, frame in self._nodes
+            if isinstance(node, ast.Attribute) and _switches_requires_grad(node)
+            for owner in frame.resolve(node.value)
+        )
 
     @cached_property
     def leaves(self) -> frozenset[int]:
@@ -157,7 +178,7 @@ class Program:
 
     @cached_property
     def modules_around(self) -> dict[Value, list[Instance]]:
-        """For each object, the modules that have it as an attribute."""
+        """Map each object to the modules that have it as an attribute."""
         found: dict[Value, list[Instance]] = {}
         for parent in self.surroundings.everything:
             if isinstance(parent, Instance) and parent.is_a(nn.Module):
@@ -168,7 +189,7 @@ class Program:
 
     @cached_property
     def trained(self) -> frozenset[int]:
-        """The leaves that an optimizer holds, or that the code updates as it takes gradients."""
+        """Return the leaves that an optimizer holds, or that the code updates from gradients."""
         parts = (self.effects([each], frame) for frame in self.entries for each in frame.statements)
         by_hand = (
             leaf
@@ -180,7 +201,7 @@ class Program:
         return self.held | self.trace.stepped | set(by_hand)
 
     def frame(self, site: Site) -> Frame:
-        """For the function that `site` is in, with what every known caller passes."""
+        """Return the frame of the function around `site`, with what all known callers pass."""
         body = body_of(site)
         if body not in self._by_body:
             given: dict[str, Values] = {}
@@ -191,7 +212,7 @@ class Program:
         return self._by_body[body]
 
     def top_levels(self, documents: Iterable[Document]) -> Iterator[Frame]:
-        """Enough to resolve the global names that these sources use."""
+        """Yield a frame for each document, in which its global names can be resolved."""
         spaces = {site.document: site.namespace for site in self.trace.sites}
         functions = (v for v in self.surroundings.everything if isinstance(v, UserFunction))
         spaces |= {function.document: function.namespace for function in functions}
@@ -200,15 +221,15 @@ class Program:
             yield Frame(self._frames, document, document.tree, spaces.get(document, shell), {})
 
     def callers(self, body: Body) -> Iterator[tuple[ast.Call, Frame, UserCall]]:
-        for call, frame in dict.fromkeys(
-            (c, f) for c, f, callee in self.calls if callee.body is body
-        ):
+        """Yield each call that may run `body`, with the caller's frame and the arguments."""
+        calls = ((call, frame) for call, frame, entered in self.calls if entered.body is body)
+        for call, frame in dict.fromkeys(calls):
             for callee in frame.callees(call):
                 if isinstance(callee, UserCall) and callee.frame.body is body:
                     yield call, frame, callee
 
     def name_of(self, installed: object, frame: Frame) -> str | None:
-        """The name under which `frame` can use an installed module."""
+        """Return the name under which `frame` can use an installed module."""
         wanted = Installed(installed)
         names = (name for name, value in frame.globals.items() if value == wanted)
         return next((name for name in names if frame.lookup(name) == {wanted}), None)
@@ -230,48 +251,46 @@ class Program:
         body = body_of(site)
         if isinstance(body, ast.Module):
             return Frame(self._frames, site.document, body, site.namespace, {})
+        owners, parameters = self._objects_with_method(body), parameters_of(body)
+        if owners and parameters and body not in self._frames.running:
+            given = {parameters[0]: owners, **given}
         known = self.surroundings.everything
-        owners = frozenset(
+        functions = (each for each in known if isinstance(each, UserFunction) and each.node is body)
+        function = next(functions, UserFunction(site.document, body, site.namespace))
+        return self._frames.get(function, given)
+
+    def _objects_with_method(self, body: Function) -> Values:
+        return frozenset(
             value
-            for value in known
+            for value in self.surroundings.everything
             if isinstance(value, Instance) and value.user_class
             for member in value.user_class.attributes.values()
             if isinstance(member, UserFunction) and member.node is body
-        )
-        if owners and (names := parameters_of(body)) and body not in self._frames.running:
-            given = {names[0]: owners, **given}
-        functions = (v for v in known if isinstance(v, UserFunction) and v.node is body)
-        return self._frames.get(
-            next(functions, UserFunction(site.document, body, site.namespace)), given
         )
 
     def _crawl(self, starts: list[Frame]) -> Iterator[tuple[ast.Call, Frame, Frame]]:
         seen, waiting = set(starts), list(starts)
         while waiting and len(seen) < MAX_FRAMES:
             frame = waiting.pop()
-            for node in own_nodes(*frame.statements):
-                for callee in user_frames(node, frame) if isinstance(node, ast.Call) else ():
-                    assert isinstance(node, ast.Call)
-                    yield node, frame, callee
+            for call in (n for n in own_nodes(*frame.statements) if isinstance(n, ast.Call)):
+                for callee in user_frames(call, frame):
+                    yield call, frame, callee
                     if callee not in seen:
                         seen.add(callee)
                         waiting.append(callee)
 
     @cached_property
     def _observed(self) -> dict[ast.AST, Effects]:
-        """The writes of installed code, which its syntax does not show."""
+        """Map each call to the writes that the trace saw installed code make during it."""
         written: dict[ast.AST, set[int]] = {}
         for site in self.trace.sites:
-            for detail in (visit.detail for visit in site.visits if visit.detail):
-                found = (write for write in detail.writes if write.memory not in detail.born)
-                hidden = {w.memory for w in found if w.library and not w.library.is_optimizer}
-                if hidden and site.node:
-                    written.setdefault(site.node, set()).update(hidden)
+            if site.node and (memories := set(_written_by_libraries(site))):
+                written.setdefault(site.node, set()).update(memories)
         return {node: Effects(writes=locations("memory", found)) for node, found in written.items()}
 
     @cached_property
     def _backwards(self) -> dict[ast.AST, Effects]:
-        """For a backward call that ran, the leaves that it reached."""
+        """Map each backward call that ran to its effects on the leaves that it reached."""
         found: dict[ast.AST, Effects] = {}
         for backward in self.trace.backwards:
             site = backward.visit.site

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from inplace_magic.model.objects import Constant, Instance
+from inplace_magic.source.expressions import is_in_place_name
 
 _OPERATOR_HOMES = ("torch._C", "torch.nn.functional", "torch.functional", "torch.nn.init")
 # These may return their argument, though no schema says so.
@@ -23,12 +24,13 @@ _PASSING_THROUGH = frozenset().union(
     ("coalesce", "sum_to_size", "as_subclass", "rearrange", "Tensor", "Variable", "Parameter"),
 )
 _DRAWING = frozenset({"gumbel_softmax", "multi_head_attention_forward", "fractional_max_pool2d"})
-# The first argument is the input; they write to one of the others without saying so.
+# These write to an argument after the first, though no schema says so.
 WRITING_UNDECLARED = frozenset({"batch_norm", "instance_norm", "embedding", "embedding_bag"})
 SPLITTING = frozenset({"chunk", "split", "unbind"})
 EXPANDING_SEVERAL = frozenset({"meshgrid", "broadcast_tensors"})
 _PASSING_MODULES = (nn.Identity, nn.Flatten, nn.Unflatten)
 
+# These builtins only hand on the members of their arguments.
 REGROUPING: frozenset[object] = frozenset(
     {list, tuple, dict, set, zip, enumerate, reversed, sorted, iter, next, filter, min, max, sum}
 )
@@ -37,13 +39,14 @@ _READING: frozenset[object] = frozenset(
     | {all, type, hasattr, id, slice, super, copy.deepcopy, torch.save, torch.is_tensor}
     | {torch.no_grad, torch.enable_grad, torch.inference_mode, torch.autocast}
 )
+# These builtins may reach any variable or attribute.
 UNFOLLOWED: frozenset[object] = frozenset(
     {builtins.eval, builtins.exec, builtins.getattr, builtins.setattr, globals, locals, vars}
 )
 
 
 def operator_name(function: object) -> str | None:
-    """The name of a torch function that only computes on the tensors it is given."""
+    """Return the name of `function` if it is PyTorch's and only computes on its arguments."""
     home, name = getattr(function, "__module__", None) or "", getattr(function, "__name__", "")
     if function in _READING:
         return None
@@ -59,18 +62,15 @@ def only_reads(function: object) -> bool:
     return is_maths or function in _READING or function in REGROUPING
 
 
-def is_in_place(name: str) -> bool:
-    return name.endswith("_") and not name.endswith("__")
-
-
 @functools.cache
 def may_return_argument(name: str) -> bool:
     is_view = any(overload.is_view for overload in _overloads(name))
-    return is_view or is_in_place(name) or name in _PASSING_THROUGH
+    return is_view or is_in_place_name(name) or name in _PASSING_THROUGH
 
 
 @functools.cache
 def draws(name: str) -> bool:
+    """Tell whether the operation may draw random numbers."""
     is_seeded = any(torch.Tag.nondeterministic_seeded in each.tags for each in _overloads(name))
     return is_seeded or name in _DRAWING or "dropout" in name or hasattr(nn.init, name)
 

@@ -3,51 +3,48 @@
 from __future__ import annotations
 
 import ast
-import functools
-from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
 from torch import nn
 from torch.autograd.function import FunctionCtx
-from torch.utils import checkpoint
+from torch.utils.checkpoint import checkpoint
 
 from inplace_magic.analysis import torch_facts, values
-from inplace_magic.analysis.callees import (
-    Callee,
-    LayerCall,
-    LibraryCall,
-    Operation,
-    UserCall,
-    calling,
-)
 from inplace_magic.analysis.calls import is_backward, is_grad, written_by
-from inplace_magic.analysis.frames import Frame
+from inplace_magic.analysis.dispatch import LayerCall, LibraryCall, Operation
+from inplace_magic.analysis.frames import Callee, Frame, UserCall
+from inplace_magic.analysis.values import Value
 from inplace_magic.model.objects import Installed, Instance
 from inplace_magic.source import expressions
+from inplace_magic.source.expressions import arguments_of as arguments_of
 from inplace_magic.source.names import parameters_of
 
 
 @dataclass(frozen=True)
 class Treatment:
-    """What a call may do with one of its arguments."""
+    """A treatment is what a call may do with one of its arguments."""
 
     writes: bool = False
-    returns: bool = False  # it, or a view of it
+    returns: bool = False  # the argument, or a view of it
     keeps: bool = False
 
-    def __or__(self, other: Treatment) -> Treatment:
-        return Treatment(
-            self.writes or other.writes, self.returns or other.returns, self.keeps or other.keeps
-        )
+
+READS, ANYTHING = Treatment(), Treatment(writes=True, returns=True, keeps=True)
 
 
-READS, ANYTHING = Treatment(), Treatment(True, True, True)
+def _any_of(treatments: Iterable[Treatment]) -> Treatment:
+    found = list(treatments)
+    return Treatment(
+        writes=any(each.writes for each in found),
+        returns=any(each.returns for each in found),
+        keeps=any(each.keeps for each in found),
+    )
 
 
 class Summary(Protocol):
-    """Of one of the user's functions."""
+    """A summary tells a caller what one of the user's functions does with memory."""
 
     def of_parameter(self, name: str) -> Treatment: ...
 
@@ -55,141 +52,146 @@ class Summary(Protocol):
 
 
 class Treatments:
+    """Judges the calls of one frame. `summary` answers for the user's own functions.
+
+    Where installed code is the caller, as it is of a hook, there is no `call` and no `argument`.
+    The treatment is then that of whatever it passes.
+    """
+
     def __init__(self, frame: Frame, summary: Callable[[Frame], Summary]) -> None:
         self._frame = frame
         self._summary = summary
 
     def of_argument(self, call: ast.Call, argument: ast.expr) -> Treatment:
-        callees = self._frame.callees(call)
-        found = [self._treatment(call, callee, argument) for callee in callees]
+        """Return what `call` does with `argument`, which may be the object before the dot."""
+        found = [self._by_callee(callee, call, argument) for callee in self._frame.callees(call)]
         for module in self._frame.resolve(call.func):
             if isinstance(module, Instance) and module.is_a(nn.Module):
-                found.append(self._by_hooks(module, "_forward_pre_hooks", "_forward_hooks"))
-        return functools.reduce(Treatment.__or__, found)
+                found.append(self._by_hooks(values.hooks(module)))
+        return _any_of(found)
 
-    def _treatment(
-        self, call: ast.Call | None, callee: Callee, argument: ast.expr | None
+    def by_module(self, module: Value) -> Treatment:
+        """Return what calling `module` does with its input."""
+        if not isinstance(module, Instance):
+            return ANYTHING
+        return _any_of([self._by_functions([module]), self._by_hooks(values.hooks(module))])
+
+    def _by_callee(
+        self, callee: Callee, call: ast.Call | None = None, argument: ast.expr | None = None
     ) -> Treatment:
         match callee:
-            case UserCall(frame, arguments):
-                names = [name for name, given in arguments if given is argument]
-                if argument is None:
-                    names = [name for name in parameters_of(frame.body) if name not in frame.given]
-                elif not names:  # the object whose method it is
-                    names = parameters_of(frame.body)[:1] if frame.given else []
-                return functools.reduce(
-                    Treatment.__or__, map(self._summary(frame).of_parameter, names), READS
-                )
-            case Operation(name, operands):
-                is_first = argument is None or (bool(operands) and argument is operands[0])
-                target = written_by(call, self._frame)
-                is_target = target is not None and (
-                    target is argument or target in expressions.chain(argument)
-                )
-                is_hidden = name in torch_facts.WRITING_UNDECLARED and not is_first
-                takes_several = name in (*torch_facts.EXPANDING_SEVERAL, "einsum")
-                returns = torch_facts.may_return_argument(name) and (is_first or takes_several)
-                if name.startswith("embedding") and call and not _has_max_norm(call):
-                    is_hidden = False
-                # After these, the tensor object itself has to stay the one that gets the gradient.
-                is_watched = name in ("retain_grad", "register_hook")
-                return Treatment(is_target or is_hidden, returns or is_target, is_watched)
+            case UserCall(frame):
+                parameters = _receiving(callee, argument)
+                return _any_of(map(self._summary(frame).of_parameter, parameters))
+            case Operation():
+                return self._by_operation(callee, call, argument)
             case LayerCall(module):
                 return self._by_layer(module)
-            case LibraryCall(name, owner, function):
-                if (
-                    is_backward(callee)
-                    or is_grad(callee)
-                    or (owner and values.is_a(owner, FunctionCtx))
-                ):
-                    return READS
-                if function is checkpoint.checkpoint and call:
-                    inner = self._frame.resolve(call.args[0]) if call.args else values.UNKNOWN
-                    return self._by_any(inner)
-                if torch_facts.only_reads(function):
-                    return Treatment(
-                        returns=function in torch_facts.REGROUPING and function is not sum
-                    )
-                if isinstance(owner, Instance) and owner.is_a(list, dict, set, deque):
-                    return Treatment(
-                        returns=True, keeps=call is None or argument in arguments_of(call)
-                    )
-                # Other installed code is judged by the run, which shows its writes and holders.
-                return Treatment(
-                    returns=True,
-                    keeps=owner is not None and call is not None and argument in arguments_of(call),
-                )
+            case LibraryCall(function=function) if function is checkpoint and call:
+                wrapped = self._frame.resolve(call.args[0]) if call.args else values.UNKNOWN
+                return self._by_functions(wrapped)
+            case LibraryCall():
+                return _by_library(callee, call, argument)
         return ANYTHING
 
-    def _by_any(self, functions: Iterable[values.Value]) -> Treatment:
-        callees = (callee for each in functions for callee in calling(self._frame, each, None))
-        return functools.reduce(
-            Treatment.__or__, (self._treatment(None, c, None) for c in callees), READS
+    def _by_operation(
+        self, operation: Operation, call: ast.Call | None, argument: ast.expr | None
+    ) -> Treatment:
+        name = operation.name
+        is_first = argument is None or argument in operation.operands[:1]
+        target = written_by(call, self._frame)
+        is_written = target is not None and target in expressions.chain(argument)
+        takes_several = name in (*torch_facts.EXPANDING_SEVERAL, "einsum")
+        is_passed_on = torch_facts.may_return_argument(name) and (is_first or takes_several)
+        return Treatment(
+            writes=is_written or (not is_first and _writes_undeclared(name, call)),
+            returns=is_written or is_passed_on,
+            # After these, the tensor object itself has to stay the one that gets the gradient.
+            keeps=name in ("retain_grad", "register_hook"),
         )
 
-    def _by_hooks(self, module: Instance, *tables: str) -> Treatment:
-        own = [
-            hook
-            for hook in values.hooks(module, *tables)
-            if not isinstance(hook, Installed | Instance)
-        ]
-        found = self._by_any(own)
-        return Treatment(found.writes, False, found.keeps)
-
-    def _by_layer(self, module: Instance) -> Treatment:
-        if not module.is_a(nn.Sequential):
-            writes = torch_facts.is_in_place_layer(module)
-            return Treatment(writes, torch_facts.layer_may_return_input(module))
+    def _by_layer(self, layer: Instance) -> Treatment:
+        if not layer.is_a(nn.Sequential):
+            writes = torch_facts.is_in_place_layer(layer)
+            return Treatment(writes, returns=torch_facts.layer_may_return_input(layer))
         found = Treatment(returns=True)
-        for child in module.items.values():
+        for child in layer.items.values():
             own = self.by_module(child)
             found = Treatment(found.writes or own.writes, own.returns, found.keeps or own.keeps)
-            if not own.returns:
+            if not own.returns:  # later children never see the input
                 break
         return found
 
-    def by_module(self, module: values.Value) -> Treatment:
-        """What calling `module` does with its input."""
-        if not isinstance(module, Instance):
-            return ANYTHING
-        return self._by_any([module]) | self._by_hooks(
-            module, "_forward_pre_hooks", "_forward_hooks"
-        )
+    def _by_functions(self, functions: Iterable[Value]) -> Treatment:
+        callees = (callee for each in functions for callee in self._frame.calling(each))
+        return _any_of(map(self._by_callee, callees))
 
-    def shares_result(self, function: values.Value) -> bool:
-        """Whether others than the arguments may hold what calling `function` returns."""
-        if isinstance(function, Instance) and self._by_hooks(function, "_forward_hooks").keeps:
+    def _by_hooks(self, hooks: list[Value]) -> Treatment:
+        own = [hook for hook in hooks if not isinstance(hook, Installed | Instance)]
+        found = self._by_functions(own)
+        return Treatment(writes=found.writes, keeps=found.keeps)
+
+    def shares_result(self, function: Value) -> bool:
+        """Tell whether anything but the arguments may hold what calling `function` returns."""
+        if isinstance(function, Instance) and self._hooks_keep_result(function):
             return True
-        return any(map(self.callee_shares, calling(self._frame, function, None)))
+        return any(map(self.callee_shares, self._frame.calling(function)))
 
     def callee_shares(self, callee: Callee) -> bool:
+        """Tell whether anything but the arguments may hold what `callee` returns."""
         match callee:
             case UserCall(frame):
                 return self._summary(frame).returns_shared()
             case LayerCall(module) if module.is_a(nn.Sequential):
-                for child in reversed(module.items.values()):
-                    own = self.by_module(child)
-                    if self.shares_result(child) or (own.returns and own.keeps):
-                        return True
-                    if not own.returns:
-                        break
-                return False
+                return self._sequence_shares(module)
             case LayerCall(module):
-                inner = list(values.submodules(module))[1:]
-                return any(self._by_hooks(part, "_forward_hooks").keeps for part in inner)
-            case LibraryCall(owner=owner, function=function):
-                is_known = (
-                    torch_facts.only_reads(function)
-                    or is_grad(callee)
-                    or function is checkpoint.checkpoint
-                )
-                return owner is None and not is_known
+                _, *inner = values.submodules(module)
+                return any(map(self._hooks_keep_result, inner))
+            case LibraryCall(owner=None, function=function):
+                is_known = torch_facts.only_reads(function) or function is checkpoint
+                return not (is_known or is_grad(callee))
         return callee is None
 
+    def _sequence_shares(self, sequence: Instance) -> bool:
+        for child in reversed(sequence.items.values()):
+            own = self.by_module(child)
+            if self.shares_result(child) or (own.returns and own.keeps):
+                return True
+            if not own.returns:  # earlier children never see the result
+                break
+        return False
 
-def arguments_of(call: ast.Call) -> list[ast.expr]:
-    return [*call.args, *(keyword.value for keyword in call.keywords)]
+    def _hooks_keep_result(self, module: Instance) -> bool:
+        return self._by_hooks(values.hooks(module, ["_forward_hooks"])).keeps
 
 
-def _has_max_norm(call: ast.Call) -> bool:
+def _receiving(callee: UserCall, argument: ast.expr | None) -> list[str]:
+    """Return the parameters that may receive `argument`."""
+    frame = callee.frame
+    if argument is None:
+        return [name for name in parameters_of(frame.body) if name not in frame.given]
+    if names := [name for name, given in callee.arguments if given is argument]:
+        return names
+    return parameters_of(frame.body)[:1] if frame.given else []  # it is the method's object
+
+
+def _by_library(callee: LibraryCall, call: ast.Call | None, argument: ast.expr | None) -> Treatment:
+    owner, function = callee.owner, callee.function
+    if is_backward(callee) or is_grad(callee) or values.is_a(owner, FunctionCtx):
+        return READS
+    if torch_facts.only_reads(function):
+        return Treatment(returns=function in torch_facts.REGROUPING and function is not sum)
+    if call is None:
+        return Treatment(returns=True, keeps=values.is_a(owner, *values.CONTAINERS))
+    # An object may keep what its method is given. The run shows what else installed code does.
+    return Treatment(returns=True, keeps=owner is not None and argument in arguments_of(call))
+
+
+def _writes_undeclared(name: str, call: ast.Call | None) -> bool:
+    if name.startswith("embedding") and call and not _may_have_max_norm(call):
+        return False
+    return name in torch_facts.WRITING_UNDECLARED
+
+
+def _may_have_max_norm(call: ast.Call) -> bool:
     return len(call.args) > 3 or any(k.arg in ("max_norm", None) for k in call.keywords)

@@ -26,7 +26,7 @@ from inplace_magic.model.objects import (
 
 @dataclass(frozen=True, slots=True)
 class Gradient:
-    """The `.grad` of one memory, or of any."""
+    """A gradient is the `.grad` of one memory. With None, it may be that of any."""
 
     memory: int | None
 
@@ -37,7 +37,8 @@ Values = frozenset[Value]
 COMPUTED = Instance("Tensor", (Tensor,))  # what an operator or a torch function returns
 FROM_LIBRARY = Instance("object", (object,))  # what any other installed function returns
 UNKNOWN: Values = frozenset({OPAQUE})
-PLAIN_DATA = (list, dict, set, deque, str, tuple)
+CONTAINERS = (list, dict, set, deque)
+PLAIN_DATA = (*CONTAINERS, str, tuple)
 METADATA = frozenset({"shape", "dtype", "device", "ndim", "requires_grad", "is_leaf", "is_cuda"})
 
 
@@ -49,8 +50,8 @@ def union(groups: Iterable[Iterable[Value]]) -> Values:
     return frozenset().union(*groups)
 
 
-def is_a(value: Value, *kinds: type) -> bool:
-    return isinstance(value, Instance) and value.is_a(*kinds)
+def is_a(value: Value | None, *classes: type) -> bool:
+    return isinstance(value, Instance) and value.is_a(*classes)
 
 
 def is_tensor(value: Value) -> bool:
@@ -58,48 +59,59 @@ def is_tensor(value: Value) -> bool:
 
 
 class StandIn(Instance):
-    """For an object that an expression will make."""
+    """A stand-in takes the place of an object that an expression will make."""
 
 
-def container(kind: type, members: Iterable[Value]) -> Instance:
-    """A new container, with members at unknown positions."""
+def certain(found: Values) -> Object | None:
+    """Return the object, if there is only one possibility."""
+    match list(found):
+        case [value] if not isinstance(value, Gradient):
+            return value
+    return None
+
+
+def container(of_class: type, members: Iterable[Value]) -> Instance:
+    """Make a container whose members are at unknown positions."""
     held = (member for member in members if not isinstance(member, Gradient))
-    return StandIn(kind.__name__, kind.__mro__, items={object(): member for member in held})
+    return StandIn(of_class.__name__, of_class.__mro__, items={object(): each for each in held})
 
 
-def literal(kind: type, members: dict[Hashable, Values]) -> Instance:
-    """As `container`, but a member that is certain can be found by its key."""
-    made = container(kind, union(found for found in members.values() if len(found) > 1))
-    certain = {key: next(iter(found)) for key, found in members.items() if len(found) == 1}
-    made.items |= {key: held for key, held in certain.items() if not isinstance(held, Gradient)}
+def literal(of_class: type, members: dict[Hashable, Values]) -> Instance:
+    """Make a container in which a member that is certain can be found by its key."""
+    made = container(of_class, union(found for found in members.values() if len(found) > 1))
+    made.items |= {key: held for key, found in members.items() if (held := certain(found))}
     made.complete = False
     return made
 
 
-def attribute(owner: Value, name: str) -> Values:
+def attribute(owner: Value, name: str) -> Value:
     match owner:
         case TensorObject(info) if name == "grad":
-            return only(Gradient(info.memory))
+            return Gradient(info.memory)
         case Installed(value):
-            return only(_installed(inspect.getattr_static(value, name, OPAQUE)))
+            return _installed(inspect.getattr_static(value, name, OPAQUE))
         case Instance() if name in owner.attributes:
-            return only(owner.attributes[name])
+            return owner.attributes[name]
         case Instance() if name in owner.fields:
-            return only(owner.items[owner.fields.index(name)])
+            return owner.items[owner.fields.index(name)]
         case Instance(user_class=Instance(attributes=members)) if name in members:
             member = members[name]
-            return only(Method(member, owner) if isinstance(member, UserFunction) else member)
+            return Method(member, owner) if isinstance(member, UserFunction) else member
+    return _unrecorded_attribute(owner, name)
+
+
+def _unrecorded_attribute(owner: Value, name: str) -> Value:
     if name == "grad":
-        return only(Gradient(None))
+        return Gradient(None)
     if is_tensor(owner):
-        return only(COMPUTED if name in METADATA else owner)
+        return COMPUTED if name in METADATA else owner
     if is_a(owner, Optimizer) or owner is FROM_LIBRARY:
-        return only(owner)  # `param_groups` leads to the parameters, as the optimizer does
-    return UNKNOWN
+        return owner  # `param_groups` leads to the parameters, as the optimizer does
+    return OPAQUE
 
 
 def elements(whole: Value) -> Values:
-    """What iterating over `whole`, or indexing it, may give."""
+    """Return what iterating over `whole`, or indexing it, may give."""
     if is_tensor(whole):
         return only(whole)
     if isinstance(whole, Instance) and whole.items:
@@ -117,8 +129,23 @@ def item(whole: Value, keys: Values) -> Values:
     return elements(whole)
 
 
+def unpacked(wholes: Values, position: tuple[int, ...]) -> Values:
+    """Return what unpacking any of `wholes` may put at `position`, such as (1, 0)."""
+    for index in position:
+        wholes = union(_member(whole, index) for whole in wholes)
+    return wholes
+
+
+def _member(whole: Value, index: int) -> Values:
+    # The pairs of `named_children()` and the like are not modelled: a member stands for its pair.
+    is_sequence = is_a(whole, *PLAIN_DATA, nn.Sequential, nn.ModuleList)
+    if isinstance(whole, Instance | TensorObject) and not is_sequence:
+        return only(whole)
+    return item(whole, only(Constant(index)))
+
+
 def reachable(starts: Iterable[Value]) -> Iterator[Value]:
-    """`starts` and everything inside them."""
+    """Yield `starts` and everything inside them."""
     seen: set[Value] = set()
     waiting = list(starts)
     while waiting:
@@ -133,7 +160,7 @@ def reachable(starts: Iterable[Value]) -> Iterator[Value]:
 
 
 def submodules(module: Instance) -> Iterator[Instance]:
-    """`module` and those that are registered beneath it."""
+    """Yield `module`, and then all modules that are registered beneath it."""
     found = {module: None}
     waiting = [module]
     while waiting:
@@ -145,7 +172,7 @@ def submodules(module: Instance) -> Iterator[Instance]:
 
 
 def own_tensors(owner: Value) -> list[TensorObject]:
-    """The parameters and buffers of a module, or the parameters of an optimizer."""
+    """Return the parameters and buffers of a module, or the parameters of an optimizer."""
     if not isinstance(owner, Instance):
         return []
     if not owner.is_a(nn.Module):
@@ -155,10 +182,13 @@ def own_tensors(owner: Value) -> list[TensorObject]:
 
 
 def parameters(owner: Value) -> frozenset[int]:
+    """Return the memories of the leaves that a module or an optimizer holds."""
     return frozenset(t.info.memory for t in own_tensors(owner) if t.info.is_plain_leaf)
 
 
-def hooks(module: Instance, *tables: str) -> list[Value]:
+def hooks(
+    module: Instance, tables: Iterable[str] = ("_forward_pre_hooks", "_forward_hooks")
+) -> list[Value]:
     found = (module.attributes.get(table) for table in tables)
     return [hook for table in found if isinstance(table, Instance) for hook in table.items.values()]
 

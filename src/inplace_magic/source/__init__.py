@@ -1,1 +1,1 @@
-"""Frames to statements, column spans and the user's own names."""
+"""The user's source: its text, its syntax, its names and the objects behind them."""

@@ -1,4 +1,4 @@
-"""Whether a code object was compiled from a document's text, which may have changed since."""
+"""Tells whether a code object was compiled from a document, which may have been edited since."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def holds(document: Document, code: CodeType) -> bool:
 
 
 def reloaded(document: Document, code: CodeType) -> Document | None:
-    """For a function that IPython 9's `%autoreload` has compiled alone, from line 1."""
+    """Return a document for a function that IPython 9's `%autoreload` has compiled alone."""
     for function in document.functions:
         if not isinstance(function, ast.Lambda):
             text = ast.unparse(function)
@@ -29,7 +29,7 @@ def reloaded(document: Document, code: CodeType) -> Document | None:
 
 
 class _Reloaded(Document):
-    """The file's own text and tree, found by the positions in the text that was compiled."""
+    """Has the file's text and tree, but takes positions in the function's text, from line 1."""
 
     def __init__(self, file: Document, function: ast.AST, alone: Document) -> None:
         super().__init__(file.name, file.text)
@@ -52,7 +52,7 @@ class _Reloaded(Document):
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
-    """`code` and all that is defined in it, in source order."""
+    """Yield `code` and all that is defined in it, in source order."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

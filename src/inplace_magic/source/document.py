@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import difflib
+import itertools
 import re
 import warnings
 from collections.abc import Iterator
@@ -23,7 +24,14 @@ def split_lines(text: str) -> list[str]:
 
 
 class Document:
-    """`text` is what the user typed and `compiled` what Python saw: IPython rewrites cells."""
+    """A document is one version of one of the user's cells or files.
+
+    `text` is what the user typed, and `compiled` is what Python saw. They differ where IPython has
+    rewritten a magic or removed a prompt. The syntax tree, and so the position of every node,
+    comes from `compiled`, while reports and edits speak of `text`. The document translates
+    between the two, and gives no position on a line that IPython rewrote. It also finds the node
+    behind an instruction, and the statement, loops and function around a node.
+    """
 
     def __init__(
         self, name: str, text: str, compiled: str | None = None, *, is_cell: bool = False
@@ -51,7 +59,7 @@ class Document:
 
     @cached_property
     def torch_imports(self) -> frozenset[str]:
-        """The names that its imports from PyTorch bind. A star may bring the usual ones."""
+        """Return the names that its imports from PyTorch bind. A star may bring the usual ones."""
         names: set[str] = set()
         for node in ast.walk(self.tree):
             for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
@@ -87,19 +95,16 @@ class Document:
         numbers = {}
         for tag, start, end, typed_start, typed_end in matcher.get_opcodes():
             if tag in ("equal", "replace"):
-                for step in range(end - start):
-                    numbers[start + step + 1] = min(typed_start + step + 1, typed_end)
+                for offset in range(1, end - start + 1):
+                    numbers[start + offset] = min(typed_start + offset, typed_end)
         return numbers
 
     @cached_property
     def _line_starts(self) -> list[int]:
-        starts = [0]
-        for line in self.lines:
-            starts.append(starts[-1] + len(line))
-        return starts
+        return list(itertools.accumulate(map(len, self.lines), initial=0))
 
     def typed_line(self, compiled_line: int) -> int:
-        """The editor's number for a line that Python numbers `compiled_line`."""
+        """Return the editor's number for a line that Python numbers `compiled_line`."""
         return self._typed_line_numbers.get(compiled_line, compiled_line)
 
     def line_text(self, line: int) -> str:
@@ -109,7 +114,7 @@ class Document:
         return self._line_starts[min(line - 1, len(self.lines))]
 
     def position(self, compiled_line: int, byte_column: int) -> tuple[int, int] | None:
-        """The typed line and character column, or None on a line that IPython rewrote."""
+        """Return the typed line and character column, or None on a line that IPython rewrote."""
         if not 0 < compiled_line <= len(self._compiled_lines):
             return None
         compiled = self._compiled_lines[compiled_line - 1]
@@ -123,12 +128,13 @@ class Document:
     def corners(
         self, node: Located | ast.keyword
     ) -> tuple[tuple[int, int], tuple[int, int]] | None:
+        """Return the typed line and column at which `node` starts, and at which it ends."""
         start = self.position(node.lineno, node.col_offset)
         end = self.position(node.end_lineno or node.lineno, node.end_col_offset or 0)
         return (start, end) if start and end else None
 
     def span(self, node: Located | ast.keyword) -> tuple[int, int] | None:
-        """Character offsets of `node` in `text`."""
+        """Return the character offsets of `node` in `text`."""
         corners = self.corners(node)
         if corners is None:
             return None
@@ -140,7 +146,7 @@ class Document:
         return self.text[span[0] : span[1]] if span else ast.unparse(node)
 
     def brief(self, node: Located) -> str:
-        """`node` on one line, for use in a sentence."""
+        """Return the text of `node` on one line, for use in a sentence."""
         if node not in self._briefs:
             text = self.segment(node)
             self._briefs[node] = ast.unparse(node).partition("\n")[0] if "\n" in text else text
@@ -149,7 +155,7 @@ class Document:
     def node_at(
         self, line: int | None, end_line: int | None, column: int | None, end_column: int | None
     ) -> Located | None:
-        """The node that an instruction with this position was compiled from, or None."""
+        """Return the node that an instruction with this position was compiled from, or None."""
         ending_here = self._nodes_by_end.get((end_line, end_column), [])
         exact = [node for node in ending_here if (node.lineno, node.col_offset) == (line, column)]
         if exact:
@@ -162,6 +168,7 @@ class Document:
         return None
 
     def statement_on(self, compiled_line: int) -> ast.stmt | None:
+        """Return the innermost statement that covers the line."""
         holding = [
             node
             for node in ast.walk(self.tree)
@@ -186,7 +193,7 @@ class Document:
         return next((n for n in self.ancestors(node) if isinstance(n, Function)), self.tree)
 
     def loops_around(self, node: ast.AST) -> tuple[Loop, ...]:
-        """The loops of the same function that repeat `node`, outermost first."""
+        """Return the loops of the same function that repeat `node`, outermost first."""
         loops = []
         child = node
         for parent in self.ancestors(node):
@@ -198,7 +205,7 @@ class Document:
         return tuple(reversed(loops))
 
     def block_of(self, statement: ast.stmt) -> list[ast.stmt]:
-        """The list of sibling statements that holds `statement`."""
+        """Return the list of sibling statements that holds `statement`."""
         parent = self._parents[statement]
         blocks = (getattr(parent, field, None) for field in ("body", "orelse", "finalbody"))
         return next(block for block in blocks if isinstance(block, list) and statement in block)

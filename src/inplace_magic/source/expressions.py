@@ -12,22 +12,20 @@ names_bound, names_in, names_read = _names.names_bound, _names.names_in, _names.
 
 
 def operands(node: ast.AST | None) -> list[ast.expr]:
-    """The expressions whose values the operation at `node` receives."""
+    """Return the expressions whose values the operation at `node` receives."""
+    return [part for operand in _direct_operands(node) for part in _unpacked(operand)]
+
+
+def _direct_operands(node: ast.AST | None) -> list[ast.expr]:
     match node:
-        case ast.Call(func=func, args=args, keywords=keywords):
-            receiver = [func.value] if isinstance(func, ast.Attribute) else []
-            found = [*receiver, *args, *(k.value for k in keywords if k.arg)]
-        case ast.BinOp(left=left, right=right):
-            found = [left, right]
-        case ast.AugAssign(target=target, value=value):
-            found = [target, value]
-        case ast.Subscript(value=value, slice=index):
-            found = [value, index]
-        case ast.Attribute(value=value) | ast.UnaryOp(operand=value):
-            found = [value]
-        case _:
-            found = []
-    return [leaf for operand in found for leaf in _unpacked(operand)]
+        case ast.Call(func, args, keywords):
+            owner = [func.value] if isinstance(func, ast.Attribute) else []
+            return [*owner, *args, *(each.value for each in keywords if each.arg)]
+        case ast.BinOp(left, _, right) | ast.AugAssign(left, _, right) | ast.Subscript(left, right):
+            return [left, right]
+        case ast.Attribute(value) | ast.UnaryOp(operand=value):
+            return [value]
+    return []
 
 
 def _unpacked(node: ast.expr) -> Iterator[ast.expr]:
@@ -39,7 +37,7 @@ def _unpacked(node: ast.expr) -> Iterator[ast.expr]:
 
 
 def receiver(node: ast.AST | None) -> ast.expr | None:
-    """`x` in `x[i]`, `x.T` and `x.method()`."""
+    """Return `x` for `x[i]`, `x.T` and `x.method()`."""
     match node:
         case ast.Subscript(value=value) | ast.Attribute(value=value):
             return value
@@ -49,10 +47,24 @@ def receiver(node: ast.AST | None) -> ast.expr | None:
 
 
 def chain(node: ast.expr | None) -> Iterator[ast.expr]:
-    """`node`, its receiver, the receiver of that, and so on."""
+    """Yield `node`, its receiver, the receiver of that, and so on."""
     while node is not None:
         yield node
         node = receiver(node)
+
+
+def root(node: ast.expr) -> ast.expr:
+    """Return the start of a chain, which is `x` for `x.a[0].f()`."""
+    return list(chain(node))[-1]
+
+
+def root_name(node: ast.expr) -> str:
+    """Return the variable that a chain starts from, or the empty string."""
+    return getattr(root(node), "id", "")
+
+
+def arguments_of(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(each.value for each in call.keywords)]
 
 
 def called_name(node: ast.AST | None) -> str | None:
@@ -77,7 +89,7 @@ def is_in_place_name(name: str | None) -> bool:
 
 
 def write_target(node: ast.AST | None, modules: Container[str] = ()) -> ast.expr | None:
-    """What the syntax at `node` says is written, if it says so.
+    """Return the expression that `node` writes in place, as far as its syntax shows.
 
     A call on one of the `modules`, as in `th.relu_(x)`, writes to its argument.
     """
@@ -86,19 +98,25 @@ def write_target(node: ast.AST | None, modules: Container[str] = ()) -> ast.expr
             return target
         case ast.Subscript(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
             return node
-        case ast.Call(func=func, args=args):
-            if out := keyword(node, "out"):
-                return out.value
-            in_place = is_in_place_name(called_name(node))
-            if in_place and isinstance(func, ast.Attribute) and not is_in(func.value, modules):
-                inner = func.value
-                return write_target(inner, modules) or inner
-            if (in_place or is_true(keyword(node, "inplace"))) and args:
-                return args[0]
+        case ast.Call():
+            return _written_by_call(node, modules)
+    return None
+
+
+def _written_by_call(call: ast.Call, modules: Container[str]) -> ast.expr | None:
+    if out := keyword(call, "out"):
+        return out.value
+    is_in_place = is_in_place_name(called_name(call))
+    owner = receiver(call)
+    if is_in_place and owner and not is_in(owner, modules):
+        return write_target(owner, modules) or owner
+    if (is_in_place or is_true(keyword(call, "inplace"))) and call.args:
+        return call.args[0]
     return None
 
 
 def is_in(node: ast.expr, modules: Container[str]) -> bool:
+    """Tell whether `node` is a dotted name that starts with one of the `modules`."""
     while isinstance(node, ast.Attribute):
         node = node.value
     return isinstance(node, ast.Name) and node.id in modules
@@ -110,16 +128,16 @@ def walk(*trees: ast.AST) -> Iterator[ast.AST]:
 
 
 def start(node: ast.stmt | ast.expr) -> tuple[int, int]:
-    """For ordering statements, which semicolons may put on one line."""
+    """Return a key that orders statements, also where semicolons put several on one line."""
     return node.lineno, node.col_offset
 
 
-def has_part(node: ast.AST, *kinds: type[ast.AST]) -> bool:
-    return any(isinstance(part, kinds) for part in ast.walk(node))
+def has_part(node: ast.AST, *classes: type[ast.AST]) -> bool:
+    return any(isinstance(part, classes) for part in ast.walk(node))
 
 
 def is_discarded(statement: ast.stmt | None, node: ast.AST | None) -> bool:
-    """Whether `node` is the whole of `statement`, run for its effect alone."""
+    """Tell whether `node` is the whole of `statement`, run for its effect alone."""
     return isinstance(statement, ast.Expr) and statement.value is node
 
 
@@ -128,7 +146,7 @@ def mentions_attribute(node: ast.AST, *names: str) -> bool:
 
 
 def assigned_name(statement: ast.stmt | None, value: ast.AST | None) -> ast.expr | None:
-    """The target that `statement` binds `value` to, also inside `a, b = x, y`."""
+    """Return the target that `statement` binds `value` to, also inside `a, b = x, y`."""
     match statement:
         case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
             target = next((t for t, v in zip(targets, values, strict=False) if v is value), None)

@@ -18,12 +18,12 @@ from inplace_magic.source.document import Document
 from inplace_magic.source.files import encoding_of
 from inplace_magic.source.names import names_bound
 
-# Spelled as in our code objects: `Path` would drop the "./" of a relative entry in `sys.path`.
+# This is spelled as in our code objects. `Path` would drop the "./" of an entry in `sys.path`.
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Cells(Protocol):
-    """What a notebook knows about the code it compiled."""
+    """A notebook tells the registry about the code that it has compiled."""
 
     def document(self, filename: str) -> Document | None: ...
 
@@ -33,16 +33,16 @@ class Cells(Protocol):
 
 
 class SourceRegistry:
-    """The user's documents, one object for each text, by the file name in their code objects."""
+    """Finds the user's documents by the file name in a code object. Each text has one document."""
 
     def __init__(self) -> None:
         self.cells: Cells | None = None
         self.stand_ins: dict[str, Document] = {}  # rewritten texts, while a trial runs them
-        self.folder: Path | None = None  # that names start from, if not the current one
+        self.folder: Path | None = None  # names are relative to it, or else to the current folder
         self._files: dict[str, Document] = {}
 
     def document(self, filename: str) -> Document | None:
-        """None unless `filename` is the user's own code."""
+        """Return the document of a file or a cell, or None if it is not the user's own code."""
         if filename in self.stand_ins:
             return self.stand_ins[filename]
         if is_installed(filename):
@@ -58,20 +58,23 @@ class SourceRegistry:
         return known
 
     def document_of(self, code: CodeType) -> Document | None:
-        """As `document`, but a kernel outlives edits to its files: such code gets no text."""
+        """Return the document that `code` was compiled from.
+
+        A kernel outlives edits to its files. Code whose file has been edited gets no text.
+        """
         found = self.document(code.co_filename)
         if found is None or self.cells is None or code.co_filename in self.stand_ins:
             return found
         return self.cells.for_code(code, found)
 
     def torch_names(self, document: Document) -> frozenset[str]:
-        """What `document` calls PyTorch and its modules. Cells share their imports."""
+        """Return the names that `document` has for PyTorch. Cells share their imports."""
         others = self.history() if document.is_cell else ()
         imported = document.torch_imports.union(*(cell.torch_imports for cell in others))
         return imported - names_bound(document.tree)
 
     def history(self) -> Iterable[Document]:
-        """The cells that have run, latest first."""
+        """Return the cells that have run, latest first."""
         return self.cells.history() if self.cells else ()
 
     def _name(self, filename: str) -> str:
@@ -82,7 +85,7 @@ class SourceRegistry:
 
 
 def is_top_level(code: CodeType) -> bool:
-    """IPython 7 names a cell's statements `<cell line: 3>`."""
+    # IPython 7 names the statements of a cell `<cell line: 3>`.
     return code.co_name.startswith(("<module>", "<cell line"))
 
 
@@ -103,20 +106,20 @@ def is_installed(filename: str) -> bool:
 
 
 def distribution_of(filename: str) -> importlib.metadata.Distribution | None:
-    """The package that installed this file, wherever to: `pip --target` takes any folder."""
+    """Return the package that installed this file. With `pip --target`, it may be anywhere."""
     path = Path(os.path.realpath(filename))
     found = (_installed_in(str(folder)).get(str(path)) for folder in path.parents)
     return next(filter(None, found), None)
 
 
 def _is_command(path: Path) -> bool:
-    """A launcher such as `bin/pytest`, which is the outermost frame of all that it runs."""
+    """Tell whether it is a launcher such as `bin/pytest`, which is below all that it runs."""
     return not path.suffix and path.parent == Path(sysconfig.get_path("scripts")).resolve()
 
 
 @functools.cache
 def _installed_in(folder: str) -> dict[str, importlib.metadata.Distribution]:
-    """An editable install records none of its sources, so they stay the user's."""
+    """Map files to their packages. An editable install lists none, so they stay the user's."""
     return {
         os.path.normpath(os.path.join(folder, row[0])): distribution
         for distribution in importlib.metadata.distributions(path=[folder])

@@ -17,12 +17,23 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from inplace_magic.analysis import torch_facts
-from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
-from inplace_magic.source.names import bindings_of, free_names, own_nodes
+from inplace_magic.source.expressions import called_name, root_name, walk
+from inplace_magic.source.names import (
+    bindings_of,
+    free_names,
+    globals_bound,
+    is_load,
+    is_store,
+    names_bound,
+    names_left_by,
+    names_read,
+    own_nodes,
+)
 from inplace_magic.source.variables import MISSING, Survey, is_a, look_up
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_MEMBERS = (ast.Attribute, ast.Subscript)
 _ADDING = ("register_", "add", "append", "extend", "insert", "update", "setdefault")
 _SETTING = ("add_module", "register_module", "register_buffer", "register_parameter")
 _MOVING = ("to", "cpu", "cuda", "float", "double", "half", "bfloat16", "train", "eval")
@@ -31,7 +42,7 @@ _TRAINING = frozenset({"backward", "step", "fit"})
 
 @dataclass(frozen=True)
 class PastStatement:
-    """A statement at the top level of a cell."""
+    """A past statement is one that ran at the top level of a cell."""
 
     cell: Document
     statement: ast.stmt
@@ -39,17 +50,16 @@ class PastStatement:
 
     @cached_property
     def binds(self) -> set[str]:
-        own = set(bindings_of(ast.Module([self.statement], []))) - _comprehended(self.statement)
-        return own | self.globals_set
+        return names_left_by(self.statement) | self.globals_set
 
     @property
     def assigns(self) -> set[str]:
-        """The names that it gives the result of a call."""
-        bound = bindings_of(ast.Module([self.statement], [])).items()
+        """Return the names to which the statement gives the result of a call."""
         return {
-            n
-            for n, each in bound
-            if any(isinstance(b.source, ast.Call) and not b.is_element for b in each)
+            name
+            for name, bindings in bindings_of(ast.Module([self.statement], [])).items()
+            for binding in bindings
+            if isinstance(binding.source, ast.Call) and not binding.is_element
         }
 
 
@@ -58,7 +68,7 @@ def whole_cell(cell: Document) -> PastStatement:
 
 
 def statements(cell: Document) -> Iterator[ast.stmt]:
-    """Those of its top level, with the code that `%time` runs in place of that magic."""
+    """Yield a cell's top-level statements, with each `%time` replaced by the code that it runs."""
     for statement in cell.tree.body:
         match statement:
             case ast.Expr(
@@ -73,21 +83,28 @@ def statements(cell: Document) -> Iterator[ast.stmt]:
                 yield statement
 
 
+def _completed(cell: Document, failed_line: int | None) -> Iterator[ast.stmt]:
+    for statement in statements(cell):
+        if failed_line is None or (statement.end_lineno or 0) < failed_line:
+            yield statement
+
+
 class History:
+    """A history lists the top-level statements that a kernel has run, oldest first.
+
+    It tells which variables each statement reads, binds and alters. It goes by the syntax, by the
+    functions and classes that the notebook has defined, and by the present `variables`. A cell
+    that is named in `failed` counts only up to the line at which it failed.
+    """
+
     def __init__(
         self, cells: Iterable[Document], failed: Mapping[str, int], variables: Mapping[str, Any]
     ) -> None:
-        """`cells` are listed oldest first. One that has `failed` counts up to that line."""
         self.variables = variables
-        ran = [
-            (cell, statement)
-            for cell in cells
-            for statement in statements(cell)
-            if cell.name not in failed or (statement.end_lineno or 0) < failed[cell.name]
-        ]
+        ran = [(cell, each) for cell in cells for each in _completed(cell, failed.get(cell.name))]
         self._definitions = {each.name: each for _, each in ran if isinstance(each, DEFINITIONS)}
         self._bodies = {name: free_names(each) for name, each in self._definitions.items()}
-        self._globals = {name: _globals_set(each) for name, each in self._definitions.items()}
+        self._globals = {name: globals_bound(each) for name, each in self._definitions.items()}
         self._weights: dict[str, set[int]] = {}
         self.steps = [PastStatement(cell, each, self._set_by_calls(each)) for cell, each in ran]
 
@@ -95,24 +112,25 @@ class History:
         return frozenset().union(*(self._globals.get(name, ()) for name in self.uses(statement)))
 
     def maker_of(self, name: str, before: PastStatement | None = None) -> PastStatement | None:
+        """Return the latest statement that bound `name`, or the latest one `before` another."""
         earlier = self.steps[: self.steps.index(before)] if before else self.steps
-        return next((step for step in reversed(earlier) if name in step.binds), None)
+        return next((past for past in reversed(earlier) if name in past.binds), None)
 
     def subclasses(self, bases: Collection[str]) -> list[PastStatement]:
-        """The class statements in force that came before the latest one of such a base."""
+        """Return the classes in force that derive from an outdated version of one of `bases`."""
         return [
-            step
-            for step in self.steps
-            if isinstance(step.statement, ast.ClassDef)
-            and self.maker_of(step.statement.name) is step
-            for base in self.uses(step.statement).intersection(bases)
-            if self.maker_of(base, step) is not self.maker_of(base)
+            past
+            for past in self.steps
+            if isinstance(past.statement, ast.ClassDef)
+            and self.maker_of(past.statement.name) is past
+            for base in self.uses(past.statement).intersection(bases)
+            if self.maker_of(base, past) is not self.maker_of(base)
         ]
 
     def uses(self, node: ast.AST) -> set[str]:
-        """The names that running `node` may read, in the functions and classes it calls too."""
+        """Return the names that running `node` may read, also in the notebook's definitions."""
         if isinstance(node, DEFINITIONS):
-            return expressions.names_read(*node.decorator_list, *getattr(node, "bases", ()))
+            return names_read(*node.decorator_list, *getattr(node, "bases", ()))
         found, waiting = set(), list(free_names(node))
         while waiting:
             if (name := waiting.pop()) not in found:
@@ -121,111 +139,112 @@ class History:
         return found
 
     def inputs(self, node: ast.AST) -> set[str]:
-        """Those of `uses` that it does not assign first, given that each loop has a pass."""
+        """Return the names that `node` uses before it assigns them. Each loop is taken to run."""
         found: set[str] = set()
         assigned: set[str] = set()
         for part in _in_order(node):
             found |= self.uses(part) - assigned
             targets = part.targets if isinstance(part, ast.Assign) else [part]
             if isinstance(part, ast.Assign | ast.Name | ast.Tuple):
-                assigned |= expressions.names_bound(*targets)
+                assigned |= names_bound(*targets)
         return found
 
-    def changes(self, step: PastStatement) -> set[str]:
-        """The variables whose object the statement adds to, or assigns into."""
-        return self._held(_owners(step.statement), step)
+    def changes(self, past: PastStatement) -> set[str]:
+        """Return the variables whose object the statement adds to, or assigns into."""
+        return self._held(_owners(past.statement), past)
 
-    def builds_on(self, step: PastStatement) -> set[str]:
-        """The variables on which a second run would count twice: `net = wrap(net)`, say."""
-        statement = step.statement
+    def builds_on(self, past: PastStatement) -> set[str]:
+        """Return the variables on which a second run counts twice, as in `net = wrap(net)`."""
+        statement = past.statement
         if isinstance(statement, DEFINITIONS):
             return set()
-        rebound = step.binds & self.inputs(statement) & free_names(statement)
-        added_to = self._held(_owners(statement, only_adding=True), step)
+        rebound = past.binds & self.inputs(statement) & free_names(statement)
+        added_to = self._held(_accumulated_into(statement), past)
         return added_to | (rebound - _moved(statement))
 
-    def may_alter(self, step: PastStatement, name: str) -> bool:
-        """Whether it assigns into that object, or hands it to a call whose result is not kept."""
-        calls = (
-            n
-            for n in own_nodes(step.statement)
-            if isinstance(n, ast.Expr) and not self.only_shows(n)
-        )
-        roots = map(_root, _owners(step.statement))
+    def may_alter(self, past: PastStatement, name: str) -> bool:
+        """Tell whether it assigns into `name`, or hands it to a call whose result is not kept."""
+        discarded = (node for node in own_nodes(past.statement) if isinstance(node, ast.Expr))
+        calls = (each for each in discarded if not self.only_shows(each))
+        roots = map(root_name, _owners(past.statement))
         return name in roots or any(name in free_names(call) for call in calls)
 
-    def _held(self, owners: Iterable[ast.expr], step: PastStatement) -> set[str]:
-        held = (name for name in set(map(_root, owners)) - step.binds if name in self.variables)
+    def _held(self, owners: Iterable[ast.expr], past: PastStatement) -> set[str]:
+        held = (name for name in set(map(root_name, owners)) - past.binds if name in self.variables)
         return {name for name in held if not is_a(self.variables[name], types.ModuleType)}
 
     def weights(self, name: str) -> set[int]:
-        """The ids of the parameters that a variable leads to."""
+        """Return the ids of the parameters that a variable leads to."""
         if name not in self._weights:
             self._weights[name] = _weights_of(self.variables.get(name))
         return self._weights[name]
 
     def is_trainable(self, name: str) -> bool:
-        """A model, or what trains one, as opposed to data and results."""
+        """Tell whether a variable holds a model or what trains one, and not data or results."""
         value = self.variables.get(name)
         return bool(self.weights(name)) or is_a(value, (nn.Module, Optimizer, LRScheduler))
 
-    def trains(self, step: PastStatement) -> bool:
-        """As far as the calls in it, and in the notebook's functions that it uses, show."""
-        if isinstance(step.statement, DEFINITIONS):
+    def trains(self, past: PastStatement) -> bool:
+        """Tell whether the statement, or a function that it uses, has a call that trains."""
+        if isinstance(past.statement, DEFINITIONS):
             return False
-        used = filter(None, map(self._definitions.get, self.uses(step.statement)))
+        used = filter(None, map(self._definitions.get, self.uses(past.statement)))
         functions = (each for each in used if not isinstance(each, ast.ClassDef))
-        nodes = (node for tree in (step.statement, *functions) for node in ast.walk(tree))
-        return any(
-            isinstance(n, ast.Call) and expressions.called_name(n) in _TRAINING for n in nodes
-        )
+        return any(called_name(node) in _TRAINING for node in walk(past.statement, *functions))
 
-    def trained_by(self, step: PastStatement, spared: Iterable[str]) -> list[str]:
-        """Those of the `spared` models whose weights it may change."""
-        if not self.trains(step):
+    def trained_by(self, past: PastStatement, spared: Iterable[str]) -> list[str]:
+        """Return the models among `spared` whose weights the statement may update."""
+        if not self.trains(past):
             return []
-        used = self.uses(step.statement)
+        used = self.uses(past.statement)
         optimizers = {name for name in used if is_a(self.variables.get(name), Optimizer)}
         stepped = set().union(*map(self.weights, optimizers or used))
         models = (name for name in spared if not is_a(self.variables.get(name), Optimizer))
         return sorted(name for name in models if self.weights(name) & stepped)
 
-    def models_built(self, steps: Collection[PastStatement]) -> list[str]:
-        """The variables, items and attributes in which they put new weights."""
-        remade = set().union(*(step.binds for step in steps))
-        changed = set().union(*map(self.changes, steps))
-        taken_over = set().union(*(self.uses(step.statement) for step in steps)) - remade - changed
-        old = set().union(*map(self.weights, taken_over))
+    def models_built(self, chosen: Collection[PastStatement]) -> list[str]:
+        """Return the variables, items and attributes in which the statements put new weights."""
+        remade = {name for past in chosen for name in past.binds}
+        altered = set().union(*map(self.changes, chosen))
+        used = set().union(*(self.uses(past.statement) for past in chosen))
+        old = set().union(*map(self.weights, used - remade - altered))
         models = (name for name in remade if not is_a(self.variables.get(name), Optimizer))
         built = {name: self.weights(name) for name in models}
-        for node in own_nodes(*(step.statement for step in steps)):
-            is_setting = isinstance(node, ast.Call) and expressions.called_name(node) in _SETTING
-            if isinstance(node, ast.expr) and (is_setting or _is_store(node)):
-                root, value = _root(node), look_up(node, self.variables, {})
-                if root not in remade:
-                    weights = self.weights(root) if value is MISSING else _weights_of(value)
-                    built[ast.unparse(node)] = weights
-        # A model speaks for its layers, and for the lists that hold its parameters.
-        named = []
+        for past in chosen:
+            built.update(self._members_set(past, remade))
+        return self._outermost(built, old)
+
+    def _members_set(self, past: PastStatement, remade: set[str]) -> Iterator[tuple[str, set[int]]]:
+        """Yield the text and the weights of each member that it sets in an older object."""
+        for node in own_nodes(past.statement):
+            is_setting = called_name(node) in _SETTING or _is_member_store(node)
+            if isinstance(node, ast.expr) and is_setting and root_name(node) not in remade:
+                value = look_up(node, self.variables, {})
+                weights = self.weights(root_name(node)) if value is MISSING else _weights_of(value)
+                yield ast.unparse(node), weights
+
+    def _outermost(self, built: dict[str, set[int]], old: set[int]) -> list[str]:
+        """Name each new weight once: a model speaks for its layers and for lists of its weights."""
         others = {name for name in built if not is_a(self.variables.get(name), nn.Module)}
+        named, covered = [], set(old)
         for name in sorted(built, key=lambda name: (-len(built[name]), name in others, name)):
-            if built[name] - old:
+            if built[name] - covered:
                 named.append(name)
-                old |= built[name]
+                covered |= built[name]
         return sorted(named)
 
-    def saving_calls(self, steps: Iterable[PastStatement]) -> list[ast.Call]:
-        """Those that write a file, as far as their function or their method's name shows it."""
-        calls = (n for step in steps for n in own_nodes(step.statement) if isinstance(n, ast.Call))
+    def saving_calls(self, chosen: Iterable[PastStatement]) -> list[ast.Call]:
+        """Return the calls that write a file, judged by the function or the method's name."""
+        calls = (n for past in chosen for n in own_nodes(past.statement) if isinstance(n, ast.Call))
         return [
             call
             for call in calls
             if any(look_up(call.func, self.variables, {}) is f for f in (torch.save, pickle.dump))
-            or (expressions.called_name(call) or "").startswith("save")
+            or (called_name(call) or "").startswith("save")
         ]
 
     def only_shows(self, statement: ast.stmt) -> bool:
-        """As `model`, `print(model)` and `torch.save(model.state_dict(), path)` do."""
+        """Tell whether it leaves all objects alone, as `model` and `print(model)` do."""
         if not isinstance(statement, ast.Expr):
             return False
         if not isinstance(call := statement.value, ast.Call):
@@ -247,7 +266,7 @@ def _weights_of(value: Any) -> set[int]:
 
 
 def _in_order(node: ast.AST) -> Iterator[ast.AST]:
-    """Its parts, with loops and `with` blocks opened."""
+    """Yield the parts of `node` as they run, with loops and `with` blocks opened."""
     match node:
         case ast.For(target, source, body, orelse):
             yield from (source, target)
@@ -267,34 +286,38 @@ def _in_order(node: ast.AST) -> Iterator[ast.AST]:
         yield from _in_order(statement)
 
 
-def _owners(statement: ast.stmt, *, only_adding: bool = False) -> Iterator[ast.expr]:
-    """What it adds to or assigns into. Assigning adds only if it goes by the old value."""
+def _owners(statement: ast.stmt) -> Iterator[ast.expr]:
+    """Yield the objects that the statement adds to or assigns into."""
+    for node in own_nodes(statement):
+        yield from _altered_by(node)
+
+
+def _accumulated_into(statement: ast.stmt) -> Iterator[ast.expr]:
+    """Yield the objects that it adds to, or in which it sets a member from that member's value."""
     nodes = list(own_nodes(statement))
-    paths = (n for n in nodes if isinstance(n, ast.Attribute | ast.Subscript))
-    read = {ast.unparse(path) for path in paths if isinstance(path.ctx, ast.Load)}
+    read = {ast.unparse(node) for node in nodes if isinstance(node, _MEMBERS) and is_load(node)}
     read |= {ast.unparse(node.target) for node in nodes if isinstance(node, ast.AugAssign)}
     for node in nodes:
-        match node:
-            case ast.Call(ast.Attribute(owner, name)) if name.startswith(_ADDING):
-                if not (only_adding and name in _SETTING):
-                    yield from (
-                        [owner.body, owner.orelse] if isinstance(owner, ast.IfExp) else [owner]
-                    )
-            case ast.Attribute(owner, _, ast.Store()) | ast.Subscript(owner, _, ast.Store()):
-                if not only_adding or ast.unparse(node) in read:
-                    yield owner
+        only_stores = _is_member_store(node) and ast.unparse(node) not in read
+        if not only_stores and called_name(node) not in _SETTING:
+            yield from _altered_by(node)
 
 
-def _is_store(node: ast.AST) -> bool:
-    return isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store)
+def _altered_by(node: ast.AST) -> list[ast.expr]:
+    match node:
+        case ast.Call(ast.Attribute(owner, name)) if name.startswith(_ADDING):
+            return [owner.body, owner.orelse] if isinstance(owner, ast.IfExp) else [owner]
+        case ast.Attribute(owner) | ast.Subscript(owner) if is_store(node):
+            return [owner]
+    return []
 
 
-def _root(path: ast.expr) -> str:
-    return getattr(list(expressions.chain(path))[-1], "id", "")
+def _is_member_store(node: ast.AST) -> bool:
+    return isinstance(node, _MEMBERS) and is_store(node)
 
 
 def _moved(statement: ast.stmt) -> set[str]:
-    """`x` in `x = x.to(device)`, which can be done any number of times."""
+    """Return `x` for `x = x.to(device)`, which can be done any number of times."""
     match statement:
         case ast.Assign([ast.Name(name)], value):
             while isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute):
@@ -305,23 +328,11 @@ def _moved(statement: ast.stmt) -> set[str]:
     return set()
 
 
-def _globals_set(definition: ast.stmt) -> set[str]:
-    declared = {
-        n for node in ast.walk(definition) if isinstance(node, ast.Global) for n in node.names
-    }
-    return declared & expressions.names_bound(definition)
-
-
-def _comprehended(statement: ast.stmt) -> set[str]:
-    loops = (node for node in own_nodes(statement) if isinstance(node, ast.comprehension))
-    return expressions.names_bound(*(loop.target for loop in loops))
-
-
-def text_of(steps: list[PastStatement]) -> str:
-    """Their lines as typed. They are all from one cell."""
-    cell = steps[0].cell
+def text_of(chosen: list[PastStatement]) -> str:
+    """Return the lines of some statements of one cell, as they were typed."""
+    cell = chosen[0].cell
     numbers: set[int] = set()
-    for statement in (step.statement for step in steps):
+    for statement in (past.statement for past in chosen):
         first = [*getattr(statement, "decorator_list", ()), statement][0].lineno
         last = cell.typed_line(statement.end_lineno or first)
         numbers.update(range(cell.typed_line(first), last + 1))

@@ -5,9 +5,12 @@ from __future__ import annotations
 import ast
 import dis
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType
+
+from inplace_magic.source import code_objects, expressions
+from inplace_magic.source.names import names_bound, names_deleted, names_read, names_surely_bound
 
 _ANY_VARIABLE = frozenset({"globals", "eval", "exec"})
 _ANY_IN_A_CELL = frozenset({"locals", "user_ns", "run_cell", "__main__"})
@@ -17,16 +20,18 @@ _GLOBAL_WRITES = ("STORE_GLOBAL", "DELETE_GLOBAL")
 
 @dataclass
 class Mentions:
+    """Mentions are the ways in which some code may lead to the user's objects."""
+
     reads: set[str] = field(default_factory=set)  # global variables
     writes: set[str] = field(default_factory=set)
     words: set[str] = field(default_factory=set)  # every name, attribute and string
     imports: set[str] = field(default_factory=set)
-    reads_any: bool = False
+    reads_any: bool = False  # it may look variables up by a computed name
 
 
 def in_function(code: CodeType) -> Mentions:
     found = Mentions()
-    for each in _with_nested(code):
+    for each in code_objects.nested(code):
         found.words.update(each.co_names, (c for c in each.co_consts if type(c) is str))
         for instruction in dis.get_instructions(each):
             if instruction.opname in _GLOBAL_READS:
@@ -40,7 +45,7 @@ def in_function(code: CodeType) -> Mentions:
 
 
 def in_cell(tree: ast.Module) -> Iterator[tuple[Mentions, frozenset[str]]]:
-    """For each statement, what it mentions and the names that the cell has surely bound by then."""
+    """Yield what each statement mentions, with the names that the cell has surely bound by then."""
     return _in_block(tree.body, frozenset())
 
 
@@ -49,40 +54,22 @@ def _in_block(
 ) -> Iterator[tuple[Mentions, frozenset[str]]]:
     for statement in block:
         if isinstance(statement, ast.For):
-            yield _in_nodes([statement.target, statement.iter, *statement.orelse]), bound
-            yield from _in_block(statement.body, bound | _targets(statement.target))
+            yield _in_nodes(statement.target, statement.iter, *statement.orelse), bound
+            yield from _in_block(statement.body, bound | names_surely_bound(statement.target))
         elif isinstance(statement, ast.With):
-            yield _in_nodes(statement.items), bound
-            named = (_targets(item.optional_vars) for item in statement.items)
+            yield _in_nodes(*statement.items), bound
+            named = (names_surely_bound(item.optional_vars) for item in statement.items)
             yield from _in_block(statement.body, bound.union(*named))
         else:
-            yield _in_nodes([statement]), bound
-            bound |= _surely_bound(statement)
+            yield _in_nodes(statement), bound
+            bound |= names_surely_bound(statement)
 
 
-def _surely_bound(statement: ast.stmt) -> frozenset[str]:
-    if isinstance(statement, ast.Assign):
-        return frozenset().union(*map(_targets, statement.targets))
-    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-        return frozenset({statement.name})
-    return frozenset()
-
-
-def _targets(target: ast.expr | None) -> frozenset[str]:
-    if isinstance(target, ast.Tuple | ast.List):
-        return frozenset().union(*map(_targets, target.elts))
-    return frozenset({target.id} if isinstance(target, ast.Name) else ())
-
-
-def _in_nodes(nodes: Iterable[ast.AST]) -> Mentions:
-    found = Mentions()
+def _in_nodes(*trees: ast.AST) -> Mentions:
+    found = Mentions(reads=names_read(*trees), writes=names_bound(*trees) | names_deleted(*trees))
     texts: set[str] = set()
-    for node in (node for top in nodes for node in ast.walk(top)):
+    for node in expressions.walk(*trees):
         match node:
-            case ast.Name(id=name, ctx=ast.Load()) | ast.AugAssign(target=ast.Name(id=name)):
-                found.reads.add(name)
-            case ast.Name(id=name):
-                found.writes.add(name)
             case ast.Attribute(attr=name):
                 found.words.add(name)
             case ast.Constant(value=str(text)):
@@ -97,10 +84,3 @@ def _in_nodes(nodes: Iterable[ast.AST]) -> Mentions:
     is_dynamic = found.reads & _ANY_VARIABLE or found.words & _ANY_IN_A_CELL
     found.reads_any = bool(runs_a_file or is_dynamic)
     return found
-
-
-def _with_nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_nested(constant)
