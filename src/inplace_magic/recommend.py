@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from inplace_magic.diagnose.places import counted, listed
 from inplace_magic.report import Fix
 from inplace_magic.rewrite.candidate import Plan, Rewrite, Standing
 from inplace_magic.verify.search import Tried, Verdict
@@ -18,6 +17,7 @@ from inplace_magic.verify.verification import (
     StillFaulty,
     Verification,
 )
+from inplace_magic.words import counted, listed
 
 MOST_REWRITES = 3
 

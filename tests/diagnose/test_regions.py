@@ -1,6 +1,6 @@
 from inplace_magic.diagnose.findings.memory_map import draw
 from inplace_magic.diagnose.regions import may_overlap
-from inplace_magic.model.events import Layout
+from inplace_magic.model.timeline import Layout
 
 GRID = Layout(0, (3, 4), (4, 1))
 ROW, COLUMN = Layout(4, (4,), (1,)), Layout(2, (3,), (4,))

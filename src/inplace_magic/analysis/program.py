@@ -17,7 +17,7 @@ from inplace_magic.analysis.effect_reader import EffectReader
 from inplace_magic.analysis.effects import Effects, Location, locations
 from inplace_magic.analysis.frames import Frame, Frames, UserCall
 from inplace_magic.analysis.values import StandIn, Value, Values
-from inplace_magic.model.events import Site, Trace, Visit
+from inplace_magic.model.events import Trace
 from inplace_magic.model.objects import (
     OPAQUE,
     Installed,
@@ -26,6 +26,7 @@ from inplace_magic.model.objects import (
     TensorObject,
     UserFunction,
 )
+from inplace_magic.model.timeline import Site, Visit
 from inplace_magic.source.document import Document, Function
 from inplace_magic.source.names import Body, is_store, own_nodes, parameters_of
 

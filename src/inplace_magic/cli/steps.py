@@ -17,7 +17,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from inplace_magic.source.variables import is_a
+from inplace_magic.source.live_objects import is_a
 from inplace_magic.torch_compat.torch_api import hide_from_compiler
 from inplace_magic.trace.backward_calls import BackwardCall, Run, this_thread
 from inplace_magic.trace.listeners import Listener

@@ -7,7 +7,8 @@ import functools
 import re
 
 from inplace_magic.diagnose.grouping import grouped
-from inplace_magic.model.events import (
+from inplace_magic.model.events import Trace
+from inplace_magic.model.timeline import (
     Detail,
     Library,
     Name,
@@ -15,7 +16,6 @@ from inplace_magic.model.events import (
     Scope,
     Site,
     TensorInfo,
-    Trace,
     Visit,
     Write,
 )

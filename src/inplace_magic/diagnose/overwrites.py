@@ -10,7 +10,8 @@ from functools import cached_property
 from inplace_magic.diagnose.grouping import first_of_each, grouped
 from inplace_magic.diagnose.places import line_of
 from inplace_magic.diagnose.regions import may_overlap
-from inplace_magic.model.events import BackwardFailure, Save, Site, Stale, Write
+from inplace_magic.model.events import BackwardFailure, Stale
+from inplace_magic.model.timeline import Save, Site, Write
 
 PAIRS_EXAMINED = 200
 SHAPE_ONLY = frozenset(

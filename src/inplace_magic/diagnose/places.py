@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import linecache
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
-from inplace_magic.model.events import Library, Site, Visit
+from inplace_magic.model.timeline import Library, Site, Visit
 from inplace_magic.report import Inside, Mark, Place, Role
 from inplace_magic.source.document import BYTE_ORDER_MARK, Document, Located, Loop
 from inplace_magic.source.registry import distribution_of
@@ -146,24 +146,3 @@ def iteration_words(visit: Visit, other: Visit | None) -> str:
     # The first pass of a helper's own loop, over parameters say, tells the reader nothing.
     is_helpers_own = level.caller is not None and other is not None and loop not in other.site.loops
     return "" if is_helpers_own and number <= 1 else f" in iteration {number}"
-
-
-def quoted(name: str | None, otherwise: str = "a tensor") -> str:
-    return f"`{name}`" if name else otherwise
-
-
-def listed(items: Sequence[str], most: int = 3) -> str:
-    """Return "a, b and c". A list that is two or more too long ends as in "and 4 more"."""
-    if len(items) > most + 1:
-        items = [*items[:most], f"{len(items) - most} more"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
-def listed_code(names: Iterable[str], most: int = 3) -> str:
-    return listed([quoted(name) for name in names], most)
-
-
-def counted(number: int, noun: str, plural: str | None = None) -> str:
-    if number != 1:
-        noun = plural or f"{noun}s"
-    return f"{number:,} {noun}"

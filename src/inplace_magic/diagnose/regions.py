@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from inplace_magic.model.events import Layout
+from inplace_magic.model.timeline import Layout
 
 MAX_ELEMENTS = 1 << 26
 

@@ -12,10 +12,12 @@ from inplace_magic.diagnose.findings.stale import stale_finding, unexplained_fin
 from inplace_magic.diagnose.grouping import first_of_each
 from inplace_magic.diagnose.names import Names
 from inplace_magic.diagnose.overwrites import Overwrite, find_overwrites
-from inplace_magic.diagnose.places import counted, line_words, listed_code
-from inplace_magic.model.events import NOT_SEEN, BackwardFailure, BadWrite, Trace
-from inplace_magic.report import Finding, Report
+from inplace_magic.diagnose.places import line_words
+from inplace_magic.model.events import BackwardFailure, BadWrite, Trace
+from inplace_magic.model.timeline import NOT_SEEN
+from inplace_magic.report import Finding
 from inplace_magic.source.document import Document
+from inplace_magic.words import counted, listed_code
 
 Fault = Overwrite | BackwardFailure | BadWrite
 
@@ -128,12 +130,6 @@ def _failure_findings(
         yield unexplained_finding(failure), failure
     for overwrite in find_overwrites(failure):
         yield stale_finding(overwrite, names, home), overwrite
-
-
-def fill(report: Report, diagnosis: Diagnosis, *, failed: bool) -> None:
-    report.findings, report.advice = diagnosis.all_findings, diagnosis.advice()
-    report.blind_spots = diagnosis.blind_spots()
-    report.aftermath = diagnosis.aftermath() if failed else []
 
 
 def _aftermath(names: Names) -> list[str]:

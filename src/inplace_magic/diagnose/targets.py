@@ -7,7 +7,8 @@ import math
 from collections.abc import Iterable
 
 from inplace_magic.diagnose.views import view_chain
-from inplace_magic.model.events import BadWrite, View
+from inplace_magic.model.events import BadWrite
+from inplace_magic.model.timeline import View
 from inplace_magic.source.document import Document
 from inplace_magic.source.expressions import called_name
 

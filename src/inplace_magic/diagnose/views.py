@@ -6,7 +6,7 @@ import ast
 from collections.abc import Container, Sequence
 
 from inplace_magic.diagnose.places import mark
-from inplace_magic.model.events import Layout, Site, View
+from inplace_magic.model.timeline import Layout, Site, View
 from inplace_magic.report import Mark
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Located

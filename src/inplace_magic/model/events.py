@@ -10,18 +10,11 @@ from inplace_magic.model.objects import Surroundings
 from inplace_magic.model.timeline import (
     NOT_SEEN,
     Backward,
-    Circumstance,
-    CloneUse,
     Detail,
-    Keeper,
     Layout,
     Library,
-    ModuleInfo,
-    Name,
-    Route,
     Save,
     Scope,
-    Sighting,
     Site,
     TensorInfo,
     View,
@@ -30,33 +23,6 @@ from inplace_magic.model.timeline import (
 )
 from inplace_magic.model.torch_errors import Restriction
 from inplace_magic.report import FindingKind
-
-__all__ = [
-    "NOT_SEEN",
-    "Backward",
-    "BackwardFailure",
-    "BadWrite",
-    "Circumstance",
-    "CloneUse",
-    "Detail",
-    "GraphJoin",
-    "Keeper",
-    "Layout",
-    "Library",
-    "ModuleInfo",
-    "Name",
-    "Route",
-    "Save",
-    "Scope",
-    "Sighting",
-    "Site",
-    "Stale",
-    "TensorInfo",
-    "Trace",
-    "View",
-    "Visit",
-    "Write",
-]
 
 
 @dataclass(slots=True, eq=False)
@@ -146,10 +112,6 @@ class BadWrite:
     @property
     def kind(self) -> FindingKind:
         return self.restriction.kind
-
-    @property
-    def born(self) -> Visit | None:
-        return self.origin
 
 
 @dataclass(slots=True, eq=False)

@@ -312,6 +312,3 @@ def refused_kind(message: str) -> FindingKind | None:
     """Return the kind of an error that PyTorch raised in place of making a write."""
     restriction = broken_restriction(message)
     return restriction.kind if restriction and restriction.needs_target else None
-
-
-broken_rule = broken_restriction

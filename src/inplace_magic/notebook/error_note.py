@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from inplace_magic.diagnose.names import operation_name
-from inplace_magic.diagnose.places import quoted
-from inplace_magic.model.torch_errors import FREED, MODIFIED, broken_rule, refused_kind
+from inplace_magic.model.torch_errors import FREED, MODIFIED, broken_restriction, refused_kind
 from inplace_magic.torch_compat.torch_api import message_of
 from inplace_magic.trace.errors.unchecked import WrittenTensor, find_written_tensor
+from inplace_magic.words import quoted
 
 
 def note_on(error: BaseException | None) -> str | None:
@@ -20,7 +20,7 @@ def note_on(error: BaseException | None) -> str | None:
         fact = f"PyTorch refused an in-place write to {_words(find_written_tensor(error))}."
     elif FREED in message:
         fact = "this backward ran into a graph that an earlier one has freed."
-    elif broken_rule(message):
+    elif broken_restriction(message):
         fact = "this error comes from an in-place operation."
     else:
         return None

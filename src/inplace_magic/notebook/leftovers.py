@@ -14,8 +14,9 @@ from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
 from inplace_magic.report import Finding
+from inplace_magic.source.live_objects import is_a, is_user_class, own_attributes
 from inplace_magic.source.registry import SOURCES
-from inplace_magic.source.variables import Survey, is_a, is_user_class, own_attributes
+from inplace_magic.source.variables import Survey
 from inplace_magic.torch_compat.holders import hook_tables
 from inplace_magic.torch_compat.torch_api import is_leaf, leaf_behind
 

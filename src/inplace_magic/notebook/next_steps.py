@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from inplace_magic.diagnose.places import listed, listed_code
 from inplace_magic.notebook import leftovers
 from inplace_magic.notebook.cells import ShellCells
 from inplace_magic.notebook.fix.offer import InsertedCell, Offer
@@ -13,6 +12,7 @@ from inplace_magic.notebook.fix.replay import Replay
 from inplace_magic.notebook.leftovers import LeftHook
 from inplace_magic.report import Report
 from inplace_magic.verify.undo.undo import named
+from inplace_magic.words import listed, listed_code
 
 
 def advice_on_old_code(report: Report, cells: ShellCells) -> list[str]:

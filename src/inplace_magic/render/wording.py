@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_magic.diagnose.places import counted
 from inplace_magic.render.layout import Style
 from inplace_magic.report import EditedSource, Finding, Fix, Report
+from inplace_magic.words import counted
 
 SHOWN_FINDINGS = 5
 LABEL_STYLES: dict[str, Style] = {"error": "bad", "warning": "caution", "ok": "good", "fix": "good"}

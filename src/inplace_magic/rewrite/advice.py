@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from inplace_magic.diagnose.overwrites import Overwrite
-from inplace_magic.diagnose.places import line_words, listed_code
+from inplace_magic.diagnose.places import line_words
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.old_graph import old_graph
 from inplace_magic.rewrite.situations import Situation
+from inplace_magic.words import listed_code
 
 _OLD_GRAPH = (
     "Something still holds the graph of an earlier backward. If it is state carried between "

@@ -10,21 +10,20 @@ from torch import nn
 from torch.optim import Optimizer
 
 from inplace_magic.analysis import values
-from inplace_magic.analysis.callees import Callee
 from inplace_magic.analysis.calls import is_backward, is_grad
-from inplace_magic.analysis.frames import Frame
+from inplace_magic.analysis.frames import Callee, Frame
 from inplace_magic.analysis.gradients import Reader, readers
 from inplace_magic.analysis.paths import stable_paths
 from inplace_magic.analysis.values import Value
-from inplace_magic.diagnose.places import listed_code
-from inplace_magic.model.events import Backward, Site
 from inplace_magic.model.objects import OPAQUE, TensorObject, nodes_below
+from inplace_magic.model.timeline import Backward, Site
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.source import expressions
 from inplace_magic.source.names import names_bound, names_read, own_nodes
+from inplace_magic.words import listed_code
 
 SAME_UPDATES = "Each update uses the same gradients as written."
 GRADIENTS_UNUSED = "no step was found that uses the gradients from this line"

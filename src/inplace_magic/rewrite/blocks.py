@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.diagnose.places import loop_between
-from inplace_magic.model.events import Site, Visit
+from inplace_magic.model.timeline import Site, Visit
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.source.document import Function

@@ -15,16 +15,9 @@ from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.program import Program
 from inplace_magic.diagnose.overwrites import Overwrite
 from inplace_magic.diagnose.summary import Diagnosis, Fault
-from inplace_magic.model.events import (
-    Backward,
-    BackwardFailure,
-    BadWrite,
-    Library,
-    Scope,
-    Site,
-    Visit,
-)
+from inplace_magic.model.events import BackwardFailure, BadWrite
 from inplace_magic.model.objects import Surroundings
+from inplace_magic.model.timeline import Backward, Library, Scope, Site, Visit
 from inplace_magic.rewrite.declined import Declined
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from inplace_magic.model.events import Site
+from inplace_magic.model.timeline import Site
 
 
 class Declined(Exception):

@@ -9,13 +9,13 @@ from torch import nn
 from torch.optim import Optimizer
 
 from inplace_magic.analysis import values
-from inplace_magic.analysis.bindings import bindings_of
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.gradients import not_cleared_first
 from inplace_magic.analysis.paths import stable_paths
 from inplace_magic.diagnose.summary import Diagnosis
 from inplace_magic.model.objects import TensorObject
 from inplace_magic.rewrite.case import single_cases
+from inplace_magic.source.names import bindings_of
 
 
 def may_count_twice(diagnosis: Diagnosis) -> bool:

@@ -14,8 +14,7 @@ from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.liveness import is_read
 from inplace_magic.analysis.program import body_of
 from inplace_magic.analysis.values import PLAIN_DATA
-from inplace_magic.diagnose.places import listed_code, loop_between, loop_passes
-from inplace_magic.model.events import Backward, Name, Scope, Site, Visit
+from inplace_magic.diagnose.places import loop_between, loop_passes
 from inplace_magic.model.objects import (
     GraphNode,
     Instance,
@@ -23,11 +22,13 @@ from inplace_magic.model.objects import (
     leaves_below,
     nodes_below,
 )
+from inplace_magic.model.timeline import Backward, Name, Scope, Site, Visit
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Loop
 from inplace_magic.source.names import is_local
+from inplace_magic.words import listed_code
 
 # These nodes pass a gradient on in proportion, if only one of their operands needs it.
 _PROPORTIONAL = ("Mul", "Div", "Dot", "Mv", "Mm", "Index", "Gather", "Where", "MaskedFill")

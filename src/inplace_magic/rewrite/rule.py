@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from inplace_magic.diagnose.places import place, place_in
-from inplace_magic.model.events import Site
 from inplace_magic.model.objects import UserFunction
+from inplace_magic.model.timeline import Site
 from inplace_magic.report import DeclinedRewrite, Place
 from inplace_magic.rewrite.candidate import Candidate
 from inplace_magic.rewrite.case import Case

@@ -7,11 +7,12 @@ import enum
 from collections.abc import Iterator
 
 from inplace_magic.analysis.effects import Location
-from inplace_magic.diagnose.findings.refused import is_splitting, overlaps_source, restricting_view
 from inplace_magic.diagnose.overwrites import Overwrite
 from inplace_magic.diagnose.places import loop_between
 from inplace_magic.diagnose.summary import Diagnosis
-from inplace_magic.model.events import BackwardFailure, BadWrite, Write
+from inplace_magic.diagnose.targets import is_splitting, overlaps_source, restricting_view
+from inplace_magic.model.events import BackwardFailure, BadWrite
+from inplace_magic.model.timeline import Write
 from inplace_magic.rewrite.case import Case, single_cases
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.old_graph import old_graph

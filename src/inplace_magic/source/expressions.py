@@ -5,11 +5,6 @@ from __future__ import annotations
 import ast
 from collections.abc import Container, Iterator
 
-from inplace_magic.source import names as _names
-
-# These live in `source.names`, from where new code imports them.
-names_bound, names_in, names_read = _names.names_bound, _names.names_in, _names.names_read
-
 
 def operands(node: ast.AST | None) -> list[ast.expr]:
     """Return the expressions whose values the operation at `node` receives."""

@@ -17,11 +17,15 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 from torch.utils.data import Dataset
 
-from inplace_magic.source.live_objects import MODULE_TABLES, Walk, items_of, tables_of
-from inplace_magic.source.live_objects import is_a as is_a
-from inplace_magic.source.live_objects import is_user_class as is_user_class
-from inplace_magic.source.live_objects import live_instances as live_instances
-from inplace_magic.source.live_objects import own_attributes as own_attributes
+from inplace_magic.source.live_objects import (
+    MODULE_TABLES,
+    Walk,
+    is_a,
+    is_user_class,
+    items_of,
+    own_attributes,
+    tables_of,
+)
 
 MISSING: Any = object()
 MAX_OBJECTS = 20_000

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inplace_magic.model.events import Route
+from inplace_magic.model.timeline import Route
 from inplace_magic.model.torch_errors import MEMORY_SWAPPED, NEGATIVE_SLOPE, Restriction
 from inplace_magic.torch_compat.torch_api import ORDINARY, C, Key, key_set, set_version, version_of
 
@@ -118,7 +118,7 @@ class Operator:
             return []
         return tensors_in([self.argument(index, args, kwargs) for index in self.written])
 
-    def rule_broken_in_backward(self, args: Arguments) -> Restriction | None:
+    def restriction_broken_in_backward(self, args: Arguments) -> Restriction | None:
         """Return the restriction that this write breaks, if PyTorch raises only in backward."""
         if self.name in _SLOPED and any(type(a) in (int, float) and a < 0 for a in args):
             return NEGATIVE_SLOPE

@@ -7,15 +7,8 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-from inplace_magic.model.events import (
-    NOT_SEEN,
-    Backward,
-    BackwardFailure,
-    BadWrite,
-    Site,
-    Trace,
-    Write,
-)
+from inplace_magic.model.events import BackwardFailure, BadWrite, Trace
+from inplace_magic.model.timeline import NOT_SEEN, Backward, Site, Write
 from inplace_magic.model.torch_errors import (
     FREED,
     LEAF_MOVED,

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from inplace_magic.model.events import Backward, Visit
+from inplace_magic.model.timeline import Backward, Visit
 from inplace_magic.torch_compat.patching import Function, wrapped
 from inplace_magic.torch_compat.torch_api import C, hide_from_compiler
 from inplace_magic.trace.graph import Graph

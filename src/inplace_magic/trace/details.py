@@ -9,7 +9,8 @@ from types import FrameType
 import torch
 from torch import Tensor
 
-from inplace_magic.model.events import Detail, Trace, View, Visit
+from inplace_magic.model.events import Trace
+from inplace_magic.model.timeline import Detail, View, Visit
 from inplace_magic.torch_compat.nodes import Node
 from inplace_magic.torch_compat.torch_api import next_node_number
 from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory

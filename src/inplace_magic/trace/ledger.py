@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from inplace_magic.model.events import (
+from inplace_magic.model.timeline import (
     Backward,
     Keeper,
     Layout,

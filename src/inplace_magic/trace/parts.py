@@ -5,8 +5,8 @@ from __future__ import annotations
 from types import FrameType
 
 from inplace_magic.model.events import Trace
+from inplace_magic.trace.clones import Clones
 from inplace_magic.trace.details import Details
-from inplace_magic.trace.detectors.clones import Clones
 from inplace_magic.trace.ledger import Ledger
 from inplace_magic.trace.listeners import Listener, Listeners
 from inplace_magic.trace.saves import SaveReader

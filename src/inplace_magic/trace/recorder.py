@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from inplace_magic.model.events import BadWrite, Detail, Write
+from inplace_magic.model.events import BadWrite
+from inplace_magic.model.timeline import Detail, Write
 from inplace_magic.source.expressions import called_name
 from inplace_magic.torch_compat.operators import Arguments, Keywords, Operator, tensors_in
 from inplace_magic.torch_compat.torch_api import (
@@ -156,7 +157,7 @@ class Recorder:
 
     def positions_at(self, frame: FrameType | None) -> list[FramePosition]:
         """Return the user's frames. Autograd's threads go on from those that called backward."""
-        positions = self._stack.user_steps(frame)
+        positions = self._stack.user_positions(frame)
         outer = self.outer_positions
         if outer and not (positions and positions[0][0] is outer[0][0]):
             return outer + positions
@@ -255,7 +256,7 @@ class Recorder:
         if operator.written:
             targets = operator.targets(args, kwargs)
             prepared = self._prepare_writes(operator, targets, frame, positions, begun)
-        if records and (restriction := operator.rule_broken_in_backward(args)):
+        if records and (restriction := operator.restriction_broken_in_backward(args)):
             self._writes.suspects[restriction] = BadWrite(restriction, call.visit, call.library)
         return call, operands, prepared, records
 

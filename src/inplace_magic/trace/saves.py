@@ -9,7 +9,8 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from inplace_magic.model.events import Keeper, Layout, Library, Trace, Visit
+from inplace_magic.model.events import Trace
+from inplace_magic.model.timeline import Keeper, Layout, Library, Visit
 from inplace_magic.torch_compat import nodes
 from inplace_magic.torch_compat.operators import (
     STATISTICS,

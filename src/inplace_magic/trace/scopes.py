@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from inplace_magic.model.events import Detail, Library, ModuleInfo, Name, Scope, Site, TensorInfo
+from inplace_magic.model.timeline import Detail, Library, ModuleInfo, Name, Scope, Site, TensorInfo
 from inplace_magic.source.live_objects import is_a, own_attributes
 from inplace_magic.source.names import is_store
 from inplace_magic.source.registry import PACKAGE_FOLDER

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from types import CodeType, FrameType
 
-from inplace_magic.model.events import Detail, Site, Trace, Visit
+from inplace_magic.model.events import Trace
+from inplace_magic.model.timeline import Detail, Site, Visit
 from inplace_magic.source.document import Document, Located, Loop
 from inplace_magic.source.expressions import called_name
 from inplace_magic.source.names import names_bound
@@ -81,7 +82,7 @@ class Stack:
                 self._trace.unseen.add("compiled")
         return self._documents[id(code)]
 
-    def user_steps(self, frame: FrameType | None) -> list[FramePosition]:
+    def user_positions(self, frame: FrameType | None) -> list[FramePosition]:
         """Return the positions of the user's frames at and above `frame`, outermost first."""
         positions = []
         documents, root = self._documents, self._root

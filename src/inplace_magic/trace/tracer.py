@@ -25,6 +25,7 @@ from inplace_magic.trace.earlier_graphs import abandon, note_unchecked_saves
 from inplace_magic.trace.errors import failures
 from inplace_magic.trace.errors.bad_writes import BadWriteReader
 from inplace_magic.trace.ledger import SHARED_LEDGER, Ledger, Slot
+from inplace_magic.trace.light.kernels import KERNELS
 from inplace_magic.trace.mode import TracingMode
 from inplace_magic.trace.parts import Parts
 from inplace_magic.trace.recorder import Recorder
@@ -105,6 +106,7 @@ class Tracer:
         with _lock:
             _tracers[self._mode] = self
             if len(_tracers) == 1:
+                _undo_patches.enter_context(KERNELS.paused())
                 for patch in intercept.patches():
                     _undo_patches.enter_context(patch)
         if self._outer:  # one mode records for both checks

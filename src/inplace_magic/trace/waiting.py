@@ -12,7 +12,7 @@ from typing import Any
 
 from torch import Tensor
 
-from inplace_magic.model.events import Library
+from inplace_magic.model.timeline import Library
 from inplace_magic.torch_compat import nodes
 from inplace_magic.torch_compat.torch_api import storage_of, values_of
 from inplace_magic.torch_compat.versions import READS_SLOTS

@@ -10,8 +10,8 @@ from typing import Protocol
 from torch import Tensor
 from torch.nn.parameter import Parameter
 
-from inplace_magic.model.events import (
-    BadWrite,
+from inplace_magic.model.events import BadWrite
+from inplace_magic.model.timeline import (
     Circumstance,
     Layout,
     Library,
@@ -33,7 +33,7 @@ from inplace_magic.torch_compat.torch_api import (
     values_of,
     version_of,
 )
-from inplace_magic.trace.detectors.clones import Clones
+from inplace_magic.trace.clones import Clones
 from inplace_magic.trace.ledger import Ledger, Memory, Slot, layout_of
 from inplace_magic.trace.saves import MAX_DETAIL, Call
 from inplace_magic.trace.scopes import Scopes

@@ -11,8 +11,8 @@ from types import CodeType, FunctionType
 
 from inplace_magic.source.code_objects import nested
 from inplace_magic.source.document import Document
+from inplace_magic.source.live_objects import live_instances
 from inplace_magic.source.registry import SOURCES
-from inplace_magic.source.variables import live_instances
 
 
 def compile_document(document: Document, filename: str) -> CodeType:

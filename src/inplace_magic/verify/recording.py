@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
-from inplace_magic.source.variables import Survey, is_a, live_instances, own_attributes
+from inplace_magic.source.live_objects import is_a, live_instances, own_attributes
+from inplace_magic.source.variables import Survey
 from inplace_magic.torch_compat.raw_memory import can_read
 from inplace_magic.torch_compat.torch_api import is_plain, storage_of, unobserved
 from inplace_magic.trace.fingerprint import Fingerprint

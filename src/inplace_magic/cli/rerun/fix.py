@@ -15,11 +15,11 @@ from inplace_magic.cli.rerun import verify
 from inplace_magic.cli.rerun.children import Children
 from inplace_magic.cli.rerun.jobs import FURTHER_STEPS, FurtherRun
 from inplace_magic.cli.terminal import say, write
-from inplace_magic.diagnose.places import counted, listed, listed_code
 from inplace_magic.render.unified_diff import unified_diff
 from inplace_magic.report import EditedSource, Report
 from inplace_magic.rewrite.candidate import AS_WRITTEN, Rewrite
 from inplace_magic.verify.search import new_lines, persists
+from inplace_magic.words import counted, listed, listed_code
 
 MOST_FIXES = 20
 MOST_ATTEMPTS = 3  # for one report

@@ -19,7 +19,6 @@ from inplace_magic.diagnose.places import (
     mark_in,
     operation_places,
     places,
-    quoted,
 )
 from inplace_magic.diagnose.targets import (
     expansion,
@@ -28,11 +27,13 @@ from inplace_magic.diagnose.targets import (
     target_chain,
 )
 from inplace_magic.diagnose.views import view_marks
-from inplace_magic.model.events import BadWrite, Site, TensorInfo, View
+from inplace_magic.model.events import BadWrite
+from inplace_magic.model.timeline import Site, TensorInfo, View
 from inplace_magic.model.torch_errors import SAVES
 from inplace_magic.report import Finding, Mark
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
+from inplace_magic.words import quoted
 
 
 def restriction_finding(bad_write: BadWrite, names: Names, home: str) -> Finding:

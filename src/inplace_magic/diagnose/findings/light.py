@@ -9,9 +9,11 @@ from inplace_magic.diagnose.findings.stale import unexplained_finding
 from inplace_magic.diagnose.findings.stale_marks import MARKED_LINES, node_to_mark
 from inplace_magic.diagnose.names import Names, library_phrase, operation_name
 from inplace_magic.diagnose.overwrites import Overwrite, Pair, find_overwrites
-from inplace_magic.diagnose.places import caller_marks, line_words, mark, operation_places, quoted
-from inplace_magic.model.events import BackwardFailure, Scope, Write
+from inplace_magic.diagnose.places import caller_marks, line_words, mark, operation_places
+from inplace_magic.model.events import BackwardFailure
+from inplace_magic.model.timeline import Scope, Write
 from inplace_magic.report import Finding, Mark
+from inplace_magic.words import quoted
 
 BLIND_SPOT = (
     "The light check looks only when PyTorch raises. It does not see wrong gradients that raise "

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from inplace_magic.diagnose.overwrites import SHAPE_ONLY, Overwrite, save_time
 from inplace_magic.diagnose.regions import MAX_ELEMENTS, mask_of, within
-from inplace_magic.model.events import Layout, View, Write
+from inplace_magic.model.timeline import Layout, View, Write
 from inplace_magic.report import MemoryMap
 
 MAP_ROWS, MAP_COLUMNS = 6, 24

@@ -8,13 +8,14 @@ from inplace_magic.diagnose.places import (
     iteration_words,
     line_of,
     line_words,
-    listed_code,
     loop_between,
     mark,
     places,
 )
-from inplace_magic.model.events import BackwardFailure, GraphJoin, Visit
+from inplace_magic.model.events import BackwardFailure, GraphJoin
+from inplace_magic.model.timeline import Visit
 from inplace_magic.report import Finding, Mark
+from inplace_magic.words import listed_code
 
 BACKWARD_FREES = "Each backward frees the saved tensors of all that it goes through."
 _MARKED_BUILDERS = 3

@@ -7,19 +7,13 @@ from inplace_magic.diagnose.findings.reuse import carried_notes
 from inplace_magic.diagnose.findings.stale_marks import stale_marks
 from inplace_magic.diagnose.names import Names, operation_name
 from inplace_magic.diagnose.overwrites import PAIRS_EXAMINED, SHAPE_ONLY, Overwrite, Pair
-from inplace_magic.diagnose.places import (
-    line_of,
-    line_words,
-    listed_code,
-    loop_between,
-    mark,
-    operation_places,
-    quoted,
-)
+from inplace_magic.diagnose.places import line_of, line_words, loop_between, mark, operation_places
 from inplace_magic.diagnose.regions import may_overlap
 from inplace_magic.diagnose.views import view_chain
-from inplace_magic.model.events import BackwardFailure, Save, Scope, Stale, View, Write
+from inplace_magic.model.events import BackwardFailure, Stale
+from inplace_magic.model.timeline import Save, Scope, View, Write
 from inplace_magic.report import Finding
+from inplace_magic.words import listed_code, quoted
 
 _UNREADABLE = (
     "The tensor was saved or written where the check cannot look: in another thread, in compiled "

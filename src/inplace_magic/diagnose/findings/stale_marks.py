@@ -9,19 +9,14 @@ from collections.abc import Hashable
 from inplace_magic.diagnose.grouping import first_of_each
 from inplace_magic.diagnose.names import Names, layer_phrase, library_phrase, operation_name
 from inplace_magic.diagnose.overwrites import PAIRS_EXAMINED, SHAPE_ONLY, Overwrite, Pair
-from inplace_magic.diagnose.places import (
-    caller_marks,
-    iteration_words,
-    line_of,
-    loop_between,
-    mark,
-    quoted,
-)
+from inplace_magic.diagnose.places import caller_marks, iteration_words, line_of, loop_between, mark
 from inplace_magic.diagnose.regions import may_overlap
 from inplace_magic.diagnose.views import view_marks
-from inplace_magic.model.events import BackwardFailure, Save, Scope, View, Write
+from inplace_magic.model.events import BackwardFailure
+from inplace_magic.model.timeline import Save, Scope, View, Write
 from inplace_magic.report import Mark
 from inplace_magic.source import expressions
+from inplace_magic.words import quoted
 
 MARKED_LINES = 4
 _BILINEAR = ("mul", "matmul", "dot", "linear")

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from inplace_magic.diagnose.places import in_short, is_anonymous
-from inplace_magic.model.events import Detail, Site, Trace, Visit
+from inplace_magic.model.events import Trace
+from inplace_magic.model.timeline import Detail, Site, Visit
 from inplace_magic.report import Note
 from inplace_magic.source import expressions
 from inplace_magic.source.names import is_load, paths_stored

@@ -8,13 +8,14 @@ from functools import cached_property
 
 from inplace_magic.diagnose.grouping import grouped
 from inplace_magic.diagnose.names import Names, operation_name
-from inplace_magic.diagnose.places import LONGEST_NAME, line_words, listed_code
+from inplace_magic.diagnose.places import LONGEST_NAME, line_words
 from inplace_magic.diagnose.views import view_chain, view_name, viewed_node
-from inplace_magic.model.events import Detail, Name, Save, Site, TensorInfo, View, Visit, Write
+from inplace_magic.model.timeline import Detail, Name, Save, Site, TensorInfo, View, Visit, Write
 from inplace_magic.report import Bump, Note, Saved, Viewed
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Located
 from inplace_magic.source.names import is_store
+from inplace_magic.words import listed_code
 
 
 class LineFacts:

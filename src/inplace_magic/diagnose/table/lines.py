@@ -8,7 +8,7 @@ from inplace_magic.diagnose.places import is_anonymous, line_of
 from inplace_magic.diagnose.table.explanations import explanations, plain_rebindings
 from inplace_magic.diagnose.table.line_facts import LineFacts
 from inplace_magic.diagnose.table.verdicts import Verdicts
-from inplace_magic.model.events import Site, Visit
+from inplace_magic.model.timeline import Site, Visit
 from inplace_magic.report import Finding, Line
 from inplace_magic.source.document import BYTE_ORDER_MARK, Document
 

@@ -10,7 +10,8 @@ import ast
 from functools import cached_property
 
 from inplace_magic.diagnose.places import in_short, line_words
-from inplace_magic.model.events import Circumstance, CloneUse, Detail, Sighting, Site, Trace, Write
+from inplace_magic.model.events import Trace
+from inplace_magic.model.timeline import Circumstance, CloneUse, Detail, Sighting, Site, Write
 from inplace_magic.report import Finding, Note
 
 _CLONE_USES: dict[CloneUse, str] = {

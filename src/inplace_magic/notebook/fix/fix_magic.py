@@ -11,7 +11,6 @@ from typing import Any
 
 from IPython.core.error import UsageError
 
-from inplace_magic.diagnose.places import listed, listed_code
 from inplace_magic.notebook.cells import ShellCells
 from inplace_magic.notebook.fix.offer import InsertedCell, Offer, outline
 from inplace_magic.notebook.fix.replay import Replay
@@ -21,6 +20,7 @@ from inplace_magic.report import EditedSource, Fix, Report
 from inplace_magic.source.document import Document
 from inplace_magic.source.files import patch_root
 from inplace_magic.verify.live_code import compile_document, replacements
+from inplace_magic.words import listed, listed_code
 
 _NUMBERS = itertools.count(1)
 

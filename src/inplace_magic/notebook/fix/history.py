@@ -19,6 +19,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from inplace_magic.analysis import torch_facts
 from inplace_magic.source.document import Document
 from inplace_magic.source.expressions import called_name, root_name, walk
+from inplace_magic.source.live_objects import is_a
 from inplace_magic.source.names import (
     bindings_of,
     free_names,
@@ -30,7 +31,7 @@ from inplace_magic.source.names import (
     names_read,
     own_nodes,
 )
-from inplace_magic.source.variables import MISSING, Survey, is_a, look_up
+from inplace_magic.source.variables import MISSING, Survey, look_up
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _MEMBERS = (ast.Attribute, ast.Subscript)

@@ -27,7 +27,8 @@ from inplace_magic.notebook.leftovers import LeftHook
 from inplace_magic.report import EditedSource, Report
 from inplace_magic.rewrite.half_accumulated import clearing_lines
 from inplace_magic.source.document import Document
-from inplace_magic.source.variables import is_a, look_up
+from inplace_magic.source.live_objects import is_a
+from inplace_magic.source.variables import look_up
 
 
 @dataclass

@@ -13,12 +13,12 @@ from typing import Any
 
 from torch import Tensor
 
-from inplace_magic.diagnose.places import listed_code
 from inplace_magic.notebook.fix.history import DEFINITIONS, History, PastStatement, whole_cell
 from inplace_magic.source.document import Document
 from inplace_magic.source.expressions import has_part
+from inplace_magic.source.live_objects import is_a
 from inplace_magic.source.names import loop_variables, own_nodes
-from inplace_magic.source.variables import is_a
+from inplace_magic.words import listed_code
 
 _ASSIGNING = (ast.Assign, ast.AnnAssign, ast.AugAssign)
 _MAKING_NAMES = (*DEFINITIONS, ast.Assign, ast.AnnAssign, ast.Import, ast.ImportFrom)

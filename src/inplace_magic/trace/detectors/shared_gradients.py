@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inplace_magic.model.events import Site
+from inplace_magic.model.timeline import Site
 from inplace_magic.source.variables import local_variables
 from inplace_magic.torch_compat import nodes
 from inplace_magic.torch_compat.nodes import Node

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_magic.model.events import BadWrite, Write
+from inplace_magic.model.events import BadWrite
+from inplace_magic.model.timeline import Write
 from inplace_magic.model.torch_errors import STALE_CAST
 from inplace_magic.source.expressions import called_name
 from inplace_magic.torch_compat.nodes import Node

@@ -18,7 +18,8 @@ from inplace_magic.model.torch_errors import (
     Restriction,
     broken_restriction,
 )
-from inplace_magic.source.variables import is_a, local_variables, own_attributes
+from inplace_magic.source.live_objects import is_a, own_attributes
+from inplace_magic.source.variables import local_variables
 from inplace_magic.trace.errors.compiler_errors import read_compiler_error
 from inplace_magic.trace.errors.targets import describe_target, split_traceback, tensors_at_hand
 from inplace_magic.trace.ledger import Memory

@@ -13,11 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inplace_magic.model.events import BadWrite, Site, Visit
+from inplace_magic.model.events import BadWrite
+from inplace_magic.model.timeline import Site, Visit
 from inplace_magic.model.torch_errors import MODIFIED, MODIFIED_IN_COMPILED
 from inplace_magic.source.expressions import is_in_place_name
+from inplace_magic.source.live_objects import is_a
 from inplace_magic.source.registry import SOURCES
-from inplace_magic.source.variables import is_a, local_variables
+from inplace_magic.source.variables import local_variables
 from inplace_magic.torch_compat import nodes
 from inplace_magic.torch_compat.torch_api import base_of, message_of, storage_of
 from inplace_magic.trace.graph import Graph

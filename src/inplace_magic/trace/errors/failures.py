@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from inplace_magic.model.events import Backward, BackwardFailure, GraphJoin, Layout, Save, Stale
+from inplace_magic.model.events import BackwardFailure, GraphJoin, Stale
+from inplace_magic.model.timeline import Backward, Layout, Save
 from inplace_magic.torch_compat import nodes
 from inplace_magic.trace.details import Details
 from inplace_magic.trace.graph import Graph

@@ -8,12 +8,14 @@ from types import FrameType
 
 from torch import Tensor
 
-from inplace_magic.model.events import BadWrite, Save, Site, Trace, Visit
+from inplace_magic.model.events import BadWrite, Trace
+from inplace_magic.model.timeline import Save, Site, Visit
 from inplace_magic.model.torch_errors import BASE_MODIFIED
 from inplace_magic.report import FindingKind
 from inplace_magic.source import expressions
+from inplace_magic.source.live_objects import is_a
 from inplace_magic.source.registry import PACKAGE_FOLDER, is_top_level
-from inplace_magic.source.variables import is_a, local_variables, look_up
+from inplace_magic.source.variables import local_variables, look_up
 from inplace_magic.torch_compat.operators import tensors_in
 from inplace_magic.torch_compat.torch_api import is_out_of_date, leaf_behind
 from inplace_magic.trace.ledger import Ledger, Memory

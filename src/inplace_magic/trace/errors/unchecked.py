@@ -13,8 +13,9 @@ from torch import Tensor
 
 from inplace_magic.model.torch_errors import refused_kind
 from inplace_magic.source import expressions
+from inplace_magic.source.live_objects import is_a
 from inplace_magic.source.registry import SOURCES
-from inplace_magic.source.variables import Survey, is_a, local_variables
+from inplace_magic.source.variables import Survey, local_variables
 from inplace_magic.torch_compat import nodes
 from inplace_magic.torch_compat.torch_api import message_of, storage_of, unobserved
 from inplace_magic.trace.graph import Graph

@@ -28,7 +28,6 @@ from inplace_magic.trace.intercept import (
     slot_hooks,
     subclasses,
 )
-from inplace_magic.trace.light.kernels import KERNELS
 from inplace_magic.trace.listeners import Listener
 from inplace_magic.trace.mode import TracingMode
 from inplace_magic.trace.parts import Parts
@@ -77,7 +76,6 @@ def patches() -> Iterator[Patch]:
     for function in entries:
         hide_from_compiler(function.__code__, callees_too=True)
     yield following_hooks()
-    yield KERNELS.paused()
     for module in MODULES:
         yield from module.patches()
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inplace_magic.model.events import Layout
+from inplace_magic.model.timeline import Layout
 from inplace_magic.source.variables import local_variables
 from inplace_magic.torch_compat.operators import Arguments, Keywords, Operator, tensors_in
 from inplace_magic.torch_compat.patching import Patch, wrapped

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from inplace_magic.model.events import Route
+from inplace_magic.model.timeline import Route
 from inplace_magic.torch_compat.patching import Patch, wrapped, wrapped_on_instances
 from inplace_magic.torch_compat.torch_api import is_plain, storage_of
 from inplace_magic.trace.ledger import layout_of

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
-from inplace_magic.model.events import View
+from inplace_magic.model.timeline import View
 from inplace_magic.torch_compat import nodes
 from inplace_magic.torch_compat.operators import tensors_in
 from inplace_magic.torch_compat.patching import Function, Patch, wrapped

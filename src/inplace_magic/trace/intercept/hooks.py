@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
-from inplace_magic.model.events import Site
+from inplace_magic.model.timeline import Site
 from inplace_magic.torch_compat import nodes
 from inplace_magic.torch_compat.patching import Patch, wrapped_on_instances
 from inplace_magic.torch_compat.torch_api import grad_fn_of, is_computed, is_leaf, is_out_of_date

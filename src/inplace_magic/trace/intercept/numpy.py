@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from inplace_magic.model.events import Layout, Write
+from inplace_magic.model.timeline import Layout, Write
 from inplace_magic.torch_compat.operators import Arguments, Keywords, Operator
 from inplace_magic.torch_compat.patching import Patch, wrapped_on_instances
 from inplace_magic.torch_compat.raw_memory import can_read
@@ -207,7 +207,7 @@ class NumpyWatch(Listener):
             self._blame(changed, memories, frame, event)
         positions = [(frame, frame.f_lasti)]
         if event == "return":
-            positions = self._stack.user_steps(frame.f_back)
+            positions = self._stack.user_positions(frame.f_back)
         self._running_line = (id(positions[-1][0]), positions[-1][1]) if positions else None
 
     def _drop_changed(self) -> list[Slot]:
@@ -247,7 +247,7 @@ class NumpyWatch(Listener):
         if self._running_line is None:
             return
         frame_id, instruction = self._running_line
-        positions = self._stack.user_steps(frame.f_back if event == "call" else frame)
+        positions = self._stack.user_positions(frame.f_back if event == "call" else frame)
         if not positions or id(positions[-1][0]) != frame_id:
             return
         positions[-1] = (positions[-1][0], instruction)

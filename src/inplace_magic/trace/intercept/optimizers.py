@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inplace_magic.model.events import Write
+from inplace_magic.model.timeline import Write
 from inplace_magic.torch_compat.operators import tensors_in
 from inplace_magic.torch_compat.patching import Function, Patch, wrapped
 from inplace_magic.torch_compat.torch_api import version_of

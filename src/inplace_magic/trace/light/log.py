@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from inplace_magic.model.events import Library
+from inplace_magic.model.timeline import Library
 from inplace_magic.source.registry import is_installed, is_top_level
 from inplace_magic.source.variables import local_variables
 from inplace_magic.torch_compat.torch_api import storage_of

@@ -10,16 +10,8 @@ from typing import Any
 
 from torch import Tensor
 
-from inplace_magic.model.events import (
-    BackwardFailure,
-    Name,
-    Scope,
-    Stale,
-    TensorInfo,
-    Trace,
-    Visit,
-    Write,
-)
+from inplace_magic.model.events import BackwardFailure, Stale, Trace
+from inplace_magic.model.timeline import Name, Scope, TensorInfo, Visit, Write
 from inplace_magic.model.torch_errors import BASE_MODIFIED, FREED, MODIFIED
 from inplace_magic.torch_compat import nodes
 from inplace_magic.torch_compat.patching import Function
@@ -144,7 +136,7 @@ class LightTracer:
         known = self.trace.failures
         if len(known) >= LISTED or any(inner.message == message for inner in known[known_before:]):
             return  # a reentrant pass inside this one may have raised it
-        positions = self._stack.user_steps(call.frame)
+        positions = self._stack.user_positions(call.frame)
         visit = self._visit([(frame.f_code, instruction) for frame, instruction in positions], 0)
         scope = self._scopes.everything(positions)
         failure = BackwardFailure(call.event(visit, 0), "freed", scope, message=message)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from inplace_magic.source.variables import is_a
+from inplace_magic.source.live_objects import is_a
 from inplace_magic.torch_compat.raw_memory import is_accessible
 from inplace_magic.verify.undo.records import Accessor, Record
 

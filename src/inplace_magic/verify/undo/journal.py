@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inplace_magic.source.variables import live_instances
+from inplace_magic.source.live_objects import live_instances
 from inplace_magic.torch_compat.raw_memory import can_read, can_write
 from inplace_magic.torch_compat.tensor_state import dense_parts, gradient_of
 from inplace_magic.torch_compat.torch_api import (

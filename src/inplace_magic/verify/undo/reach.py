@@ -20,14 +20,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from inplace_magic.source.live_objects import is_a, is_user_class, own_attributes
 from inplace_magic.source.registry import is_installed
-from inplace_magic.source.variables import (
-    is_a,
-    is_user_class,
-    local_variables,
-    own_attributes,
-    user_variables,
-)
+from inplace_magic.source.variables import local_variables, user_variables
 from inplace_magic.torch_compat import tensor_state
 from inplace_magic.torch_compat.holders import LOADER_ITERATOR
 from inplace_magic.torch_compat.torch_api import base_of

@@ -29,7 +29,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inplace_magic.source.variables import MISSING, is_a
+from inplace_magic.source.live_objects import is_a
+from inplace_magic.source.variables import MISSING
 from inplace_magic.torch_compat import holders, tensor_state
 from inplace_magic.verify.undo.reach import is_sequence_iterator
 

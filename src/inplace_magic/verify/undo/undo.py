@@ -13,9 +13,9 @@ from typing import Any
 
 from torch import Tensor
 
-from inplace_magic.diagnose.places import listed_code
 from inplace_magic.model.events import Trace
-from inplace_magic.source.variables import is_a, user_variables
+from inplace_magic.source.live_objects import is_a
+from inplace_magic.source.variables import user_variables
 from inplace_magic.torch_compat.holders import global_hook_tables
 from inplace_magic.torch_compat.tensor_state import has_lost_memory
 from inplace_magic.torch_compat.torch_api import storage_of, unobserved, version_of
@@ -26,6 +26,7 @@ from inplace_magic.verify.undo import mentions, reach, records
 from inplace_magic.verify.undo.arrays import FORM, Arrays, is_array
 from inplace_magic.verify.undo.journal import Journal
 from inplace_magic.verify.undo.records import TENSOR, Record
+from inplace_magic.words import listed_code
 
 _BLIND_SPOTS = {
     "thread": "code ran in another thread",

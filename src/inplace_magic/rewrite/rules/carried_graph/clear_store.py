@@ -5,9 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from inplace_magic.diagnose.places import listed_code
-from inplace_magic.model.events import Site
 from inplace_magic.model.objects import Instance
+from inplace_magic.model.timeline import Site
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.backward_calls import without_retain_graph
 from inplace_magic.rewrite.candidate import Candidate, Standing
@@ -17,6 +16,7 @@ from inplace_magic.rewrite.old_graph import old_graph
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.carried_graph.stores import growing_lists, require_stores
 from inplace_magic.source.names import own_nodes
+from inplace_magic.words import listed_code
 
 
 @rule("empty the list of earlier results after each update")

@@ -6,9 +6,8 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.analysis.frames import Frame
-from inplace_magic.diagnose.places import listed_code
-from inplace_magic.model.events import Site
 from inplace_magic.model.objects import TensorObject, nodes_below
+from inplace_magic.model.timeline import Site
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.backward_calls import without_retain_graph
 from inplace_magic.rewrite.blocks import around, statement_in
@@ -22,6 +21,7 @@ from inplace_magic.source import expressions
 from inplace_magic.source.document import Document, Loop
 from inplace_magic.source.expressions import start
 from inplace_magic.source.names import loads, names_bound, names_in, names_read
+from inplace_magic.words import listed_code
 
 # A statement that uses one of these may take only values or sizes from a result.
 _CUTTING = ("detach", "item", "data", "shape", "size")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from inplace_magic.diagnose.places import listed_code, loop_passes
+from inplace_magic.diagnose.places import loop_passes
 from inplace_magic.model.objects import GraphNode, TensorObject, leaves_below
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.backward_calls import SAME_UPDATES, demand_of, without_retain_graph
@@ -17,6 +17,7 @@ from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.old_graph import OldGraph, in_use, old_graph
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.carried_graph.detaching import cut_off, detaching_lines
+from inplace_magic.words import listed_code
 
 
 @rule("detach the result that is computed once, as a constant")

@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from inplace_magic.analysis.effects import locations
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.program import body_of
-from inplace_magic.diagnose.places import listed_code
-from inplace_magic.model.events import Site
 from inplace_magic.model.objects import Instance, Object, nodes_below
+from inplace_magic.model.timeline import Site
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.backward_calls import without_retain_graph
 from inplace_magic.rewrite.blocks import around, statement_in
@@ -30,6 +29,7 @@ from inplace_magic.rewrite.rules.carried_graph.detaching import (
 from inplace_magic.rewrite.rules.carried_graph.stores import stores_of
 from inplace_magic.source.expressions import start
 from inplace_magic.source.names import is_store, own_nodes, parameters_of
+from inplace_magic.words import listed_code
 
 
 @rule("detach the state between iterations")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from inplace_magic.analysis.effects import Effects, Location
 from inplace_magic.analysis.frames import Frame
-from inplace_magic.diagnose.places import listed_code, loop_between
+from inplace_magic.diagnose.places import loop_between
 from inplace_magic.model.objects import GraphNode, Instance, TensorObject, nodes_below
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.backward_calls import without_retain_graph
@@ -20,6 +20,7 @@ from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.carried_graph.detaching import cut_off, detached, nodes_in
 from inplace_magic.rewrite.rules.carried_graph.stores import Store, require_stores
 from inplace_magic.source import expressions
+from inplace_magic.words import listed_code
 
 _DEEPEST_CALL = 8
 

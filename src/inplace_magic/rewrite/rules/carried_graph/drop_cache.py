@@ -7,9 +7,8 @@ import functools
 from collections.abc import Iterator
 
 from inplace_magic.analysis import values
-from inplace_magic.diagnose.places import listed_code
-from inplace_magic.model.events import Visit
 from inplace_magic.model.objects import GraphNode
+from inplace_magic.model.timeline import Visit
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.backward_calls import without_retain_graph
 from inplace_magic.rewrite.candidate import Candidate, Standing
@@ -20,6 +19,7 @@ from inplace_magic.rewrite.old_graph import OldGraph, in_use, old_graph
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.carried_graph.detaching import last_name
 from inplace_magic.source.names import own_nodes
+from inplace_magic.words import listed_code
 
 
 @rule("compute the cached result each time")

@@ -6,7 +6,6 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.analysis.frames import Frame
-from inplace_magic.diagnose.places import listed_code
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.backward_calls import without_retain_graph
 from inplace_magic.rewrite.candidate import Candidate, Standing
@@ -18,6 +17,7 @@ from inplace_magic.rewrite.rules.carried_graph.stores import stores_of
 from inplace_magic.source.document import Document, Loop
 from inplace_magic.source.expressions import start
 from inplace_magic.source.names import names_bound, names_read
+from inplace_magic.words import listed_code
 
 
 @rule("start the state afresh in each iteration")

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from inplace_magic.analysis.callees import LibraryCall
+from inplace_magic.analysis.dispatch import LibraryCall
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.model.objects import Instance, nodes_below
 from inplace_magic.rewrite.case import Case

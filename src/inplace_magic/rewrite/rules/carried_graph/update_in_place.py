@@ -5,9 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from inplace_magic.diagnose.places import listed_code
-from inplace_magic.model.events import Site
 from inplace_magic.model.objects import GraphNode, TensorObject, leaves_below
+from inplace_magic.model.timeline import Site
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
@@ -16,6 +15,7 @@ from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.old_graph import old_graph
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.source.names import names_read
+from inplace_magic.words import listed_code
 
 
 @rule("update the parameter in place, under `no_grad`")

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.analysis.calls import is_backward
-from inplace_magic.model.events import Save, Site
+from inplace_magic.model.timeline import Save, Site
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing

@@ -6,13 +6,13 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.analysis import torch_facts
-from inplace_magic.analysis.callees import Operation
+from inplace_magic.analysis.dispatch import Operation
 from inplace_magic.analysis.frames import Frame
-from inplace_magic.analysis.kinds import without_grad
 from inplace_magic.analysis.liveness import is_read
-from inplace_magic.diagnose.findings.origins import expansion
-from inplace_magic.diagnose.findings.refused import target_chain
-from inplace_magic.model.events import BadWrite, Visit
+from inplace_magic.analysis.tensor_properties import without_grad
+from inplace_magic.diagnose.targets import expansion, target_chain
+from inplace_magic.model.events import BadWrite
+from inplace_magic.model.timeline import Visit
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from inplace_magic.diagnose.names import operation_name
-from inplace_magic.diagnose.places import listed
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.rule import rule
@@ -15,6 +14,7 @@ from inplace_magic.rewrite.rules.copy.copying import (
     require_every_write_seen,
     require_no_old_weights,
 )
+from inplace_magic.words import listed
 
 
 @rule("give the operation its own copy of the tensor that it keeps")

@@ -6,15 +6,14 @@ import ast
 from collections.abc import Iterable, Sequence
 
 from inplace_magic.analysis import torch_facts, values
-from inplace_magic.analysis.callees import UserCall
 from inplace_magic.analysis.calls import is_grad, written_by
 from inplace_magic.analysis.effects import locations
-from inplace_magic.analysis.frames import Frame
-from inplace_magic.analysis.kinds import is_always_tensor
+from inplace_magic.analysis.frames import Frame, UserCall
+from inplace_magic.analysis.tensor_properties import is_always_tensor
 from inplace_magic.analysis.treatments import READS
 from inplace_magic.diagnose.overwrites import Overwrite
-from inplace_magic.model.events import Detail, Save, Site, Visit
 from inplace_magic.model.objects import Instance, TensorObject
+from inplace_magic.model.timeline import Detail, Save, Site, Visit
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from inplace_magic.diagnose.places import listed_code, loop_passes
-from inplace_magic.model.events import Visit
+from inplace_magic.diagnose.places import loop_passes
+from inplace_magic.model.timeline import Visit
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
@@ -15,6 +15,7 @@ from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.leaves.leaf_writes import LeafWrite
 from inplace_magic.source import expressions
+from inplace_magic.words import listed_code
 
 
 @rule("drop `requires_grad=True`")
@@ -31,20 +32,21 @@ def drop_requires_grad(case: Case) -> Iterator[Candidate]:
         total += w.exp()
         total.sum().backward()
     """
-    write, born = LeafWrite(case), case.bad_write.born
-    if born is None:
+    write, origin = LeafWrite(case), case.bad_write.origin
+    if origin is None:
         raise Declined(f"{write.words} was not seen being made, and may be from an earlier cell")
-    call = born.site.node
+    call = origin.site.node
     flag = expressions.keyword(call, "requires_grad")
     if flag is None or not isinstance(call, ast.Call):
         raise Declined(
-            f"this line, where {write.words} comes from, has no `requires_grad=True`", at=born.site
+            f"this line, where {write.words} comes from, has no `requires_grad=True`",
+            at=origin.site,
         )
     _require_only_results(write)
-    _require_new_for_each_backward(write, born)
+    _require_new_for_each_backward(write, origin)
     name = listed_code(case.named([write.target.memory]))
     yield Candidate(
-        [edits.remove_argument(born.site.document, call, flag)],
+        [edits.remove_argument(origin.site.document, call, flag)],
         f"make {name} without `requires_grad`",
         Standing.READING,
         "Gradients flow through it to what is written; it collects none of its own.",
@@ -67,11 +69,11 @@ def _require_only_results(write: LeafWrite) -> None:
         raise Declined(f"this line may use the gradient of {write.words}", at=reader)
 
 
-def _require_new_for_each_backward(write: LeafWrite, born: Visit) -> None:
+def _require_new_for_each_backward(write: LeafWrite, origin: Visit) -> None:
     case = write.case
     for loop, _, level in loop_passes(case.bad_write.visit):
         runs_backward = case.effects([loop], case.frame(level.site)).runs_backward
-        if runs_backward and not statement_in([loop], born):
+        if runs_backward and not statement_in([loop], origin):
             raise Declined(
                 f"{write.words} is made before this loop, so it would carry the graph of one "
                 "iteration into the next",

@@ -12,10 +12,10 @@ from inplace_magic.analysis import values
 from inplace_magic.analysis.calls import written_by
 from inplace_magic.analysis.effects import Location
 from inplace_magic.analysis.frames import Frame
-from inplace_magic.analysis.kinds import without_grad
 from inplace_magic.analysis.liveness import is_live, is_read
+from inplace_magic.analysis.tensor_properties import without_grad
 from inplace_magic.analysis.values import Value, Values
-from inplace_magic.diagnose.places import loop_between, loop_passes, quoted
+from inplace_magic.diagnose.places import loop_between, loop_passes
 from inplace_magic.model.objects import TensorObject
 from inplace_magic.rewrite.blocks import statement_in
 from inplace_magic.rewrite.case import Case, statement_of
@@ -31,6 +31,7 @@ from inplace_magic.rewrite.rules.leaves.origins import (
 from inplace_magic.source import expressions
 from inplace_magic.source.expressions import start
 from inplace_magic.source.names import bindings_of, names_read, own_nodes
+from inplace_magic.words import quoted
 
 
 class LeafWrite:
@@ -233,10 +234,10 @@ class LeafWrite:
     @cached_property
     def is_before_backward_in_loop(self) -> bool:
         """A loop repeats it on the same leaf, ahead of the backward of that iteration."""
-        visit, born = self.case.bad_write.visit, self.case.bad_write.born
+        visit, origin = self.case.bad_write.visit, self.case.bad_write.origin
         for loop, _, level in loop_passes(visit):
             own = statement_in(loop.body, visit)
-            if own is None or (born and statement_in(loop.body, born)):
+            if own is None or (origin and statement_in(loop.body, origin)):
                 continue
             rest = loop.body[loop.body.index(own) :]
             if self.case.effects(rest, self.case.frame(level.site)).runs_backward:
@@ -280,8 +281,8 @@ class LeafWrite:
     @cached_property
     def is_filled_with_results(self) -> bool:
         """With `no_grad`, something that learns would lose a path to a loss."""
-        born, backwards = self.case.bad_write.born, self.case.trace.backwards
-        is_new = born is not None and all(backward.time < born.time for backward in backwards)
+        origin, backwards = self.case.bad_write.origin, self.case.trace.backwards
+        is_new = origin is not None and all(backward.time < origin.time for backward in backwards)
         is_parameter = self.target.is_parameter or self.target.memory in self.case.program.held
         is_scratch = is_new and self.can_rebind and not is_parameter
         return bool(self.cut_off or (is_scratch and self.learning_sources))

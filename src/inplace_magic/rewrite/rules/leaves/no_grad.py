@@ -57,7 +57,7 @@ def _is_running_value(write: LeafWrite) -> bool:
     if out is None or not isinstance(call, ast.Call):
         return False
     is_operand = ast.unparse(out.value) in map(ast.unparse, call.args)
-    return is_operand and not (write.target.requires_grad or write.case.bad_write.born)
+    return is_operand and not (write.target.requires_grad or write.case.bad_write.origin)
 
 
 def _require_only_write(write: LeafWrite) -> None:

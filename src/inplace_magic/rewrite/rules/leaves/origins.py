@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from inplace_magic.analysis import values
 from inplace_magic.analysis.calls import is_grad, written_by
 from inplace_magic.analysis.frames import Frame
-from inplace_magic.analysis.kinds import without_grad
+from inplace_magic.analysis.tensor_properties import without_grad
 from inplace_magic.analysis.values import Value
 from inplace_magic.model.objects import TensorObject, leaves_below
 from inplace_magic.rewrite.case import Case

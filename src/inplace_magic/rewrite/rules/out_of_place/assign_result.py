@@ -7,13 +7,13 @@ import itertools
 from collections.abc import Iterator
 
 from inplace_magic.analysis import values
-from inplace_magic.analysis.callees import Operation
+from inplace_magic.analysis.dispatch import Operation
 from inplace_magic.analysis.frames import Frame
-from inplace_magic.analysis.kinds import may_promote, without_grad
 from inplace_magic.analysis.liveness import is_live
+from inplace_magic.analysis.tensor_properties import may_promote, without_grad
 from inplace_magic.diagnose.places import loop_passes
-from inplace_magic.model.events import Site, TensorInfo
 from inplace_magic.model.objects import TensorObject
+from inplace_magic.model.timeline import Site, TensorInfo
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import around, statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
@@ -256,8 +256,8 @@ def _outlives_backward(case: Case, target: ast.expr) -> bool:
     ]
     if not training_loops:
         return isinstance(target, ast.Attribute)
-    born = case.bad_write.born
-    return born is None or statement_in(training_loops[-1:], born) is None
+    origin = case.bad_write.origin
+    return origin is None or statement_in(training_loops[-1:], origin) is None
 
 
 def _is_read_elsewhere(case: Case, target: ast.expr) -> bool:

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 
 from inplace_magic.analysis.liveness import is_read
 from inplace_magic.analysis.program import body_of
-from inplace_magic.diagnose.places import listed_code
 from inplace_magic.diagnose.views import view_chain
-from inplace_magic.model.events import Site, Write
 from inplace_magic.model.objects import TensorObject
+from inplace_magic.model.timeline import Site, Write
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
@@ -20,6 +19,7 @@ from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.copy.copying import WRITE_NOT_SEEN
 from inplace_magic.source import expressions
 from inplace_magic.source.names import names_bound
+from inplace_magic.words import listed_code
 
 
 @rule("write to a copy instead of a detached tensor or NumPy array", doubts_writes=True)

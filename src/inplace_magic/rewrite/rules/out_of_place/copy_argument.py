@@ -5,9 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from inplace_magic.analysis.kinds import without_grad
-from inplace_magic.diagnose.places import listed_code
-from inplace_magic.model.events import Site
+from inplace_magic.analysis.tensor_properties import without_grad
+from inplace_magic.model.timeline import Site
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
@@ -17,6 +16,7 @@ from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.copy.copying import arguments_for
 from inplace_magic.rewrite.rules.out_of_place.rebinding import seen_writings, written_variable
 from inplace_magic.source import expressions
+from inplace_magic.words import listed_code
 
 
 @rule("pass a copy to the function that writes", doubts_writes=True)

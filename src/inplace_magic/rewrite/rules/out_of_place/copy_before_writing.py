@@ -7,10 +7,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from inplace_magic.analysis.kinds import is_always_tensor
+from inplace_magic.analysis.tensor_properties import is_always_tensor
 from inplace_magic.diagnose.overwrites import Overwrite
-from inplace_magic.diagnose.places import listed_code
-from inplace_magic.model.events import BadWrite, Save, Site, TensorInfo
+from inplace_magic.model.events import BadWrite
+from inplace_magic.model.timeline import Save, Site, TensorInfo
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import around, statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
@@ -29,6 +29,7 @@ from inplace_magic.rewrite.rules.out_of_place.rebinding import (
 )
 from inplace_magic.source.expressions import start
 from inplace_magic.source.names import names_rebound
+from inplace_magic.words import listed_code
 
 
 class _Spot(NamedTuple):

@@ -10,11 +10,11 @@ import torch
 
 from inplace_magic.analysis.calls import written_by
 from inplace_magic.analysis.frames import Frame
-from inplace_magic.analysis.kinds import may_promote, without_grad
+from inplace_magic.analysis.tensor_properties import may_promote, without_grad
 from inplace_magic.analysis.treatments import arguments_of
 from inplace_magic.diagnose.overwrites import Overwrite
-from inplace_magic.model.events import Name, Site, TensorInfo
 from inplace_magic.model.objects import Constant, Installed
+from inplace_magic.model.timeline import Name, Site, TensorInfo
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.case import Case, Writing, statement_of
 from inplace_magic.rewrite.declined import Declined

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.analysis.frames import Frame
-from inplace_magic.model.events import Site
+from inplace_magic.model.timeline import Site
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined

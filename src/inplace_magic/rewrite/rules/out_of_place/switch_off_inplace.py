@@ -11,9 +11,9 @@ from torch import nn
 
 from inplace_magic.analysis import torch_facts, values
 from inplace_magic.analysis.frames import Frame
-from inplace_magic.diagnose.places import listed_code
-from inplace_magic.model.events import BadWrite, Name, Site
+from inplace_magic.model.events import BadWrite
 from inplace_magic.model.objects import Instance
+from inplace_magic.model.timeline import Name, Site
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, Writing, statement_of
@@ -28,6 +28,7 @@ from inplace_magic.rewrite.rules.out_of_place.rebinding import (
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
 from inplace_magic.source.names import names_bound, names_read, own_nodes
+from inplace_magic.words import listed_code
 
 _MOST_LINES = 3  # More layers than this are not switched off one by one.
 

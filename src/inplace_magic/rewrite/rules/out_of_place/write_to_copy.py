@@ -7,8 +7,7 @@ import itertools
 from collections.abc import Iterator
 
 from inplace_magic.analysis.liveness import is_read
-from inplace_magic.diagnose.places import listed_code
-from inplace_magic.model.events import Site
+from inplace_magic.model.timeline import Site
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, Writing, statement_of
@@ -25,6 +24,7 @@ from inplace_magic.rewrite.rules.out_of_place.rebinding import (
 )
 from inplace_magic.source import expressions
 from inplace_magic.source.names import is_local
+from inplace_magic.words import listed_code
 
 
 @rule("write to a copy that other names do not see")

@@ -6,7 +6,6 @@ import ast
 from collections.abc import Iterable, Mapping
 
 from inplace_magic.analysis.effects import NONE, Effects, Location, commute, locations
-from inplace_magic.diagnose.places import listed_code
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.backward_calls import in_words
 from inplace_magic.rewrite.blocks import Order
@@ -15,6 +14,7 @@ from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.updates import Interruption
 from inplace_magic.source.names import names_bound
+from inplace_magic.words import listed_code
 
 NOT_PLAIN = "this line is not a plain `loss.backward()`"
 

@@ -13,7 +13,7 @@ from inplace_magic.analysis.effects import Effects, Location, locations
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.liveness import is_read
 from inplace_magic.diagnose.overwrites import Overwrite
-from inplace_magic.diagnose.places import listed_code, loop_between
+from inplace_magic.diagnose.places import loop_between
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.backward_calls import demand_of
 from inplace_magic.rewrite.blocks import Order, order_of, statement_in
@@ -27,6 +27,7 @@ from inplace_magic.rewrite.rules.reorder.moving import require_movable, step_bet
 from inplace_magic.rewrite.situations import is_update
 from inplace_magic.rewrite.updates import Interruption
 from inplace_magic.source.names import names_bound, names_read, own_nodes
+from inplace_magic.words import listed_code
 
 
 @rule("run the forward pass after the write or the step")

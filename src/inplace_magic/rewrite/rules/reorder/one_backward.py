@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from inplace_magic.analysis.effects import Effects
 from inplace_magic.analysis.frames import Frame
-from inplace_magic.diagnose.places import listed_code, loop_between
+from inplace_magic.diagnose.places import loop_between
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
@@ -19,6 +19,7 @@ from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.reorder.moving import NOT_PLAIN, require_known, require_no_backward
 from inplace_magic.source.document import Document, Loop
 from inplace_magic.source.names import names_bound, names_read
+from inplace_magic.words import listed_code
 
 
 @rule("run one backward after the loop")

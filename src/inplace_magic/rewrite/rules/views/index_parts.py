@@ -7,8 +7,8 @@ import itertools
 from collections.abc import Iterator
 
 from inplace_magic.analysis import torch_facts
-from inplace_magic.model.events import View
 from inplace_magic.model.objects import Constant
+from inplace_magic.model.timeline import View
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case

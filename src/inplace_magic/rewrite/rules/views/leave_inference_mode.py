@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import torch
 
 from inplace_magic.analysis.frames import Frame
-from inplace_magic.analysis.kinds import without_grad
-from inplace_magic.model.events import Visit
+from inplace_magic.analysis.tensor_properties import without_grad
+from inplace_magic.model.timeline import Visit
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
@@ -32,8 +32,8 @@ def leave_inference_mode(case: Case) -> Iterator[Candidate]:
             y = model(x)
         y += 1
     """
-    born = case.bad_write.born
-    switches = list(_switches_around(case, born)) if born else []
+    origin = case.bad_write.origin
+    switches = list(_switches_around(case, origin)) if origin else []
     found = [
         _as_no_grad(case, switch, frame)
         for switch, frame in switches or _every_with_and_decorator(case)
@@ -45,7 +45,7 @@ def leave_inference_mode(case: Case) -> Iterator[Candidate]:
         raise Declined("`inference_mode` is used in more than one cell or file")
     # Code that trains may need the block's other tensors too, so there this is the best fix.
     # It is not if the tensor was made before the check, because that code has to run again.
-    is_best = born is not None and case.program.everything.runs_backward
+    is_best = origin is not None and case.program.everything.runs_backward
     summary = "use `no_grad` instead of `inference_mode`"
     yield Candidate(found, summary, Standing.SAME_VALUES, is_last_resort=not is_best)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 
 from inplace_magic.analysis import torch_facts
-from inplace_magic.analysis.callees import Operation
-from inplace_magic.diagnose.findings.refused import restricting_view
-from inplace_magic.model.events import View
+from inplace_magic.analysis.dispatch import Operation
+from inplace_magic.diagnose.targets import restricting_view
+from inplace_magic.model.timeline import View
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.source import expressions

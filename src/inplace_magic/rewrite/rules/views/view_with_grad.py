@@ -6,12 +6,11 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.analysis import torch_facts
-from inplace_magic.analysis.callees import Callee, Operation
-from inplace_magic.analysis.frames import Frame
-from inplace_magic.analysis.kinds import without_grad
+from inplace_magic.analysis.dispatch import Operation
+from inplace_magic.analysis.frames import Callee, Frame
 from inplace_magic.analysis.program import body_of
-from inplace_magic.diagnose.places import listed_code
-from inplace_magic.model.events import View
+from inplace_magic.analysis.tensor_properties import without_grad
+from inplace_magic.model.timeline import View
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
@@ -23,6 +22,7 @@ from inplace_magic.rewrite.rules.out_of_place.rebinding import written_variable
 from inplace_magic.rewrite.rules.views.splits import unwritable_view
 from inplace_magic.source import expressions
 from inplace_magic.source.names import bindings_of, names_bound, names_in, names_read, own_nodes
+from inplace_magic.words import listed_code
 
 
 @rule("make the view outside `no_grad`")

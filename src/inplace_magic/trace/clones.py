@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from inplace_magic.model.events import Backward, CloneUse, Sighting, Site
+from inplace_magic.model.timeline import Backward, CloneUse, Sighting, Site
 from inplace_magic.torch_compat.torch_api import ORDINARY, is_computed, is_foreign, storage_of
 from inplace_magic.trace.ledger import Ledger, Memory, Slot
 from inplace_magic.trace.saves import Call

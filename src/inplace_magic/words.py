@@ -1,0 +1,26 @@
+"""Small pieces of English that every stage puts into its messages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+
+def quoted(name: str | None, otherwise: str = "a tensor") -> str:
+    return f"`{name}`" if name else otherwise
+
+
+def listed(items: Sequence[str], most: int = 3) -> str:
+    """Return "a, b and c". A list that is two or more too long ends as in "and 4 more"."""
+    if len(items) > most + 1:
+        items = [*items[:most], f"{len(items) - most} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def listed_code(names: Iterable[str], most: int = 3) -> str:
+    return listed([quoted(name) for name in names], most)
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    if number != 1:
+        noun = plural or f"{noun}s"
+    return f"{number:,} {noun}"
