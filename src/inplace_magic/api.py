@@ -16,13 +16,21 @@ class autograd_check:
     The report is filled when the block ends, and the block's own exception propagates.
     `show=False` prints nothing. `by` unfolds the table: "line", "module" or "op".
     `light=True` only logs writes, which costs little, and names the line when PyTorch raises.
+    `keep_going=True` lends each backward the old values of what was overwritten, so that the
+    block runs on past its faults, and the report lists them all.
     """
 
     def __init__(
-        self, *, show: bool = True, by: Grouping | None = None, light: bool = False
+        self,
+        *,
+        show: bool = True,
+        by: Grouping | None = None,
+        light: bool = False,
+        keep_going: bool = False,
     ) -> None:
         self._show = show
         self._light = light
+        self._keep_going = keep_going
         self._by = by
         self._checks: list[Check] = []
 
@@ -32,7 +40,14 @@ class autograd_check:
 
             cells.attach_to_running_shell()
         home, frame = _users_frame(sys._getframe(1))
-        check = Check(home, frame, self._by, by_syntax='by="{}"', light=self._light)
+        check = Check(
+            home,
+            frame,
+            self._by,
+            by_syntax='by="{}"',
+            light=self._light,
+            keep_going=self._keep_going,
+        )
         check.start()
         self._checks.append(check)
         return check.report

@@ -13,6 +13,7 @@ from typing import Any, TextIO
 
 import torch
 
+from inplace_magic.diagnose.flow import flow_rows
 from inplace_magic.diagnose.summary import Diagnosis, diagnose
 from inplace_magic.diagnose.table.lines import table_lines
 from inplace_magic.model.events import Trace
@@ -128,16 +129,19 @@ class Check:
         *,
         by_syntax: str = Report.by_syntax,
         light: bool = False,
+        keep_going: bool = False,
     ) -> None:
         """`home` names the checked cell or file, and `root` is the frame of a checked block."""
         if by is not None and by not in GROUPINGS:
             raise ValueError(f"by must be one of {', '.join(map(repr, GROUPINGS))}, not {by!r}")
         if by is not None and light:
             raise ValueError("by unfolds the table, which the light check does not make")
+        if keep_going and light:
+            raise ValueError("keep_going needs the full check: leave out light=True")
         self.report = Report(file=home, by=by, by_syntax=by_syntax, rank=_rank(), is_light=light)
         self.builder = ReportBuilder(self.report)
         self.diagnosis: Diagnosis | None = None
-        self.tracer = LightTracer(root) if light else Tracer(root)
+        self.tracer = LightTracer(root) if light else Tracer(root, keep_going=keep_going)
 
     def start(self) -> None:
         self.tracer.start()
@@ -189,6 +193,7 @@ class Check:
             report.aftermath = diagnosis.aftermath()
         if not trace.is_light:  # that lacks the evidence for a table or a rewrite
             report._lines = _Table(self.builder, diagnosis)
+            report.flow = flow_rows(diagnosis.names)
             self._plan_rewrites(diagnosis)
         if report.aftermath and may_count_twice(diagnosis):
             report.aftermath[0] += _COUNTS_TWICE

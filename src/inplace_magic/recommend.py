@@ -59,6 +59,8 @@ def _as_fix(tried: Tried, when: str | None) -> Fix:
         verification=_words(verification),
         when=when,
         stops_gradients=_stopped_gradients(rewrite),
+        assumes=list(dict.fromkeys(words for part in rewrite.parts for words in part.assumes)),
+        copied_bytes=_copied_bytes(rewrite),
     )
     match verification:
         case Matched():
@@ -79,6 +81,11 @@ def _condition(rewrite: Rewrite) -> str | None:
 
 def _stopped_gradients(rewrite: Rewrite) -> list[str]:
     return list(dict.fromkeys(name for part in rewrite.parts for name in part.stops_gradients))
+
+
+def _copied_bytes(rewrite: Rewrite) -> int | None:
+    known = [part.copied_bytes for part in rewrite.parts if part.copied_bytes is not None]
+    return sum(known) if known else None
 
 
 def _effect(rewrite: Rewrite) -> str:

@@ -31,6 +31,7 @@ FindingKind = Literal[
 ]
 Severity = Literal["error", "warning"]
 Role = Literal["write", "save", "view", "backward", "cause", "call"]
+Fate = Literal["used", "cleared", "pending"]
 Grouping = Literal["line", "module", "op"]
 NoteKind = Literal[
     "harmless-write",
@@ -124,6 +125,9 @@ class Fix:
     verification: str = ""
     when: str | None = None  # for an alternative: "if ...", whom it suits
     stops_gradients: list[str] = field(default_factory=list)
+    assumes: list[str] = field(default_factory=list)  # sentences, each of which names its line
+    copied_bytes: int | None = None  # for one run of the edited lines
+    mends: list[int] = field(default_factory=list)  # of a partial fix: indices of findings
 
 
 @dataclass(frozen=True)
@@ -133,6 +137,23 @@ class DeclinedRewrite:
     rewrite: str
     reason: str
     place: Place | None = None
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The gradient that some parameters get from one backward line, and what becomes of it."""
+
+    parameters: list[str]
+    fate: Fate
+    by: Place | None
+    group: str = ""  # heads their column, as in "gen (gen_opt)"
+
+
+@dataclass(frozen=True)
+class FlowRow:
+    backward: Place
+    reaches: list[Reach]
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -193,8 +214,10 @@ class Report:
 
     findings: list[Finding] = field(default_factory=list)
     fix: Fix | None = None
+    partial_fix: Fix | None = None  # only where there is no `fix`
     alternatives: list[Fix] = field(default_factory=list)
     declined: list[DeclinedRewrite] = field(default_factory=list)
+    flow: list[FlowRow] = field(default_factory=list)
     question: str = ""  # with choices and no fix: the fact that makes it a matter of choice
     next_step: str = ""  # how to apply the fix or a choice, in this front end
     advice: list[str] = field(default_factory=list)
@@ -265,8 +288,10 @@ class Report:
                 for finding in self.findings
             ],
             "fix": _fix_dict(self.fix) if self.fix else None,
+            "partial_fix": _partial_fix_dict(self.partial_fix) if self.partial_fix else None,
             "alternatives": [_fix_dict(fix) for fix in self.alternatives],
             "declined": [asdict(declined) for declined in self.declined],
+            "flow": [_flow_dict(row) for row in self.flow],
             "lines": [_line_dict(line) for line in self.lines],
             "advice": list(self.advice),
             "aftermath": list(self.aftermath),
@@ -285,11 +310,25 @@ def _fix_dict(fix: Fix) -> dict[str, Any]:
         "verification": fix.verification,
         "when": fix.when,
         "stops_gradients": list(fix.stops_gradients),
+        "assumes": list(fix.assumes),
+        "copied_bytes": fix.copied_bytes,
         "sources": [
             {"file": source.file, "before": source.before, "after": source.after}
             for source in fix.sources
         ],
     }
+
+
+def _partial_fix_dict(fix: Fix) -> dict[str, Any]:
+    return {**_fix_dict(fix), "mends": list(fix.mends)}
+
+
+def _flow_dict(row: FlowRow) -> dict[str, Any]:
+    reaches = [
+        {"parameters": list(each.parameters), "fate": each.fate, "by": each.by and asdict(each.by)}
+        for each in row.reaches
+    ]
+    return {"backward": asdict(row.backward), "reaches": reaches}
 
 
 def _line_dict(line: Line) -> dict[str, Any]:

@@ -68,7 +68,7 @@ class CheckedRun:
         self, home: str, namespace: dict[str, Any], options: Options, deliver: Deliver
     ) -> None:
         """`deliver` is called once, and may be the last thing that the process does."""
-        self._check = Check(home, by=options.by, light=options.light)
+        self._check = Check(home, by=options.by, light=options.light, keep_going=options.keep_going)
         self._namespace = namespace
         self._options = options
         self._deliver = deliver

@@ -10,7 +10,7 @@ from typing import Literal, NoReturn
 
 from inplace_magic.cli.terminal import PROGRAM, refuse
 
-_TAKING_A_VALUE = ("--json", "--diff", "--steps", "--by")
+_TAKING_A_VALUE = ("--json", "--diff", "--steps", "--by", "--choose")
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Options:
     fix: bool
     steps: int | None
     light: bool
+    keep_going: bool
+    choose: int | None
     strict: bool
     by: Literal["line", "module", "op"] | None
 
@@ -57,6 +59,18 @@ def _parser() -> argparse.ArgumentParser:
         help="try the fix without changing a file, and compare its gradients with a reference. "
         "The script runs more than once",
     )
+    add(
+        "--keep-going",
+        action="store_true",
+        help="run on past each fault, with the gradients of the code as written, and report all "
+        "faults at the end",
+    )
+    add(
+        "--choose",
+        metavar="N",
+        type=_count,
+        help="with --fix or --diff, take choice N of the first finding that has no fix",
+    )
     add("--diff", metavar="FILE", help="write the fix as a patch for `git apply`")
     add(
         "--steps",
@@ -84,9 +98,11 @@ def parse(arguments: list[str]) -> Options:
     given = vars(parser.parse_args(ours))
     if not command:
         parser.error("name a script, or a module after -m")
-    for name in ("fix", "verify", "diff", "by"):
+    for name in ("fix", "verify", "diff", "by", "keep_going"):
         if given["light"] and given[name]:
-            refuse(f"--{name} needs the full check: leave out --light")
+            refuse(f"--{name.replace('_', '-')} needs the full check: leave out --light")
+    if given["choose"] and not (given["fix"] or given["diff"]):
+        refuse("--choose picks what --fix or --diff writes: add one of them")
     json = _output("--json", given.pop("json"), command[0])
     diff = _output("--diff", given.pop("diff"), command[0])
     if json and diff and json.resolve() == diff.resolve():

@@ -60,7 +60,9 @@ class CellCheck:
         self._cells = cells.attach(shell)
         self._first_hook = RemovableHandle.next_id
         try:
-            self._check = Check(cell.name, by=options.by, light=options.light)
+            self._check = Check(
+                cell.name, by=options.by, light=options.light, keep_going=options.keep_going
+            )
         except UnsupportedTorchError as error:
             raise UsageError(str(error)) from None
         self._builder = self._check.builder

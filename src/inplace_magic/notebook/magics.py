@@ -38,6 +38,12 @@ class AutogradMagics(Magics):
         "hooks that it changed. The report names anything that could not be put back.",
     )
     @argument(
+        "--keep-going",
+        action="store_true",
+        help="Run on past each fault, with the gradients of the code as written, and report all "
+        "faults at the end.",
+    )
+    @argument(
         "--by",
         choices=GROUPINGS,
         help="Unfold the table: every line, or the saved tensors of each line by module or by op.",
@@ -108,6 +114,8 @@ class AutogradMagics(Magics):
 
     def _options(self, flags: str) -> Namespace:
         options: Namespace = parse_argstring(self.autograd_check, flags.partition("#")[0])
+        if options.light and options.keep_going:
+            raise UsageError("--keep-going needs the full check: drop --light.")
         if options.light and (options.by or options.verify or options.rollback):
             raise UsageError("--by, --verify and --rollback need the full check: drop --light.")
         return options

@@ -28,6 +28,8 @@ class Candidate:
     effect: str = ""  # what changes, or what it costs
     when: str | None = None  # "if ...": whom it suits, for when it is offered as a choice
     stops_gradients: tuple[str, ...] = ()
+    assumes: tuple[str, ...] = ()  # sentences, each of which names the line that it is about
+    copied_bytes: int | None = None  # for one run of the edited lines
     is_last_resort: bool = False
     only_drops_unread_gradients: bool = False
     added_passes: tuple[str, ...] = ()  # new lines that run a backward pass, but of no new loss

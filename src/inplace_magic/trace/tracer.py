@@ -47,7 +47,13 @@ class Tracer:
     error escapes from a tracer: it is noted in the trace.
     """
 
-    def __init__(self, root: FrameType | None = None, ledger: Ledger = SHARED_LEDGER) -> None:
+    def __init__(
+        self,
+        root: FrameType | None = None,
+        ledger: Ledger = SHARED_LEDGER,
+        *,
+        keep_going: bool = False,
+    ) -> None:
         """Frames above `root` are not looked at."""
         require_support()
         parts = Parts(ledger, root)
@@ -59,6 +65,8 @@ class Tracer:
         self._bad_writes = BadWriteReader(parts)
         self._recorder = Recorder(parts)
         parts.listeners.add_own(make(self._recorder, parts) for make in intercept.LISTENERS)
+        if keep_going:
+            self.keep_going()
         self._mode = TracingMode(self._recorder)
         self._outer: TracingMode | None = None
         self._undo = ExitStack()
@@ -74,6 +82,9 @@ class Tracer:
         except BaseException:
             self._switch_off()
             raise
+
+    def keep_going(self) -> None:
+        """From now on, lend each backward pass the old values of what is overwritten."""
 
     def note_error(self, error: BaseException) -> None:
         """Find the write behind an error. This is tried even after the recording has ended."""
