@@ -8,7 +8,7 @@ import pytest
 from inplace_magic.report import FindingKind
 from tests.support import ROOT, Notebook, rewritten
 
-FINDINGS = (ROOT / "docs" / "findings.md").read_text(encoding="utf-8")
+FINDINGS = (ROOT / "docs" / "internals" / "findings.md").read_text(encoding="utf-8")
 
 
 def blocks(text, language="python"):
@@ -35,7 +35,7 @@ def test_each_kind_has_an_example_that_gets_fixed(kind):
 
 
 def test_every_kind_is_described():
-    manual = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
+    manual = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").rglob("*.md"))
     assert [kind for kind in typing.get_args(FindingKind) if kind not in manual] == []
 
 

@@ -340,7 +340,7 @@ TRANSFORMS = {
     "vmap": torch.vmap,
     "functionalize": torch.func.functionalize,
 }
-# Here a 16-bit number is rounded at another moment, as docs/limits.md says.
+# Here a 16-bit number is rounded at another moment, as docs/internals/limits.md says.
 NESTED = {"hessian": torch.func.hessian, "vmap of grad": lambda f: torch.vmap(torch.func.grad(f))}
 
 
