@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from inplace_magic.model.flow import Flow
 from inplace_magic.model.objects import Surroundings
 from inplace_magic.model.timeline import (
     NOT_SEEN,
@@ -126,6 +127,7 @@ class Trace:
     backwards: list[Backward] = field(default_factory=list)  # the first few
     failures: list[BackwardFailure] = field(default_factory=list)
     bad_writes: list[BadWrite] = field(default_factory=list)
+    flow: Flow = field(default_factory=Flow)
     changed_under_hooks: dict[Site, str] = field(default_factory=dict)  # what each one had kept
     error: str = ""  # the text of the RuntimeError that ended the run
     is_cut_short: bool = False  # by any exception
