@@ -1,0 +1,51 @@
+"""Calls each operation what the user called it: `*`, `torch.tanh`, `opt.step()` or a layer."""
+
+from __future__ import annotations
+
+import ast
+
+from inplace_magic.diagnose.names import layer_phrase, operation_name
+from inplace_magic.diagnose.places import LONGEST_NAME
+from inplace_magic.model.timeline import Save, Site, Write
+from inplace_magic.source import expressions
+
+
+def saving_operation(save: Save) -> str:
+    """Return a phrase for what saved a tensor, with its code in backticks."""
+    return (
+        layer_phrase(save.library) or f"`{spelling(save.visit.site) or operation_name(save.node)}`"
+    )
+
+
+def writing_operation(write: Write) -> str:
+    """Return a phrase for what wrote a tensor, with its code in backticks."""
+    return layer_phrase(write.library) or f"`{spelling(write.visit.site) or write.operation}`"
+
+
+def spelling(site: Site) -> str | None:
+    """Return the operator or the function of the user's expression, without its operands."""
+    match site.node:
+        case ast.BinOp(op=operator):
+            return _symbol(operator)
+        case ast.AugAssign(op=operator):
+            return f"{_symbol(operator)}="
+        case ast.Subscript(ctx=ast.Store()):
+            return "[…] ="
+        case ast.Subscript():
+            return "[…]"
+        case ast.Call() as call:
+            return _callee(call, site)
+    return None
+
+
+def _symbol(operator: ast.operator) -> str:
+    return ast.unparse(ast.BinOp(ast.Name(""), operator, ast.Name(""))).strip()
+
+
+def _callee(call: ast.Call, site: Site) -> str:
+    """Return the called function. A method of a longer expression is cut down to its name."""
+    callee = site.document.brief(call.func)
+    is_long = "(" in callee or len(callee) > LONGEST_NAME
+    if is_long and (name := expressions.called_name(call)):
+        callee = f".{name}"
+    return callee if expressions.arguments_of(call) else f"{callee}()"
