@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from inplace_magic.check import without_aftermath
-from inplace_magic.cli import disk
 from inplace_magic.cli.checked_run import Ending, Result
 from inplace_magic.cli.options import Options
 from inplace_magic.cli.terminal import own_stream, refuse, say, write
 from inplace_magic.render.text import as_text
 from inplace_magic.render.unified_diff import unified_diff
 from inplace_magic.report import EditedSource, Report
+from inplace_magic.rewrite import disk
 from inplace_magic.source.files import patch_root
 from inplace_magic.words import counted
 
