@@ -81,6 +81,18 @@ def test_it_fixes(notebook, ask, name, index):
     assert notebook.check(without_magic(source.after)).ok and notebook.error is None
 
 
+@pytest.mark.parametrize("name", RULES)
+def test_a_cell_needs_no_final_newline(ask, name):
+    def rewrites(cell, setup):
+        candidates = ask(name, cell, setup).candidates
+        return [edits.apply(each.edits)[0].after.rstrip("\n") for each in candidates]
+
+    documented = section(RULES[name].propose, "Before"), section(rules, "Setup")
+    for cell, setup in [documented, *((cell, SETUP) for cell, _ in FIXES[name])]:
+        commented = cell.rstrip("\n") + "  # the end"
+        assert rewrites(commented, setup) == rewrites(commented + "\n", setup)
+
+
 @pytest.mark.parametrize(("name", "index"), [(n, i) for n in LEAVES for i in range(len(LEAVES[n]))])
 def test_it_leaves_and_says_why(ask, name, index):
     cell, reason, line = LEAVES[name][index]

@@ -172,10 +172,7 @@ def insert_lines_after(document: Document, statement: ast.stmt, text: str) -> Ed
         following = span(document, group[group.index(statement) + 1])[0]
         text = document.newline + text + indentation(document, statement)
         return Edit(document, span(document, statement)[1], following, text)
-    end = line_range(document, group[0], statement)[1]
-    if not document.text[:end].endswith(("\n", "\r")):
-        text = document.newline + text.rstrip("\r\n")
-    return insert(document, end, text)
+    return insert(document, line_range(document, group[0], statement)[1], text)
 
 
 def insert_lines_before(document: Document, first: ast.stmt, text: str) -> Edit:
@@ -251,11 +248,22 @@ def apply(edits: Iterable[Edit]) -> list[EditedSource]:
 
 def _apply_to_one_source(edits: Sequence[Edit]) -> EditedSource:
     document = edits[0].document
+    appended = [edit for edit in edits if _appends_lines(edit)]
     pieces, done = [], 0
     for edit in sorted(edits, key=lambda edit: (edit.start, edit.end)):
+        if edit in appended:
+            continue
         if edit.start < done:
             raise Declined("two edits would replace the same piece of code")
         pieces += [document.text[done : edit.start], edit.text]
         done = edit.end
     after = "".join(pieces) + document.text[done:]
+    for edit in appended:
+        after = after.removesuffix(document.newline) + document.newline + edit.text.rstrip("\r\n")
     return EditedSource(document.name, document.text, after, document.is_cell)
+
+
+def _appends_lines(edit: Edit) -> bool:
+    """Tell whether `edit` adds whole lines to a text that, like a cell, has no final newline."""
+    text, endings = edit.document.text, ("\n", "\r")
+    return edit.start == len(text) and edit.text.endswith(endings) and not text.endswith(endings)
