@@ -155,6 +155,7 @@ class Site:
     level: int
     namespace: int
     torch_names: frozenset[str] = frozenset()
+    is_loop_head: bool = False  # it fetches or tests for the last of `loops`, and so begins a pass
     count: int = 0
     is_counted: bool = True  # a line of NumPy is noticed only when it changes a saved tensor
     visits: list[Visit] = field(default_factory=list)  # those that have a Detail

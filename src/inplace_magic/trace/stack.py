@@ -14,11 +14,17 @@ from inplace_magic.model.events import Trace
 from inplace_magic.model.timeline import Detail, Site, Visit
 from inplace_magic.source.document import Document, Located, Loop
 from inplace_magic.source.expressions import called_name
-from inplace_magic.source.names import names_bound
 from inplace_magic.source.registry import SOURCES, is_top_level
-from inplace_magic.source.variables import local_variables
 from inplace_magic.torch_compat.operators import Operator
 from inplace_magic.torch_compat.versions import enters_compiled_code
+from inplace_magic.trace.passes import (
+    LoopValues,
+    is_loop_head,
+    is_plain_step,
+    loop_values,
+    next_passes,
+    went_back,
+)
 
 DETAILED_VISITS = 6
 DETAILED_OPERATIONS = 32
@@ -35,7 +41,7 @@ class _Level:
     code: CodeType
     instruction: int
     visit: Visit
-    loop_values: tuple[int, ...]
+    loop_values: LoopValues
     called_from: tuple[int, int] | None
 
 
@@ -44,7 +50,7 @@ class Stack:
 
     It never hears of a call, a return or a jump. It keeps a level for each of the user's frames,
     and compares those with the live frames at each operator. A frame that has moved begins a new
-    visit. A loop has come round if its frame went back, or if its variable holds another object.
+    visit, and `passes.py` tells which loop has come round.
     Sites are made when they are first met, and only their first few visits get a `Detail`.
 
     `advance` or `visit` runs for every operator, so their usual paths call as little as they can.
@@ -120,8 +126,8 @@ class Stack:
             # A new call would have passed one of the function's sites outside the loop.
             if len(passes) != 1 or (site.caller and id(level.code) not in self._enclosing):
                 return None
-            passes, level.loop_values = (passes[0] + 1,), _loop_values(site.loops, frame)
-        elif not site.function and _loop_values(site.loops, frame) != level.loop_values:
+            passes, level.loop_values = (passes[0] + 1,), loop_values(site.loops, frame)
+        elif not site.function and loop_values(site.loops, frame) != level.loop_values:
             return None  # a loop has come round with no operator on the way
         site.count += 1
         level.instruction, self._first_operation = instruction, operation
@@ -171,7 +177,7 @@ class Stack:
         for depth in range(same):
             level = levels[depth]
             loops = level.visit.site.loops
-            if loops and _loop_values(loops, positions[depth][0]) != level.loop_values:
+            if loops and loop_values(loops, positions[depth][0]) != level.loop_values:
                 return depth
         if not has_moved and _is_whole_expression(operation, levels[same - 1].visit.site):
             return same - 1
@@ -223,12 +229,10 @@ class Stack:
         site = known or self.site_at(code, instruction, caller_site, id(frame.f_globals))
         site.count += 1
         if previous and previous.code is code and previous.instruction != instruction:
-            before = previous.visit.site
-            if before.loops == site.loops and not _repeats_in_place(site, before):
-                before.successors[instruction] = site
+            _note_successor(previous, site, instruction)
 
         passes: tuple[int, ...] = ()
-        values: tuple[int, ...] = ()
+        values: LoopValues = ()
         if site.loops:
             passes, values = _count_passes(site, frame, instruction, previous)
         visit = Visit(site, caller, time, passes)
@@ -249,17 +253,22 @@ class Stack:
         assert document is not None
         line, node, statement = self._locate(document, code, instruction)
         in_own_frame = not code.co_name.startswith("<") or is_top_level(code)
+        loops = document.loops_around(statement) if statement and in_own_frame else ()
+        is_head = in_own_frame and is_loop_head(code, instruction, node, statement)
+        if is_head and isinstance(statement, Loop):
+            loops += (statement,)
         site = Site(
             document,
             document.typed_line(line),
             node,
             statement,
-            document.loops_around(statement) if statement and in_own_frame else (),
+            loops,
             "" if is_top_level(code) else code.co_qualname,
             caller,
             caller.level + 1 if caller else 0,
             namespace,
             self._torch_names(document),
+            is_head,
         )
         if statement and _always_runs(statement, document):
             self._enclosing.add(id(code))
@@ -281,6 +290,14 @@ class Stack:
         if is_iterating and isinstance(statement, ast.For) and node is statement.iter:
             node = statement  # as before Python 3.13, and apart from the expression's own site
         return (statement.lineno if statement else line), node, statement
+
+
+def _note_successor(previous: _Level, site: Site, instruction: int) -> None:
+    """Let `advance` take this step, if the order of the instructions says all about its passes."""
+    before, left = previous.visit.site, previous.instruction
+    if instruction not in before.successors and is_plain_step(before, site):
+        if went_back(before, left, site, instruction) == (instruction < left):
+            before.successors[instruction] = site
 
 
 def _always_runs(statement: ast.stmt, document: Document) -> bool:
@@ -332,55 +349,14 @@ def _is_recording_module(detail: Detail) -> bool:
 
 def _count_passes(
     site: Site, frame: FrameType, instruction: int, previous: _Level | None
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
+) -> tuple[tuple[int, ...], LoopValues]:
     """Return the pass that each of the site's loops is in, and the values of their variables."""
-    loops = site.loops
     if previous is None or previous.frame != id(frame):
-        return (1,) * len(loops), _loop_values(loops, frame)
-    went_back = instruction <= previous.instruction
-    is_cheap_to_read = not frame.f_code.co_flags & inspect.CO_OPTIMIZED
-    if previous.visit.site.loops == loops and not went_back and not is_cheap_to_read:
-        return previous.visit.passes, previous.loop_values
-    values = _loop_values(loops, frame)
-    return _next_passes(site, values, previous, went_back), values
-
-
-def _next_passes(
-    site: Site, values: tuple[int, ...], previous: _Level, went_back: bool
-) -> tuple[int, ...]:
-    """Count on in the outermost loop that has come round, and start the loops inside it anew."""
-    earlier = previous.visit
-    shared, has_new_value = 0, False
-    for loop, earlier_loop in zip(site.loops, earlier.site.loops, strict=False):
-        if has_new_value or loop is not earlier_loop:
-            break
-        has_new_value = values[shared] != previous.loop_values[shared]
-        shared += 1
-    passes = earlier.passes[:shared]
-    if has_new_value or (went_back and shared and not _repeats_in_place(site, earlier.site)):
-        passes = (*passes[:-1], passes[-1] + 1)
-    return passes + (1,) * (len(site.loops) - shared)
-
-
-@functools.lru_cache(maxsize=1024)
-def _repeats_in_place(site: Site, earlier: Site) -> bool:
-    """Tell whether the jump may be a comprehension's, which has no frame from Python 3.12 on."""
-    if site.statement is not earlier.statement or site.node is None:
-        return False
-    kinds = (ast.ListComp, ast.SetComp, ast.DictComp)
-    return any(isinstance(node, kinds) for node in site.document.ancestors(site.node))
-
-
-def _loop_values(loops: tuple[Loop, ...], frame: FrameType) -> tuple[int, ...]:
-    """Return the identity of each loop's variable, which changes when the loop comes round."""
-    return tuple(map(id, map(local_variables(frame).get, map(_loop_variable, loops))))
-
-
-@functools.lru_cache(maxsize=1024)
-def _loop_variable(loop: Loop) -> str:
-    """Return a name that the loop assigns and its body does not, or the empty string."""
-    if isinstance(loop, ast.While):
-        return ""
-    rebound = names_bound(*loop.body)
-    names = (node.id for node in ast.walk(loop.target) if isinstance(node, ast.Name))
-    return next((name for name in names if name not in rebound), "")
+        return (1,) * len(site.loops), loop_values(site.loops, frame)
+    earlier, old = previous.visit, previous.loop_values
+    is_back = went_back(earlier.site, previous.instruction, site, instruction)
+    is_slow_to_read = frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    if is_slow_to_read and not is_back and is_plain_step(earlier.site, site):
+        return earlier.passes, old
+    new = loop_values(site.loops, frame)
+    return next_passes(earlier, old, site, new, is_back=is_back), new
