@@ -158,6 +158,7 @@ class Site:
     is_loop_head: bool = False  # it fetches or tests for the last of `loops`, and so begins a pass
     count: int = 0
     is_counted: bool = True  # a line of NumPy is noticed only when it changes a saved tensor
+    touches_gradients: bool = False  # so its operators take no shortcut
     visits: list[Visit] = field(default_factory=list)  # those that have a Detail
     successors: dict[int, Site] = field(default_factory=dict)  # seen to follow, by instruction
     circumstances: dict[Circumstance, Sighting] = field(default_factory=dict)  # of its writes

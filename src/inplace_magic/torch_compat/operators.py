@@ -11,6 +11,7 @@ from torch import Tensor
 from inplace_magic.model.timeline import Route
 from inplace_magic.model.torch_errors import MEMORY_SWAPPED, NEGATIVE_SLOPE, Restriction
 from inplace_magic.torch_compat.torch_api import ORDINARY, C, Key, key_set, set_version, version_of
+from inplace_magic.torch_compat.wrapped_numbers import is_refusal, stands_for_tensor, with_tensors
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -49,6 +50,7 @@ class Operator:
         self.route: Route = "fused" if self.name.startswith("_fused_") else "counted"
         self.saves_nothing = False  # learnt from the type of its first node
 
+        self._arguments = schema.arguments if schema else []
         self.argument_names: list[str] = []
         self.written: list[int] = []  # indices of arguments
         self.training_flag: int | None = None  # the argument that switches its writes on
@@ -99,11 +101,16 @@ class Operator:
 
     def run(self, args: Arguments, kwargs: Keywords) -> Any:
         keys = self.inference_keys if _is_inferring() else self.keys
-        if keys is None or (self.is_product and keys is _LAZY_VALUE_KEYS and _is_real(args[0])):
-            return self.call(*args, **kwargs)
-        excluded = C._dispatch_tls_local_exclude_set() - keys
-        with C._ForceDispatchKeyGuard(C._dispatch_tls_local_include_set(), excluded):
-            result = self.call(*args, **kwargs)
+        try:
+            if keys is None or (self.is_product and keys is _LAZY_VALUE_KEYS and _is_real(args[0])):
+                return self.call(*args, **kwargs)
+            excluded = C._dispatch_tls_local_exclude_set() - keys
+            with C._ForceDispatchKeyGuard(C._dispatch_tls_local_include_set(), excluded):
+                result = self.call(*args, **kwargs)
+        except RuntimeError as error:
+            if not (is_refusal(error) and any(map(stands_for_tensor, args, self._arguments))):
+                raise
+            return self.run(with_tensors(self.func._schema, args), kwargs)
         for target in self.targets(args, kwargs) if self.bumps_twice else ():
             if version_of(target) > 0:
                 set_version(target, target._version - 1)

@@ -55,6 +55,7 @@ def wrapped_on_instances(owner: type, name: str, make: Callable[[Function], Func
     real = _stored(owner, name)
     is_settable = hasattr(real, "__set__")
     wrapper = make(real.__set__ if is_settable else real)
+    functools.update_wrapper(wrapper, real)  # a bound method is pickled by its name
     for code in (wrapper.__code__, _Method.__get__.__code__, _Attribute.__get__.__code__):
         hide_from_compiler(code, callees_too=False)
     return _lent(owner, name, (_Attribute if is_settable else _Method)(real, wrapper))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -63,8 +64,13 @@ def key_set(*keys: Any) -> Any:
     return functools.reduce(operator.or_, map(C.DispatchKeySet, keys))
 
 
-_USUAL_KEYS = key_set(Key.BackendSelect, Key.ADInplaceOrView)
-_AUTOCAST_KEYS = key_set(Key.AutocastCPU, Key.AutocastCUDA)
+def _keys_of_this_thread() -> tuple[Any, Any]:
+    return C._dispatch_tls_local_include_set(), C._dispatch_tls_local_exclude_set()
+
+
+# A new thread shows PyTorch's defaults. What it excludes is the autocast of every kind of device.
+with ThreadPoolExecutor(1) as _new_thread:
+    _USUAL_KEYS, _AUTOCAST_KEYS = _new_thread.submit(_keys_of_this_thread).result()
 _HIDDEN_KEYS = _AUTOCAST_KEYS | key_set(
     Key.Python, Key.PythonTLSSnapshot, Key.AutogradFunctionality, Key.AutogradOther
 )
@@ -83,9 +89,14 @@ def autograd_dispatch() -> Any:
 
 @contextmanager
 def unobserved() -> Iterator[None]:
-    """Hide our own operations from `__torch_function__` as well as from the dispatcher's keys."""
+    """Hide our own operations from `__torch_function__`, the dispatcher's keys and `jit.trace`."""
     with C.DisableTorchFunction(), plain_dispatch():
-        yield
+        tracing = C._get_tracing_state()  # under which even a tensor's shape is made of tensors
+        try:
+            C._set_tracing_state(None)
+            yield
+        finally:
+            C._set_tracing_state(tracing)
 
 
 def set_data(tensor: torch.Tensor, value: torch.Tensor) -> None:

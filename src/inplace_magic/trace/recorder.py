@@ -31,7 +31,7 @@ from inplace_magic.trace.listeners import Listener, Own
 from inplace_magic.trace.parts import Parts
 from inplace_magic.trace.saves import Call
 from inplace_magic.trace.scopes import frames_below
-from inplace_magic.trace.stack import FramePosition
+from inplace_magic.trace.stack import DETAILED_VISITS, FramePosition
 
 Prepared = Sequence[tuple[Memory, Write]]
 # The call, its operands, its writes, and whether autograd records it. A class would be slower.
@@ -69,6 +69,8 @@ class Recorder:
         self.is_working = True
         self.followers = 0  # listeners that want to hear of every operator for now
         self.reads: set[int] | None = None  # while it is a set, it collects the memories read
+        # It hears the operators of each site's first visits, and all that touch gradients.
+        self.on_operands: Callable[[Operator, Arguments, list[Tensor], Call], None] | None = None
         self.outer_positions: list[FramePosition] = []  # for operators on autograd's own threads
 
     # The guarded ways in, for wrappers.
@@ -208,7 +210,7 @@ class Recorder:
         """Autograd saves a result with a `detach`, so the pending node may not be complete yet."""
         if self._pending is not None and self._pending.position == _position(frame):
             return None
-        if args[0].requires_grad:
+        if getattr(args[0], "requires_grad", False):  # TorchScript detaches numbers too
             self._writes.note_graph_tensor(args[0])
         return self._begin_call(operator, args, kwargs, frame, None)
 
@@ -230,7 +232,8 @@ class Recorder:
             call, positions = self.call_at(frame, operator)
         else:
             self._ledger.time = time
-            if operator.has_one_view or (operator.saves_nothing and not self._saves.labels_nodes):
+            is_idle = operator.saves_nothing and not self._saves.labels_nodes
+            if (is_idle or operator.has_one_view) and not visit.site.touches_gradients:
                 return None
             call, positions = Call(visit, time), []
         return self._note_operands(operator, args, kwargs, frame, hooks, call, positions)
@@ -272,6 +275,9 @@ class Recorder:
     ) -> Begun:
         """Find the operands, and show them to the listeners or, for a view, to the table."""
         operands = tensors_in((*args, *kwargs.values()) if kwargs else args)
+        site = call.visit.site
+        if self.on_operands and (site.touches_gradients or site.count <= DETAILED_VISITS):
+            self.on_operands(operator, args, operands, call)
         if operator.is_view:
             if call.visit.detail and operands:
                 self._details.note_holders(operands[0], call.visit.detail, positions[-1][0])
@@ -314,9 +320,9 @@ class Recorder:
             results = [result] if type(result) is Tensor else tensors_in((result,))
             for memory, write in prepared:
                 self._writes.commit(memory, write)
-            if operator.is_view:
+            if operator.is_view and operands:  # TorchScript views and copies numbers too
                 self._note_view(operator, operands, results, call)
-            elif operator.name in _COPYING:
+            elif operator.name in _COPYING and operands:
                 self._note_copy(operator, operands[0], result, call, records)
             if call.recomputation:
                 call.recomputation.spread(results)

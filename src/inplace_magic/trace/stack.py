@@ -295,9 +295,10 @@ class Stack:
 def _note_successor(previous: _Level, site: Site, instruction: int) -> None:
     """Let `advance` take this step, if the order of the instructions says all about its passes."""
     before, left = previous.visit.site, previous.instruction
-    if instruction not in before.successors and is_plain_step(before, site):
-        if went_back(before, left, site, instruction) == (instruction < left):
-            before.successors[instruction] = site
+    if instruction in before.successors or not is_plain_step(before, site):
+        return
+    if went_back(before, left, site, instruction) == (instruction < left):
+        before.successors[instruction] = site
 
 
 def _always_runs(statement: ast.stmt, document: Document) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from torch import Tensor
@@ -41,6 +41,9 @@ from inplace_magic.trace.stack import FramePosition
 
 SURVEYS_PER_SITE = 3
 
+# It gets the target, the write, the slots saved since the last write, and the recorded operands.
+Lend = Callable[[Tensor, Memory, Write, list[Slot], Sequence[Tensor]], None]
+
 
 class RunningPass(Protocol):
     """A backward pass, which has to hear of what hooks and custom Functions write."""
@@ -66,6 +69,7 @@ class WriteLog:
         self._autocast: tuple[Visit | None, bool] = (None, False)
         self.latest: Write | None = None
         self.in_backward: RunningPass | None = None
+        self.lend: Lend | None = None  # hears of every write beforehand, to go on past a fault
         self.functions_running = 0
         self.suspects: dict[Restriction, BadWrite] = {}  # the line to blame if PyTorch raises later
         # The last write to each leaf inside `autocast`, with the number of the next node.
@@ -101,6 +105,8 @@ class WriteLog:
         )
         write.library = call.library
         threatened = self._meet_slots(target, memory, write)
+        if self.lend:
+            self.lend(values, memory, write, threatened, operands if records else ())
         is_leaf = memory.is_leaf or type(target) is Parameter
         if (is_leaf or memory.is_cast) and self._is_autocasting(call.visit):
             self.under_autocast[memory.serial] = (next_node_number(), write)

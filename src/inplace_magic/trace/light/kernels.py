@@ -22,6 +22,7 @@ from torch import Tensor, nn
 from inplace_magic.torch_compat.registration import Kernel, overload, registered
 from inplace_magic.torch_compat.torch_api import C, Key, hide_from_compiler, plain_dispatch
 from inplace_magic.torch_compat.versions import hold_kernel
+from inplace_magic.torch_compat.wrapped_numbers import is_refusal, stands_for_tensor, with_tensors
 
 Listener = Callable[[str, Sequence[Tensor], FrameType | None], None]
 
@@ -29,8 +30,6 @@ _KEY = Key.ADInplaceOrView
 _TRANSFORM_KEY = Key.FuncTorchDynamicLayerFrontMode
 # Resizing counts only if the size changes, and `set_` leaves its memory behind.
 _LEFT_ALONE = ("resize_", "resize_as_", "set_")
-_NUMBER_REFUSED = "but instead found type"
-_WIDEST = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 _NAMESPACES = (C._VariableFunctions, C._nn, C._linalg, C._special, C._fft)
 _without_overrides = C.DisableTorchFunction
 _below_counting = C._AutoDispatchBelowADInplaceOrView
@@ -86,11 +85,12 @@ class Kernels:
     def _update(self) -> None:
         is_wanted = self.listeners and not self._pauses
         if is_wanted and self._undo is None:
-            self._undo = ExitStack()
-            self._undo.enter_context(registered(_kernels()))
+            undo = ExitStack()
+            undo.enter_context(registered(_kernels()))
+            self._undo = undo
         elif self._undo is not None and not is_wanted:
-            self._undo.close()
-            self._undo = None
+            undo, self._undo = self._undo, None  # first, since Ctrl-C may come while it closes
+            undo.close()
 
 
 KERNELS = Kernels()
@@ -167,9 +167,9 @@ def _counting_kernel(name: str, schema: Any) -> Callable[..., Any]:
                     try:
                         result = call(*args, **kwargs)
                     except RuntimeError as error:
-                        if _NUMBER_REFUSED not in str(error):
+                        if not is_refusal(error):
                             raise
-                        result = call(*_with_tensors(schema, args, targets[0]), **kwargs)
+                        result = call(*with_tensors(schema, args, targets[0]), **kwargs)
             except KeyboardInterrupt:  # it arrives when the write has been made
                 _count_write(targets)
                 raise
@@ -191,24 +191,6 @@ def _counting_kernel(name: str, schema: Any) -> Callable[..., Any]:
     return kernel
 
 
-def _with_tensors(schema: Any, args: Sequence[Any], target: Tensor) -> Iterator[Any]:
-    """Yield the arguments, with a tensor of the promoted type for each number that stands for one.
-
-    A number that C++ had wrapped reaches us bare, and only arithmetic takes it back that way.
-    """
-    other = next((value for value in args if isinstance(value, Tensor)), target)
-    for argument, value in zip(schema.arguments, args, strict=False):
-        if _stands_for_tensor(value, argument):
-            with plain_dispatch():
-                wide = torch.tensor(value, dtype=_WIDEST[type(value)], device="cpu")
-                value = wide.to(torch.result_type(other, value))
-        yield value
-
-
-def _stands_for_tensor(value: Any, argument: Any) -> bool:
-    return type(value) in _WIDEST and str(argument.type) in ("Tensor", "Optional[Tensor]")
-
-
 def _transform_kernel(name: str) -> Callable[..., Any]:
     """Make a kernel that steers a write with a number to the overload that takes a number.
 
@@ -221,15 +203,15 @@ def _transform_kernel(name: str) -> Callable[..., Any]:
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         with _without_overrides():
             pairs = zip(args, schema.arguments, strict=False)
-            numbers = frozenset(a.name for value, a in pairs if _stands_for_tensor(value, a))
+            numbers = frozenset(a.name for value, a in pairs if stands_for_tensor(value, a))
             if numbers and _is_differentiating():
                 if twin := _taking_numbers(name, numbers):
                     return twin(*args, **kwargs)
-                args = tuple(_with_tensors(schema, args, kwargs.get("out", args[0])))
+                args = with_tensors(schema, args, kwargs.get("out"))
             try:
                 return transform.call_boxed(keys, *args, **kwargs)
             except RuntimeError as error:
-                if not numbers or _NUMBER_REFUSED not in str(error):
+                if not numbers or not is_refusal(error):
                     raise
             # That takes a number only beneath a call through `torch.ops`, which comes back here.
             return overload(name)._op(*args, **kwargs)
