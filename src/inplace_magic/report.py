@@ -76,7 +76,7 @@ class Mark:
     end: int
     role: Role
     label: str
-    opening: tuple[int, str] | None = None  # the statement's first line, if that is another
+    context: tuple[tuple[int, str], ...] = ()  # other lines of its statement, with their numbers
 
 
 @dataclass(frozen=True)
@@ -87,9 +87,6 @@ class MemoryMap:
     shape: tuple[int, ...]
     rows: tuple[str, ...]
     scale: str
-    saved: int
-    written: int
-    both: int
 
 
 @dataclass
@@ -167,7 +164,8 @@ class Saved:
     operation: str
     name: str | None
     version: int
-    is_result: bool = False
+    saver: str = ""  # in the user's spelling, or the path of a layer
+    words: str | None = None  # what the reader calls it, unless it is an intermediate result
     is_internal: bool = False  # neither an operand nor the result of the user's expression
     module: str | None = None
 
@@ -202,6 +200,7 @@ class Line:
     notes: list[Note] = field(default_factory=list)
     function: str = ""
     indent: int = 0
+    statement: str = ""  # all of a statement that has several lines, on one
 
 
 @dataclass(repr=False)
@@ -221,6 +220,7 @@ class Report:
     question: str = ""  # with choices and no fix: the fact that makes it a matter of choice
     next_step: str = ""  # how to apply the fix or a choice, in this front end
     advice: list[str] = field(default_factory=list)
+    lending: list[str] = field(default_factory=list)  # what it took to run on past the faults
     aftermath: list[str] = field(default_factory=list)
     blind_spots: list[str] = field(default_factory=list)
     by: Grouping | None = None  # None lets a long table fold

@@ -24,3 +24,11 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
     if number != 1:
         noun = plural or f"{noun}s"
     return f"{number:,} {noun}"
+
+
+def in_bytes(number: int) -> str:
+    """Return a size as "12 bytes", "32 KB" or "1.5 MB"."""
+    for unit, size in (("GB", 2**30), ("MB", 2**20), ("KB", 2**10)):
+        if number >= size:
+            return f"{round(number / size, 1):,g} {unit}"
+    return counted(number, "byte")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from inplace_magic.diagnose.names import layer_phrase, operation_name
+from inplace_magic.diagnose.names import Names, layer_phrase, operation_name
 from inplace_magic.diagnose.places import LONGEST_NAME
 from inplace_magic.model.timeline import Save, Site, Write
 from inplace_magic.source import expressions
@@ -20,6 +20,26 @@ def saving_operation(save: Save) -> str:
 def writing_operation(write: Write) -> str:
     """Return a phrase for what wrote a tensor, with its code in backticks."""
     return layer_phrase(write.library) or f"`{spelling(write.visit.site) or write.operation}`"
+
+
+def is_output(save: Save, names: Names) -> bool:
+    """Tell whether a save kept what the user's expression returned, or what a layer did."""
+    return names.is_result(save) or (save.slot == "result" and _is_only_saver(save, names))
+
+
+def is_input(save: Save, names: Names) -> bool:
+    return save.slot in ("self", "input", "mat1") and _is_only_saver(save, names)
+
+
+def _is_only_saver(save: Save, names: Names) -> bool:
+    """Tell whether the layer or call that saved a tensor is a single operation, as `nn.Tanh` is."""
+    example = names.example(save)
+    detail = example.visit.detail if example else None
+    if example is None or detail is None:
+        return False
+    layer = layer_phrase(example.library)
+    alike = (other for other in detail.saves if layer_phrase(other.library) == layer)
+    return all(other.node == save.node for other in alike)
 
 
 def spelling(site: Site) -> str | None:
@@ -47,5 +67,5 @@ def _callee(call: ast.Call, site: Site) -> str:
     callee = site.document.brief(call.func)
     is_long = "(" in callee or len(callee) > LONGEST_NAME
     if is_long and (name := expressions.called_name(call)):
-        callee = f".{name}"
+        return f".{name}()"
     return callee if expressions.arguments_of(call) else f"{callee}()"

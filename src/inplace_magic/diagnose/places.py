@@ -14,6 +14,7 @@ from inplace_magic.source.document import BYTE_ORDER_MARK, Document, Located, Lo
 from inplace_magic.source.registry import distribution_of
 
 LONGEST_NAME = 32  # characters, for an expression that stands in for a name
+WHOLE_STATEMENT_LINES = 6
 
 
 def line_of(site: Site) -> tuple[Document, int]:
@@ -69,9 +70,17 @@ def mark_in(document: Document, node: Located | None, line: int, role: Role, lab
     else:
         text = document.line_text(line)
         start, end = len(text) - len(text.lstrip()), len(text.rstrip())
-    first_line = document.typed_line(document.statement_of(node).lineno) if node else line
-    opening = (first_line, document.line_text(first_line)) if first_line < line else None
-    return Mark(document.name, line, text, start, end, role, label, opening)
+    others = _lines_to_show(document, document.statement_of(node)) if node else ()
+    context = tuple((number, document.line_text(number)) for number in others if number != line)
+    return Mark(document.name, line, text, start, end, role, label, context)
+
+
+def _lines_to_show(document: Document, statement: ast.stmt) -> range:
+    """Return all the lines of a short statement, and the first line of a long one or a block."""
+    first = document.typed_line(statement.lineno)
+    last = document.typed_line(statement.end_lineno or statement.lineno)
+    is_whole = last - first < WHOLE_STATEMENT_LINES and not hasattr(statement, "body")
+    return range(first, (last if is_whole else first) + 1)
 
 
 def _method_start(document: Document, node: Located | None) -> tuple[int, int] | None:
@@ -135,14 +144,12 @@ def loop_between(earlier: Visit, later: Visit) -> tuple[Loop, int, int, Visit] |
 
 
 def iteration_words(visit: Visit, other: Visit | None) -> str:
-    """Name the pass of the loop that tells `visit` from `other`, or else of the outermost loop."""
+    """Name the pass of the loop that tells `visit` from `other`.
+
+    Where they share all passes, name that of the outermost loop, unless it is the first.
+    """
     if other and (between := loop_between(visit, other)):
         _, number, _, _ = between
         return f" in iteration {number}"
-    passes = loop_passes(visit)
-    if not passes:
-        return ""
-    loop, number, level = passes[0]
-    # The first pass of a helper's own loop, over parameters say, tells the reader nothing.
-    is_helpers_own = level.caller is not None and other is not None and loop not in other.site.loops
-    return "" if is_helpers_own and number <= 1 else f" in iteration {number}"
+    number = next((number for _, number, _ in loop_passes(visit)), 1)
+    return f" in iteration {number}" if number > 1 else ""

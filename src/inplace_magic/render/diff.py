@@ -54,10 +54,10 @@ def diff_rows(source: EditedSource, width: int) -> Iterator[Row]:
     indent = min((indent_of(text) for text in texts if text.strip()), default=0)
     for line, text in zip(shown, texts, strict=True):
         number = line.old if line.sign == "-" else line.new
-        yield from numbered(number, line.sign, text[indent:], width)
+        yield from _numbered(number, line.sign, text[indent:], width)
 
 
-def numbered(number: int, sign: Sign, code: str, width: int) -> Iterator[Row]:
+def _numbered(number: int, sign: Sign, code: str, width: int) -> Iterator[Row]:
     for index, part in enumerate(wrapped_code(code, width - GUTTER_WIDTH)):
         gutter = " " * GUTTER_WIDTH if index else f"{number:>4} {sign} "
         yield [Piece(gutter + part, SIGN_STYLES[sign])]

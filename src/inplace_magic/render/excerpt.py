@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rich.cells import cell_len
 
@@ -20,14 +21,15 @@ from inplace_magic.render.layout import (
     wrapped,
 )
 from inplace_magic.report import Finding, Mark, MemoryMap, Place, Role
+from inplace_magic.words import quoted
 
 LEAST_LABEL_ROOM = 36
 MAP_MARGIN = 9
 _ROLE_STYLES: dict[Role, Style] = {"write": "bad", "save": "save", "cause": "caution"}
 _MAP_SIGNS: dict[str, tuple[str, Style]] = {
-    "s": ("saved", "save"),
+    "s": ("kept", "save"),
     "w": ("written", "caution"),
-    "x": ("saved and written", "bad"),
+    "x": ("kept and written", "bad"),
     "/": ("some of each", "strong"),
     ".": ("neither", "faint"),
 }
@@ -51,19 +53,54 @@ class _Underline:
         return signs.rstrip()
 
 
-def excerpt(finding: Finding, home: str, width: int) -> Iterator[Row]:
+class Label(NamedTuple):
+    signs: str
+    words: str
+    style: Style
+
+
+class Stretch(NamedTuple):
+    """A stretch is as much of a line of code as fits one row, with the marks beneath it."""
+
+    code: str
+    labels: list[Label]
+
+
+class MarkedLine(NamedTuple):
+    number: int
+    stretches: list[Stretch]
+
+
+def marked_lines(finding: Finding, home: str, width: int) -> Iterator[MarkedLine | str]:
+    """Yield the lines of a finding in the order of their source, and the title of each source."""
     marks = list(dict.fromkeys(finding.marks))
-    # A mark with no label only shows its line: here, the one that opens a longer statement.
-    marks += [Mark(mark.file, *mark.opening, 0, 0, "call", "") for mark in marks if mark.opening]
+    # A mark with no label only shows its line: here, another one of the same statement.
+    marks += [Mark(mark.file, *line, 0, 0, "call", "") for mark in marks for line in mark.context]
     files = sorted(dict.fromkeys(mark.file for mark in marks), key=lambda file: file == home)
     for file in files:
         if files != [home]:
-            yield from heading(file, width)
+            yield file
         yield from _source([mark for mark in marks if mark.file == file], width)
     yield from _installed_lines(finding, width)
 
 
-def _installed_lines(finding: Finding, width: int) -> Iterator[Row]:
+def excerpt(finding: Finding, home: str, width: int) -> Iterator[Row]:
+    for line in marked_lines(finding, home, width):
+        if isinstance(line, str):
+            yield from heading(line, width)
+            continue
+        for index, (code, labels) in enumerate(line.stretches):
+            yield [GUTTER if index else line_number(line.number), Piece(code.rstrip())]
+            for label in labels:
+                rows = label_rows(label, width - GUTTER_WIDTH)
+                yield from ([GUTTER, Piece(row, label.style)] for row in rows)
+
+
+def line_number(number: int) -> Piece:
+    return Piece(f"{number:>4} │ ", "faint")
+
+
+def _installed_lines(finding: Finding, width: int) -> Iterator[MarkedLine | str]:
     """Show where an installed package saved or wrote. For PyTorch itself, the marks say enough."""
     sides: dict[Role, list[Place]] = {"save": finding.saves, "write": finding.writes}
     last_file = None
@@ -73,18 +110,18 @@ def _installed_lines(finding: Finding, width: int) -> Iterator[Row]:
             continue
         if inside.file != last_file:
             release = " ".join(filter(None, [inside.package, inside.version]))
-            yield from heading(f"{release or 'installed code'}: {inside.file}", width)
+            yield f"{release or 'installed code'}: {inside.file}"
         last_file, code = inside.file, inside.code
-        mark = Mark(inside.file, inside.line, code, 0, len(code), role, f"the {role} is here")
-        yield from _source([mark], width)
+        label = "it is kept here" if role == "save" else "the write is here"
+        yield from _source([Mark(inside.file, inside.line, code, 0, len(code), role, label)], width)
 
 
-def _source(marks: list[Mark], width: int) -> Iterator[Row]:
-    indent = min(indent_of(visible(mark.text)) for mark in marks)
+def _source(marks: list[Mark], width: int) -> Iterator[MarkedLine]:
+    indent = min((indent_of(visible(mark.text)) for mark in marks if mark.text.strip()), default=0)
     for number in sorted({mark.line for mark in marks}):
         on_line = [mark for mark in marks if mark.line == number]
-        text = visible(on_line[0].text)[indent:]
-        yield from _marked_line(number, text, _underlines(on_line, indent), width - GUTTER_WIDTH)
+        text, underlines = visible(on_line[0].text)[indent:], _underlines(on_line, indent)
+        yield MarkedLine(number, list(_stretches(text, underlines, width - GUTTER_WIDTH)))
 
 
 def _underlines(marks: list[Mark], indent: int) -> list[_Underline]:
@@ -97,23 +134,21 @@ def _underlines(marks: list[Mark], indent: int) -> list[_Underline]:
     return list(by_label.values())
 
 
-def _marked_line(number: int, text: str, underlines: list[_Underline], room: int) -> Iterator[Row]:
-    """Draw one line and its marks. A long line wraps, and each piece has its own marks below."""
+def _stretches(text: str, underlines: list[_Underline], room: int) -> Iterator[Stretch]:
     for begin, end in stretches(text, room, is_code=True):
-        code = text[begin:end].rstrip()
-        yield [GUTTER if begin else Piece(f"{number:>4} │ ", "faint"), Piece(code)]
-        # Marks that go on in the next piece come last, and get their label there.
+        code, labels = text[begin:end], []
+        # Marks that go on in the next stretch come last, and get their words there.
         for underline in sorted(underlines, key=lambda each: max(each.spans)[1] > end):
-            if signs := underline.beneath(code, begin):
+            if signs := underline.beneath(code.rstrip(), begin):
                 is_last = max(stop for _, stop in underline.spans) <= end or end == len(text)
-                style = _ROLE_STYLES.get(underline.role, "faint")
-                label = visible(underline.label) if is_last else ""
-                for row in _labelled(signs, label, room):
-                    yield [GUTTER, Piece(row, style)]
+                words = visible(underline.label) if is_last else ""
+                labels.append(Label(signs, words, _ROLE_STYLES.get(underline.role, "faint")))
+        yield Stretch(code, labels)
 
 
-def _labelled(signs: str, label: str, room: int) -> Iterator[str]:
+def label_rows(marked: Label, room: int) -> Iterator[str]:
     """Put the label beside the signs if there is room, and else below them."""
+    signs, label, _ = marked
     indent = len(signs) + 1
     beside = wrapped(label, room - indent)
     is_roomy = room - indent >= min(cell_len(label), LEAST_LABEL_ROOM)
@@ -128,9 +163,8 @@ def _labelled(signs: str, label: str, room: int) -> Iterator[str]:
 
 def map_title(picture: MemoryMap) -> str:
     shape = "×".join(map(str, picture.shape))
-    counts = f"{picture.saved:,} saved, {picture.written:,} written, {picture.both or 'none'} both"
-    name = f"`{picture.name}`" if picture.name else "The shared memory"
-    return f"{name} ({shape}): {counts}" + (f"; {picture.scale}" if picture.scale else "")
+    title = f"The elements of {quoted(picture.name, 'the shared memory')} ({shape})"
+    return f"{title}; {picture.scale}:" if picture.scale else f"{title}:"
 
 
 def map_rows(picture: MemoryMap, width: int) -> Iterator[Row]:

@@ -1,7 +1,8 @@
 """Draws the report as HTML, for notebooks.
 
 Notebooks that are untrusted or exported lose styles, and print most tags as text. So this uses
-only tags that survive, with styles inline, and reads well without any of those styles.
+only tags that survive, with styles inline, and reads well without any of those styles. With them,
+the browser wraps the rows to suit the window.
 """
 
 from __future__ import annotations
@@ -11,11 +12,31 @@ from collections.abc import Iterable, Iterator
 from html import escape
 
 from inplace_magic.render import wording
-from inplace_magic.render.diff import SIGN_STYLES, Replacement, numbered, replacements
-from inplace_magic.render.excerpt import excerpt, map_rows, map_title
-from inplace_magic.render.layout import GUTTER_WIDTH, Piece, Row, Style, heading, visible, width_of
-from inplace_magic.render.table import Table, code_rows, fact_rows
-from inplace_magic.report import Finding, Fix, Report
+from inplace_magic.render.diff import SIGN_STYLES, Replacement, replacements
+from inplace_magic.render.excerpt import (
+    Label,
+    MarkedLine,
+    label_rows,
+    line_number,
+    map_rows,
+    map_title,
+    marked_lines,
+)
+from inplace_magic.render.flow import flow_cells, flow_notes
+from inplace_magic.render.layout import (
+    GLUE,
+    GUTTER,
+    GUTTER_WIDTH,
+    Piece,
+    Row,
+    Style,
+    heading,
+    indent_of,
+    visible,
+    width_of,
+)
+from inplace_magic.render.table import Entry, Table
+from inplace_magic.report import Finding, Report
 
 WIDTH = 66  # columns that fit a 700 px window; without styles a browser would break inside names
 COLUMN_EM = 0.61  # an untrusted notebook drops lengths in `ch`
@@ -46,8 +67,14 @@ _LISTED_CODE = (
     "white-space:pre-wrap;word-break:normal"
 )
 _CODE = f"color:inherit;padding:0 2px;background:{_tint('currentColor', 7, 'transparent')}"
-_TABLE_ROW = f"display:block;border-top:1px solid {_BORDER}"
-_COLUMN = "display:inline-block;vertical-align:top;max-width:100%"
+_SIDE_BY_SIDE = (
+    "display:flex;flex-wrap:wrap;align-items:baseline;"  # or stacked, if there is no room
+)
+_TABLE_ROW = f"{_SIDE_BY_SIDE}padding:1px 0;border-top:1px solid {_BORDER}"
+_COLUMN = "flex-grow:1;flex-basis:22em;box-sizing:border-box;"
+_LABEL = "flex-grow:1;flex-basis:16em;white-space:normal;font-family:sans-serif"
+_CELL = f"text-align:left;padding:2px 14px 2px 0;border-top:1px solid {_BORDER}"
+_GUTTER_PX = round(GUTTER_WIDTH * COLUMN_EM * CODE_PX)
 _UNSELECTABLE = "-webkit-user-select:none;user-select:none;"
 
 
@@ -56,10 +83,9 @@ def as_html(report: Report) -> str:
     if verdict := wording.verdict(report):
         parts.append(_card(verdict[0], _labelled(*verdict)))
     parts += [_finding(found, report.file) for found in report.findings[: wording.SHOWN_FINDINGS]]
-    parts += _rewrites(report)
+    parts += [_flow(report), *_rewrites(report)]
     parts += [_labelled(label, words) for label, words in wording.remarks(report)]
-    if report.lines:
-        parts.append(_table(Table(report)))
+    parts.append(_table(Table(report)))
     # The two classes keep MathJax from reading dollar signs in the user's code as formulas.
     classes = "inplace-magic tex2jax_ignore mathjax_ignore"
     style = "width:100%;font-size:14px;line-height:1.45;overflow-wrap:anywhere"
@@ -69,14 +95,10 @@ def as_html(report: Report) -> str:
 def _rewrites(report: Report) -> Iterator[str]:
     """Yield the fix and the choices. How to apply one is said under whichever comes first."""
     next_step = _paragraph(report.next_step) if report.next_step else ""
-    if report.fix:
-        yield _card("fix", _fix("fix", report.fix, report.file) + next_step)
+    for offers in wording.offers(report):
+        body = "".join(_offer(offer, report.file) for offer in offers)
+        yield _card(offers[0].label, body + next_step)
         next_step = ""
-    if report.alternatives:
-        question = _labelled(*wording.choice_heading(report))
-        numbered_choices = enumerate(report.alternatives, 1)
-        choices = "".join(_fix(str(number), fix, report.file) for number, fix in numbered_choices)
-        yield _card("", question + choices + next_step)
 
 
 def _styled(html: str, style: Style) -> str:
@@ -87,9 +109,13 @@ def _styled(html: str, style: Style) -> str:
     return f'<span style="color:{_COLOURS[style]}">{html}</span>' if style in _COLOURS else html
 
 
+def _prose(words: str) -> str:
+    text = escape(words.replace(GLUE, "\N{NO-BREAK SPACE}"))
+    return re.sub(r"`([^`]+)`", rf'<code style="{_CODE}">\1</code>', text)
+
+
 def _paragraph(words: str, style: Style = "", label: str = "") -> str:
-    prose = re.sub(r"`([^`]+)`", rf'<code style="{_CODE}">\1</code>', escape(visible(words)))
-    return f'<div style="margin:4px 0">{label}{_styled(prose, style)}</div>\n'
+    return f'<div style="margin:4px 0">{label}{_styled(_prose(visible(words)), style)}</div>\n'
 
 
 def _labelled(label: str, words: str) -> str:
@@ -102,9 +128,16 @@ def _card(label: str, body: str) -> str:
     return f'<blockquote style="{style}">{body}</blockquote>'
 
 
+def _pieces(row: Row) -> str:
+    return "".join(_styled(escape(text), style) for text, style in row)
+
+
 def _rows(rows: Iterable[Row]) -> str:
-    lines = ("".join(_styled(escape(text), style) for text, style in row) for row in rows)
-    return "".join(f"{line}\n" for line in lines)
+    return "".join(f"{_pieces(row)}\n" for row in rows)
+
+
+def _span(html: str, style: str) -> str:
+    return f'<span style="{style}">{html}</span>'
 
 
 def _listing(html: str, style: str = "", name: str = "listing", tag: str = "pre") -> str:
@@ -113,25 +146,77 @@ def _listing(html: str, style: str = "", name: str = "listing", tag: str = "pre"
     return listing if html else ""
 
 
+def _unwrapped(rows: list[Row], style: str, name: str = "listing") -> str:
+    """List code that only the browser may wrap. An export breaks a long `pre` inside names."""
+    if all(width_of(row) <= WIDTH for row in rows):
+        return _listing(_rows(rows), style, name)
+    return _listing("".join(f"<div>{_rows([row])}</div>" for row in rows), style, name, "div")
+
+
 def _finding(finding: Finding, home: str) -> str:
-    body = _labelled(wording.title(finding), finding.message)
-    body += _listing(_rows(excerpt(finding, home, WIDTH)))
+    lines = (
+        _rows(heading(line, WIDTH)) if isinstance(line, str) else _marked_line(line)
+        for line in marked_lines(finding, home, WIDTH)
+    )
+    body = _labelled(wording.title(finding), finding.message) + _listing("".join(lines))
     if picture := finding.memory:
         body += _paragraph(map_title(picture)) + _listing(_rows(map_rows(picture, WIDTH)))
     return _card(finding.severity, body + "".join(map(_paragraph, finding.notes)))
 
 
-def _fix(label: str, fix: Fix, home: str) -> str:
-    parts = [_labelled(label, wording.fix_words(fix))]
-    for source in fix.sources:
-        title = wording.source_heading(source, fix, home)
-        for index, replacement in enumerate(replacements(source)):
-            parts += _replacement(replacement, None if index else title)
-    if fix.verification:
-        if fix.verified:
-            parts.append(_paragraph(f"✓ {fix.verification}", "good"))
+def _marked_line(line: MarkedLine) -> str:
+    """Draw a long line in stretches, which stand side by side where the window is wide enough."""
+    blocks = []
+    for index, (code, labels) in enumerate(line.stretches):
+        row = [Piece(code)] if index else [line_number(line.number), Piece(code)]
+        marks = "".join(_label(label, [] if index else [GUTTER]) for label in labels)
+        if index == len(line.stretches) - 1:
+            style = f"flex-grow:1;flex-basis:{max(width_of(row) * COLUMN_EM, 16):.1f}em"
         else:
-            parts.append(_paragraph(fix.verification, "faint"))
+            style = f"flex-basis:{width_of(row) * COLUMN_EM:.1f}em"
+        if not index:
+            style += f";margin-left:-{_GUTTER_PX}px"
+        blocks.append(_span(_rows([row]) + marks, style))
+    return _span("".join(blocks), f"{_SIDE_BY_SIDE}padding-left:{_GUTTER_PX}px")
+
+
+def _label(label: Label, gutter: Row) -> str:
+    """Draw a mark. Its words are wrapped for a page without styles, and a style undoes that."""
+    first, *later = label_rows(label, WIDTH - GUTTER_WIDTH)
+    words = f"\n{' ' * width_of(gutter)}".join([first.removeprefix(label.signs), *later])
+    signs = _span(_pieces([*gutter, Piece(f"{label.signs} ", label.style)]), "white-space:pre")
+    prose = _styled(_prose(words.removeprefix(" ")), label.style)
+    style = _LABEL if label.words else "white-space:normal"
+    return _span(signs + _span(f"{prose}\n", style), _SIDE_BY_SIDE)
+
+
+def _flow(report: Report) -> str:
+    if not (cells := flow_cells(report)):
+        return ""
+    heads, *rows = cells
+    html = [[f"<b>{escape(head)}</b>" for head in heads]]
+    html += [
+        [f'<code style="{_CODE}">{escape(code)}</code>', *map(escape, fates)]
+        for code, *fates in rows
+    ]
+    body = "".join(f'<tr style="background:none">{_cells(row)}</tr>' for row in html)
+    table = f'<table style="margin:10px 0;font-size:14px;border-collapse:collapse">{body}</table>'
+    return table + "".join(_paragraph(note, "caution") for note in flow_notes(report))
+
+
+def _cells(row: list[str]) -> str:
+    return "".join(f'<td style="{_CELL}">{cell}</td>' for cell in row)
+
+
+def _offer(offer: wording.Offer, home: str) -> str:
+    parts = [_labelled(offer.label, offer.words)]
+    if fix := offer.fix:
+        for source in fix.sources:
+            title = wording.source_heading(source, fix, home)
+            for index, replacement in enumerate(replacements(source)):
+                parts += _replacement(replacement, None if index else title)
+        for words, style in wording.fix_notes(fix):
+            parts.append(_paragraph(f"✓ {words}" if style == "good" else words, style or "faint"))
     return "".join(parts)
 
 
@@ -139,47 +224,51 @@ def _replacement(replacement: Replacement, title: str | None) -> Iterator[str]:
     """Give the new code a block to itself, so that selecting it copies nothing else."""
     old = heading(title, WIDTH) if title else []
     for line in replacement.old:
-        old += numbered(line.old, line.sign, visible(line.text), WIDTH)
+        old.append(
+            [Piece(f"{line.old:>4} {line.sign} {visible(line.text)}", SIGN_STYLES[line.sign])]
+        )
     old.append([Piece("     becomes" if replacement.new else "     goes", "faint")])
-    yield _listing(_rows(old), _UNSELECTABLE + "margin-bottom:0")
+    yield _unwrapped(old, _UNSELECTABLE + "margin-bottom:0")
     new = [[Piece(visible(line.text, "\t"), SIGN_STYLES[line.sign])] for line in replacement.new]
-    # This code must not be wrapped here, and an export breaks a long line of a `pre` anywhere.
-    tag = "pre" if all(width_of(row) <= WIDTH for row in new) else "div"
-    yield _listing(
-        _rows(new),
-        f"margin-top:0;padding-left:{GUTTER_WIDTH * COLUMN_EM * CODE_PX:.0f}px",
-        "new",
-        tag,
-    )
+    yield _unwrapped(new, f"margin-top:0;padding-left:{_GUTTER_PX}px", "new")
 
 
 def _table(table: Table) -> str:
-    caption = _paragraph("Views, saved tensors and version bumps, line by line", "strong")
-    is_long = len(table.entries) > SCROLLED_ROWS
-    scrolling = f"max-height:{SCROLLED_ROWS * 2}em;overflow-y:auto" if is_long else ""
-    body = _listing("".join(_table_rows(table)), scrolling, "table")
-    footnotes = "".join(_paragraph(f"… {words}", "faint") for words in table.footnotes())
-    return f'<div style="margin:10px 0">{caption}{body}{footnotes}</div>'
-
-
-def _table_rows(table: Table) -> Iterator[str]:
-    """Put a line's facts beside it where both columns fit the window, and else under it."""
-    code = {entry: code_rows(entry, WIDTH) for entry in table.entries}
-    facts = {entry: list(fact_rows(entry, WIDTH)) for entry in table.entries}
-    code_width, facts_width = _column_width(code.values()), _column_width(facts.values())
+    rows = []
     for title, entries in table.sections():
         if title:
-            yield _rows(heading(title, WIDTH))
-        for entry in entries:
-            cells = _cell(code[entry], code_width) + _cell(facts[entry], facts_width)
-            yield f'<span style="{_TABLE_ROW}">{cells}</span>'
+            rows.append(_listing(_rows(heading(title, WIDTH)), "margin-bottom:0"))
+        rows += map(_table_row, entries)
+    if rows:
+        rows.insert(
+            0, _two_columns("<b>Line by line</b>", "<b>Views, saved tensors and writes</b>")
+        )
+    is_long = len(table.entries) > SCROLLED_ROWS
+    scrolling = f"max-height:{SCROLLED_ROWS * 2}em;overflow-y:auto" if is_long else ""
+    footnotes = [f"… {words}" for words in table.footnotes()]
+    if legend := table.legend():
+        footnotes.append(f"Key: {legend}")
+    body = f'<div class="inplace-magic-table" style="{scrolling}">{"".join(rows)}</div>'
+    body += "".join(_paragraph(words, "faint") for words in footnotes)
+    return f'<div style="margin:10px 0">{body}</div>'
 
 
-def _column_width(cells: Iterable[list[Row]]) -> int:
-    return max((width_of(row) for cell in cells for row in cell), default=0) + 1
+def _table_row(entry: Entry) -> str:
+    number, indent = entry.number(" "), indent_of(entry.code)
+    # These spaces must outlast a page without styles.
+    margin = Piece((number.text + " " * indent).replace(" ", "\N{NO-BREAK SPACE}"), number.style)
+    hanging = f"{(len(margin.text) + 2) * COLUMN_EM:.1f}em"
+    style = f"{_LISTED_CODE};padding-left:{hanging};text-indent:-{hanging}"
+    code = _pieces([margin, Piece(entry.code[indent:], entry.style)])
+    facts = [_prose(visible(fact)) for fact in entry.facts.sentences()]
+    facts += [_styled(_prose(visible(f"↳ {note}")), "faint") for note in entry.facts.notes]
+    return _two_columns(
+        f'<code style="{style}">{code}</code>',
+        "".join(f"<div>{fact}</div>" for fact in facts),
+    )
 
 
-def _cell(rows: list[Row], width: int) -> str:
-    if not rows:
-        return ""
-    return f'<span style="{_COLUMN};width:{width * COLUMN_EM:.1f}em">{_rows(rows)}</span>'
+def _two_columns(code: str, facts: str) -> str:
+    left = f'<div style="{_COLUMN}">{code}</div>'
+    right = f'<div style="{_COLUMN}padding-left:3em">{facts}</div>'
+    return f'<div style="{_TABLE_ROW}">{left}{right}</div>\n'

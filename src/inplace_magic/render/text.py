@@ -16,6 +16,7 @@ from rich.text import Text
 from inplace_magic.render import wording
 from inplace_magic.render.diff import diff_rows
 from inplace_magic.render.excerpt import excerpt, map_rows, map_title
+from inplace_magic.render.flow import flow_notes, flow_rows
 from inplace_magic.render.layout import Piece, Row, Style, hanging, heading, visible, wrapped
 from inplace_magic.render.table import SCREEN_ROWS, Table
 from inplace_magic.report import Finding, Fix, Report
@@ -75,7 +76,8 @@ def _whole(report: Report, width: int) -> list[Paragraph]:
 def _brief(report: Report, width: int) -> list[Paragraph]:
     """Fold findings until they fit on a screen, then fold the table into the room that is left."""
     if not report.findings:
-        return [_brief_verdict(report, width)]
+        flow = list(flow_rows(report, width)) if flow_notes(report) else []
+        return [_brief_verdict(report, width), flow]
     for unfolded in range(wording.SHOWN_FINDINGS, 0, -1):
         diagnosis = list(_diagnosis(report, width, unfolded))
         room = BRIEF_ROWS - len(_joined(diagnosis)) - 1
@@ -107,6 +109,7 @@ def _diagnosis(report: Report, width: int, unfolded: int) -> Iterator[Paragraph]
     for finding in shown[:unfolded]:
         yield list(_finding(finding, report.file, width))
     yield [row for finding in shown[unfolded:] for row in _headline(finding, width)]
+    yield list(flow_rows(report, width))
     yield from _rewrites(report, width)
     yield _remarks(report, width)
 
@@ -114,12 +117,20 @@ def _diagnosis(report: Report, width: int, unfolded: int) -> Iterator[Paragraph]
 def _rewrites(report: Report, width: int) -> Iterator[Paragraph]:
     """Yield the fix and the choices. How to apply one is said under whichever comes first."""
     next_step = [[Piece(words)] for words in wrapped(visible(report.next_step), width) if words]
-    if fix := report.fix:
-        summary = _labelled("fix", wording.fix_words(fix), width)
-        yield [*summary, *_diff(fix, report.file, width), *next_step]
+    for offers in wording.offers(report):
+        yield [*(row for offer in offers for row in _offer(offer, report.file, width)), *next_step]
         next_step = []
-    if report.alternatives:
-        yield [*_choices(report, width), *next_step]
+
+
+def _offer(offer: wording.Offer, home: str, width: int) -> Iterator[Row]:
+    margin = ""
+    if offer.label.isdigit():
+        margin = "   "
+        yield from hanging(Piece(f"{offer.label:>3}  ", "strong"), Piece(offer.words), width)
+    else:
+        yield from _labelled(offer.label, offer.words, width)
+    if offer.fix:
+        yield from ([Piece(margin), *row] for row in _diff(offer.fix, home, width - len(margin)))
 
 
 def _labelled(label: str, words: str, width: int) -> Paragraph:
@@ -147,17 +158,10 @@ def _finding(finding: Finding, home: str, width: int) -> Iterator[Row]:
         yield from hanging(_NOTE, Piece(note), width)
 
 
-def _choices(report: Report, width: int) -> Iterator[Row]:
-    yield from _labelled(*wording.choice_heading(report), width)
-    for number, fix in enumerate(report.alternatives, 1):
-        yield from hanging(Piece(f"{number:>3}  ", "strong"), Piece(wording.fix_words(fix)), width)
-        yield from ([Piece("   "), *row] for row in _diff(fix, report.file, width - 3))
-
-
 def _diff(fix: Fix, home: str, width: int) -> Iterator[Row]:
     for source in fix.sources:
         if title := wording.source_heading(source, fix, home):
             yield from heading(title, width)
         yield from diff_rows(source, width)
-    if fix.verification:
-        yield from hanging(_NOTE, Piece(fix.verification, "good" if fix.verified else ""), width)
+    for words, style in wording.fix_notes(fix):
+        yield from hanging(_NOTE, Piece(words, style), width)

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from inplace_magic.render.layout import Style
 from inplace_magic.report import EditedSource, Finding, Fix, Report
-from inplace_magic.words import counted
+from inplace_magic.words import counted, in_bytes
 
 SHOWN_FINDINGS = 5
-LABEL_STYLES: dict[str, Style] = {"error": "bad", "warning": "caution", "ok": "good", "fix": "good"}
+LABEL_STYLES: dict[str, Style] = {
+    "error": "bad",
+    "warning": "caution",
+    "ok": "good",
+    "fix": "good",
+    "partial fix": "good",
+}
 
 
 def title(finding: Finding) -> str:
@@ -25,22 +32,59 @@ def source_heading(source: EditedSource, fix: Fix, home: str) -> str | None:
     return None if source.file == home and len(fix.sources) == 1 else source.file
 
 
-def fix_words(fix: Fix) -> str:
-    condition = f"{fix.when}: " if fix.when else ""
-    return f"{condition}{fix.summary}. {fix.effect}".rstrip()
+class Offer(NamedTuple):
+    """An offer is a labelled paragraph, with the rewrite that it speaks of if there is one."""
+
+    label: str  # a word, or the number of a choice
+    words: str
+    fix: Fix | None = None
 
 
-def choice_heading(report: Report) -> tuple[str, str]:
-    """Return the label and words that stand above the numbered alternatives."""
+def offers(report: Report) -> Iterator[list[Offer]]:
+    """Yield the fix, and then the choices."""
     if report.fix:
-        return "or", ""
-    return "choose", report.question or "the right rewrite depends on what you meant."
+        yield [Offer("fix", _fix_words(report.fix), report.fix)]
+    elif fix := report.partial_fix:
+        share = f"It mends {len(fix.mends)} of the {len(report.findings)} faults."
+        yield [Offer("partial fix", f"{_fix_words(fix)} {share}", fix)]
+    if report.alternatives:
+        yield _choices(report)
+
+
+def _choices(report: Report) -> list[Offer]:
+    """Number the choices if there are several. A single one is not called a choice."""
+    question = report.question or "the right rewrite depends on what you meant."
+    first, *others = report.alternatives
+    if not others:
+        only = Offer("or" if report.fix else "possible fix", _fix_words(first), first)
+        return [only] if report.fix else [Offer("it depends", question), only]
+    numbered = enumerate(report.alternatives, 1)
+    opening = Offer("or", "") if report.fix else Offer("choose", question)
+    return [opening, *(Offer(str(number), _fix_words(fix), fix) for number, fix in numbered)]
+
+
+def _fix_words(fix: Fix) -> str:
+    condition = f"{fix.when}: " if fix.when else ""
+    cost = f"It copies {in_bytes(fix.copied_bytes)} each time." if fix.copied_bytes else ""
+    return " ".join(filter(None, [f"{condition}{fix.summary}.", fix.effect, cost]))
+
+
+def fix_notes(fix: Fix) -> Iterator[tuple[str, Style]]:
+    """Yield what stands under a rewrite's code: what it assumes, and how its trial went."""
+    yield from ((sentence, "caution") for sentence in fix.assumes)
+    if fix.verification:
+        yield fix.verification, "good" if fix.verified else ""
 
 
 def remarks(report: Report) -> Iterator[tuple[str, str]]:
     if (hidden := len(report.findings) - SHOWN_FINDINGS) > 0:
         yield "more", f"{hidden} further findings are in the report's JSON."
-    yield from (("what to do", words) for words in report.advice)
+    yield from (
+        ("note" if report.fix or report.alternatives else "what to do", words)
+        for words in report.advice
+    )
+    if report.lending:
+        yield "kept going", " ".join(report.lending)
     if report.aftermath:
         yield "left behind", " ".join(report.aftermath)
     if report.blind_spots:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from inplace_magic.diagnose.findings.layers import in_place_layer_marks
 from inplace_magic.diagnose.findings.reuse import BACKWARD_FREES, reuse_finding
-from inplace_magic.diagnose.findings.stale import unexplained_finding
-from inplace_magic.diagnose.findings.stale_marks import MARKED_LINES, node_to_mark
-from inplace_magic.diagnose.names import Names, library_phrase, operation_name
+from inplace_magic.diagnose.findings.stale import unexplained_finding, version_words
+from inplace_magic.diagnose.findings.stale_marks import MARKED_LINES, node_to_mark, write_label
+from inplace_magic.diagnose.names import Names, operation_name
 from inplace_magic.diagnose.overwrites import Overwrite, Pair, find_overwrites
 from inplace_magic.diagnose.places import caller_marks, line_words, mark, operation_places
 from inplace_magic.model.events import BackwardFailure
@@ -62,42 +63,40 @@ def _marks(overwrite: Overwrite, names: Names) -> list[Mark]:
     failure, writes = overwrite.failure, overwrite.writes_by_line[:MARKED_LINES]
     marks = [_write_mark(write, failure.scope, names) for write in writes]
     if failure.backward and failure.backward.visit.site.line:
-        marks.append(mark(failure.backward.visit.site, "backward", "raises the error"))
+        marks.append(mark(failure.backward.visit.site, "backward", "fails"))
     if overwrite.lead.writes:
-        marks += caller_marks(overwrite.lead.writes[0].visit)
+        first = overwrite.lead.writes[0]
+        marks += [*in_place_layer_marks(first.library, names.trace), *caller_marks(first.visit)]
     return marks
 
 
 def _notes(overwrite: Overwrite) -> list[str]:
     stale = overwrite.lead.stale
     notes = [
-        f"{operation_name(stale.node)} saved a tensor of shape {list(stale.layout.shape)} at "
-        f"version {stale.saved_version}, and it is now at {stale.version}. A tensor's version "
-        "counts the in-place writes to it or to any of its views."
+        f"An operation that PyTorch calls `{operation_name(stale.node)}` keeps this tensor, of "
+        f"shape {list(stale.layout.shape)}, to compute a gradient later. "
+        + version_words(overwrite)
     ]
     if not all(pair.writes for pair in overwrite.pairs):
         notes.append(_UNSEEN)
-    if len(overwrite.pairs) > 1:
-        notes.append(f"{len(overwrite.pairs):,} saves are affected.")
     return notes
 
 
 def _headline(lead: Pair, scope: Scope, names: Names, home: str) -> str:
     stale = lead.stale
-    saver = operation_name(stale.node)
     if not lead.writes:
         saved = quoted(names.of_memory(stale.memory, scope))
-        return f"{saved} was modified after {saver} saved it, but the write was not seen"
+        return f"a write that was not seen changed {saved}, which backward still needs"
     write = lead.writes[0]
     writer = line_words(write.visit.site, home)
     written = _written_name(write, scope, names)
     aliases = scope.aliases(stale.memory)
     # The written and the saved tensor may be different parts of one, or a tensor and its view.
     if all(name.path != written or tensor.layout == stale.layout for name, tensor in aliases):
-        return f"{writer} writes in place to {quoted(written)}, which {saver} needs for backward"
+        return f"{writer} writes in place to {quoted(written)}, which backward still needs"
     exact = (f"`{name.path}`, a view" for name, tensor in aliases if tensor.layout == stale.layout)
     saved = next(exact, "a view")
-    return f"{writer} writes in place to `{written}` after {saver} saved {saved} of the same memory"
+    return f"{writer} writes in place to `{written}`, and backward still needs {saved} of it"
 
 
 def _written_name(write: Write, scope: Scope, names: Names) -> str | None:
@@ -106,10 +105,5 @@ def _written_name(write: Write, scope: Scope, names: Names) -> str | None:
 
 def _write_mark(write: Write, scope: Scope, names: Names) -> Mark:
     node = node_to_mark(write, names)
-    label = "written in place"
-    if node is None:
-        name = quoted(_written_name(write, scope, names), "it")
-        writer = library_phrase(write.library) or "this"
-        label = f"{writer} writes {name} in place with `{write.operation}`"
-    label += f": version {write.version} → {write.version + 1}"
+    label = write_label(write, node, write.scope or scope, names)
     return mark(write.visit.site, "write", label, node)

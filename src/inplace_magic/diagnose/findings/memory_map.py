@@ -57,15 +57,13 @@ def _widest_tensor(overwrite: Overwrite, chain: list[View]) -> tuple[str | None,
 def draw(
     name: str | None, base: Layout, saved: Collection[Layout], written: Collection[Layout]
 ) -> MemoryMap | None:
-    """Draw `base` with its saved and written parts, unless the picture would say nothing."""
+    """Draw `base` with its saved and written parts, unless they are the same."""
     if not _can_draw(base, [*saved, *written]):
         return None
     is_saved, is_written = _covered(base, saved), _covered(base, written)
-    if is_saved.all() and is_written.all():
+    if torch.equal(is_saved, is_written):
         return None
     layers = torch.stack([is_saved, is_written, is_saved & is_written])
-    counts = [int(layer.sum()) for layer in layers]
-
     layers, shown = _without_uniform_dims(layers)
     grid = layers.reshape(3, -1, base.shape[shown[-1]])
     height, width = grid.shape[1:]
@@ -75,7 +73,7 @@ def draw(
         scale = [*_scale(base, shown, 1, wide), f"all {height:,} rows alike"]
     else:
         rows, scale = _symbol_rows(grid, tall, wide), _scale(base, shown, tall, wide)
-    return MemoryMap(name, base.shape, rows, "; ".join(scale), *counts)
+    return MemoryMap(name, base.shape, rows, ", ".join(scale))
 
 
 def _can_draw(base: Layout, parts: list[Layout]) -> bool:
@@ -125,9 +123,9 @@ def _scale(base: Layout, shown: list[int], tall: int, wide: int) -> list[str]:
     parts = []
     if len(base.shape) > 2:
         down = " and ".join(map(str, shown[:-1]))
-        parts.append(f"dim {down} down, dim {shown[-1]} across")
+        parts.append(f"dimension {down} runs down and {shown[-1]} across")
         if len(shown) < len(base.shape):
-            parts.append("the same along the rest")
+            parts.append("the others make no difference")
     if tall * wide > 1:
         parts.append(f"each cell is {tall}×{wide} elements")
     return parts

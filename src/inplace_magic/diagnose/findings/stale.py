@@ -6,6 +6,7 @@ from inplace_magic.diagnose.findings.memory_map import memory_map
 from inplace_magic.diagnose.findings.reuse import carried_notes
 from inplace_magic.diagnose.findings.stale_marks import stale_marks
 from inplace_magic.diagnose.names import Names, operation_name
+from inplace_magic.diagnose.operations import is_input, is_output, saving_operation
 from inplace_magic.diagnose.overwrites import PAIRS_EXAMINED, SHAPE_ONLY, Overwrite, Pair
 from inplace_magic.diagnose.places import line_of, line_words, loop_between, mark, operation_places
 from inplace_magic.diagnose.regions import may_overlap
@@ -20,15 +21,19 @@ _UNREADABLE = (
     "code or in a C++ extension. If it is compiled code, run the check once without "
     "`torch.compile`."
 )
+_ONLY_IF_BACKWARD = (
+    "This matters only if you call backward on a result of that computation, which would then "
+    "fail. If you only look at the values, as with predictions, you can ignore it."
+)
 # PyTorch misses a write either for the route that it takes, or for who keeps the saved tensor.
 _UNCOUNTED = {
-    "alias": "the write went through an alias with its own version counter, such as `.data`",
-    "assignment": "assigning to `.data` does not move the version counter",
-    "numpy": "NumPy writes to shared memory do not move the version counter",
-    "fused": "fused optimizers do not move the version counter",
-    "statistics": "updates of running statistics do not move the version counter",
-    "uncounted": "this operation does not move the version counter",
-    "counted": "the version counter was set back after the write",
+    "alias": "it does not notice a write through `.data` or a like alias",
+    "assignment": "it does not notice an assignment to `.data`",
+    "numpy": "it does not notice writes through NumPy",
+    "fused": "it does not notice the writes of a fused optimizer",
+    "statistics": "it does not notice updates of running statistics",
+    "uncounted": "it does not notice the writes of this operation",
+    "counted": "its count of writes to the tensor was set back afterwards",
 }
 _UNCHECKED = {
     "ctx": "it checks tensors given to `ctx.save_for_backward`, not attributes of `ctx`",
@@ -55,7 +60,7 @@ def stale_finding(overwrite: Overwrite, names: Names, home: str) -> Finding:
 
 def unexplained_finding(failure: BackwardFailure, reason: str = _UNREADABLE) -> Finding:
     """Report PyTorch's error about a tensor that is in no graph that could be read."""
-    message = "a saved tensor was modified, but the write was not seen"
+    message = "a write that was not seen changed a tensor that backward still needs"
     details = failure.message.partition("operation: ")[2].partition(" Hint:")[0]
     finding = Finding(
         "saved-modified", "error", message, notes=[f"PyTorch says: {details}", reason]
@@ -89,30 +94,49 @@ def _saved_name(stale: Stale, scope: Scope, names: Names) -> str | None:
 
 def _headline(overwrite: Overwrite, names: Names, home: str) -> str:
     lead, scope = overwrite.lead, overwrite.failure.scope
-    saver = _saver_words(lead, home)
+    needs = "backward still needs" if _has_happened(overwrite.failure) else "a backward would need"
     if not lead.writes:
         saved = quoted(_saved_name(lead.stale, scope, names))
-        return f"{saved} was modified after {saver} saved it, but the write was not seen"
-    write, save = lead.writes[0], lead.stale.save
-    writer = line_words(write.visit.site, home)
+        return f"a write that was not seen changed {saved}, which {needs}{_for_line(lead, home)}"
+    write = lead.writes[0]
+    writer = _writer_words(write, home)
     if _is_written_elsewhere(lead):
         whole = quoted(names.of_write(write, scope))
-        return f"{writer} writes to {whole}, and {saver} saved another part of it for backward"
-    saved = quoted(_plainest_name(lead.stale, write, scope, names))
+        return f"{writer} writes to {whole}, and {needs} another part of it{_for_line(lead, home)}"
+    saved = _saved_words(lead, scope, names)
     if overwrite.is_silent:
-        use = "needs" if save and save.keeper == "checkpoint" else "saved"
-        return f"wrong gradient: {writer} changes {saved}, which {saver} {use} for backward"
+        return f"wrong gradient: {writer} changes {saved}, which {needs}{_for_line(lead, home)}"
     verb = "reshapes" if write.operation in SHAPE_ONLY else "overwrites"
-    return f"{writer} {verb} {saved}, which {saver} saved for backward"
+    return f"{writer} {verb} {saved}, which {needs}{_for_line(lead, home)}"
 
 
-def _saver_words(pair: Pair, home: str) -> str:
+def _writer_words(write: Write, home: str) -> str:
+    """Name the writing line, or else the layer, since one line may call a hundred of them."""
+    line = line_words(write.visit.site, home)
+    layer = write.library.module if write.library else None
+    return f"`{layer.kind}(inplace=True)` on {line}" if layer and layer.in_place else line
+
+
+def _for_line(pair: Pair, home: str) -> str:
     save = pair.stale.save
     if save is None:
-        return "code that was not checked"
+        return " for code that was not checked"
     if pair.writes and line_of(save.visit.site) == line_of(pair.writes[0].visit.site):
-        return "the same line"
-    return line_words(save.visit.site, home)
+        return ""
+    return f" for {line_words(save.visit.site, home)}"
+
+
+def _saved_words(pair: Pair, scope: Scope, names: Names) -> str:
+    """Name the saved tensor by a variable, or else by the layer or operation that kept it."""
+    name = _plainest_name(pair.stale, pair.writes[0], scope, names)
+    save = pair.stale.save and (names.example(pair.stale.save) or pair.stale.save)
+    if save is None or (name and "(" not in name):
+        return quoted(name)
+    layer = save.library.module if save.library else None
+    saver = f"`{layer.kind}`" if layer else saving_operation(save)
+    if is_output(save, names):
+        return f"the output of {saver}"
+    return quoted(name, f"{'the input of' if is_input(save, names) else 'a tensor in'} {saver}")
 
 
 def _plainest_name(stale: Stale, write: Write, scope: Scope, names: Names) -> str | None:
@@ -133,10 +157,9 @@ def _notes(overwrite: Overwrite, names: Names) -> list[str]:
     elif overwrite.lead.writes:
         notes.append(_values_note(overwrite))
     if not _has_happened(failure):
-        notes.append("No backward has run yet. One that goes through this result will fail.")
+        notes.append(_ONLY_IF_BACKWARD)
     notes += _unseen_notes(overwrite)
-    if len(overwrite.pairs) > 1:
-        notes.append(_extent_note(overwrite, names))
+    notes += _extent_notes(overwrite, names)
     if failure.count > 1:
         notes.append(f"This happened in {failure.count:,} backward passes.")
     if _reaches_earlier_iteration(failure):
@@ -167,19 +190,18 @@ def _unseen_notes(overwrite: Overwrite) -> list[str]:
         notes.append(note)
     if stale := next((pair.stale for pair in overwrite.pairs if not pair.stale.save), None):
         notes.append(
-            f"{operation_name(stale.node)} saved it at version {stale.saved_version} and it is now "
-            f"at {stale.version}, but the check could not tell on which line. If that ran in an "
-            "earlier cell, check that cell too: `%autograd_check on` checks every cell."
+            f"`{operation_name(stale.node)}` keeps it, to compute a gradient later, but the check "
+            "could not tell on which line. If that ran in an earlier cell, check that cell too: "
+            "`%autograd_check on` checks every cell."
         )
     return notes
 
 
-def _extent_note(overwrite: Overwrite, names: Names) -> str:
+def _extent_notes(overwrite: Overwrite, names: Names) -> list[str]:
     scope = overwrite.failure.scope
     found = (_saved_name(pair.stale, scope, names) for pair in overwrite.pairs[:PAIRS_EXAMINED])
     known = dict.fromkeys(filter(None, found))
-    which = f", in {listed_code(known)}" if known else ""
-    return f"{len(overwrite.pairs):,} saves are affected{which}."
+    return [f"This affects {listed_code(known)}."] if len(known) > 1 else []
 
 
 def _reaches_earlier_iteration(failure: BackwardFailure) -> bool:
@@ -189,14 +211,30 @@ def _reaches_earlier_iteration(failure: BackwardFailure) -> bool:
 
 
 def _values_note(overwrite: Overwrite) -> str:
-    counter = "A tensor's version counts the in-place writes to it"
+    versions = version_words(overwrite)
     if any(pair.stale.changed for pair in overwrite.pairs):
-        return f"Saving makes no copy, so the values really were overwritten. {counter}."
+        return f"Keeping a tensor makes no copy, so the old values are gone. {versions}"
     if all(_is_written_elsewhere(pair) for pair in overwrite.pairs[:PAIRS_EXAMINED]):
         return (
-            f"The saved values are intact; only the version counter is shared. {counter} or to "
-            "any of its views, and PyTorch checks only that count."
+            "The part that was kept is intact, but PyTorch fails after a write to any part of a "
+            f"tensor. {versions}"
         )
     if all(pair.stale.changed is False for pair in overwrite.pairs):
-        return f"The saved values are still the same. {counter}; PyTorch checks only that count."
-    return f"{counter}, and PyTorch refuses a saved tensor whose count has moved."
+        return f"PyTorch fails after any write, even if, as here, no number changed. {versions}"
+    return f"Keeping a tensor makes no copy, so PyTorch fails after any write to it. {versions}"
+
+
+def version_words(overwrite: Overwrite) -> str:
+    """Explain the numbers in PyTorch's message, which in a loop are those of the last pass."""
+    stales = [pair.stale for pair in overwrite.pairs]
+    quoted_by_torch = (
+        stale
+        for stale in stales
+        if f"version {stale.version}; expected version {stale.saved_version} "
+        in overwrite.failure.message
+    )
+    stale = next(quoted_by_torch, overwrite.lead.stale)
+    return (
+        "The tensor's version, PyTorch's count of in-place writes to it, went from "
+        f"{stale.saved_version} to {stale.version}."
+    )

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import ast
-import math
 from collections.abc import Hashable
 
+from inplace_magic.diagnose.findings.layers import in_place_layer_marks
 from inplace_magic.diagnose.grouping import first_of_each
-from inplace_magic.diagnose.names import Names, layer_phrase, library_phrase, operation_name
+from inplace_magic.diagnose.names import Names, layer_phrase, operation_name
+from inplace_magic.diagnose.operations import is_output, saving_operation
 from inplace_magic.diagnose.overwrites import PAIRS_EXAMINED, SHAPE_ONLY, Overwrite, Pair
 from inplace_magic.diagnose.places import caller_marks, iteration_words, line_of, loop_between, mark
-from inplace_magic.diagnose.regions import may_overlap
 from inplace_magic.diagnose.views import view_marks
 from inplace_magic.model.events import BackwardFailure
 from inplace_magic.model.timeline import Save, Scope, View, Write
@@ -19,6 +19,7 @@ from inplace_magic.source import expressions
 from inplace_magic.words import quoted
 
 MARKED_LINES = 4
+_PURPOSE = ", to compute a gradient later"
 _BILINEAR = ("mul", "matmul", "dot", "linear")
 
 
@@ -32,6 +33,11 @@ def stale_marks(overwrite: Overwrite, chain: list[View], names: Names) -> list[M
     return [
         *(view for view in view_marks(chain) if (view.file, view.line, view.end) not in arrays),
         *exports,
+        *(
+            mark
+            for write in lead.writes[:1]
+            for mark in in_place_layer_marks(write.library, names.trace)
+        ),
         *_save_marks(overwrite, names),
         *(
             _write_mark(overwrite, write, names)
@@ -58,9 +64,10 @@ def _save_marks(overwrite: Overwrite, names: Names) -> list[Mark]:
         node = operands[0] if operands else None
         what = "this" if node else quoted(_name_at_any_time(save, pair, scope, names))
         label = _save_label(save, what, names)
-        label += iteration_words(save.visit, pair.writes[0].visit if pair.writes else None)
-        if node and (other := _other_factor(save, names)):
-            label += f", for the gradient of `{other}`"
+        if pair.writes and loop_between(save.visit, pair.writes[0].visit):
+            label += iteration_words(save.visit, pair.writes[0].visit)
+        other = _other_factor(save, names) if node else None
+        label += f", to compute the gradient of `{other}` later" if other else _PURPOSE
         marks.setdefault(node or site.node, mark(site, "save", label, node))
     return list(marks.values())[:MARKED_LINES]
 
@@ -85,17 +92,15 @@ def _name_at_any_time(save: Save, pair: Pair, at_failure: Scope, names: Names) -
 
 def _save_label(save: Save, what: str, names: Names) -> str:
     example = names.example(save)
-    library = example.library if example and example.memory == save.memory else save.library
-    saver = layer_phrase(library) or operation_name(save.node)
+    saver = saving_operation(example if example and example.memory == save.memory else save)
     match save.keeper:
         case "ctx":
-            return f"{saver} keeps {what} as `ctx.{save.slot}`"
+            return f"`{operation_name(save.node)}` keeps {what} as `ctx.{save.slot}`"
         case "checkpoint":
-            return f"reads {what} inside a checkpoint"
+            return f"the checkpoint reads {what} again"
         case "checkpoint-input":
-            return f"the checkpoint saves {'its input' if what == 'a tensor' else what}"
-    saved = "its result" if names.is_result(save) else what
-    return f"{saver} saves {saved} at version {save.version}"
+            return f"the checkpoint keeps {'its input' if what == 'a tensor' else what}"
+    return f"{saver} keeps {'its output' if is_output(save, names) else what}"
 
 
 def _other_factor(save: Save, names: Names) -> str | None:
@@ -121,57 +126,24 @@ def node_to_mark(write: Write, names: Names) -> ast.expr | None:
 
 
 def _write_mark(overwrite: Overwrite, write: Write, names: Names) -> Mark:
-    pair = next(pair for pair in overwrite.pairs if write in pair.writes)
+    save = next(pair for pair in overwrite.pairs if write in pair.writes).stale.save
     node = node_to_mark(write, names)
-    label = _write_label(write, node, overwrite.failure.scope, names)
-    label += iteration_words(write.visit, pair.stale.save.visit if pair.stale.save else None)
-    if facts := _write_facts(overwrite, pair, write):
-        label += f": {', '.join(facts)}"
+    label = write_label(write, node, overwrite.failure.scope, names)
+    label += iteration_words(write.visit, save.visit if save else None)
     return mark(write.visit.site, "write", label, node)
 
 
-def _write_label(write: Write, node: ast.expr | None, scope: Scope, names: Names) -> str:
+def write_label(write: Write, node: ast.expr | None, scope: Scope, names: Names) -> str:
     if write.operation == "accumulate":
         return "adds to this `.grad` in place"
     if write.operation == "hook":
         return "something that ran during this backward pass wrote it"
-    if write.library and node is None:
+    if node is None:
         name = quoted(names.of_memory(write.memory, scope), "it")
-        return f"{library_phrase(write.library)} writes {name} in place with `{write.operation}`"
+        return f"{layer_phrase(write.library) or ''} overwrites {name} in place".lstrip()
     if write.operation in SHAPE_ONLY:
         return "changes only the shape, in place"
     return "written in place"
-
-
-def _write_facts(overwrite: Overwrite, pair: Pair, write: Write) -> list[str]:
-    """Say how the write moved the version, and what it did to the saved values."""
-    statement = write.visit.site.statement
-    own = [write]
-    if isinstance(statement, ast.AugAssign):  # `x[i] += y` writes, then stores the result back
-        own = [other for other in pair.writes if other.visit.site.statement is statement]
-    last = own[-1]
-    facts = []
-    if not overwrite.is_silent:
-        facts.append(f"version {write.version} → {last.version + last.bumps}")
-    is_only_writer = len(own) == len(pair.writes)
-    if is_only_writer and (count := pair.stale.changed_count):
-        words = _replaced_words(count, total=math.prod(pair.stale.layout.shape))
-        if _is_written_again(pair, last, overwrite.failure):
-            words += " by this and later writes"
-        facts.append(words)
-    return facts
-
-
-def _replaced_words(count: int, total: int) -> str:
-    if total <= 1:
-        return "saved value replaced"
-    share = f"{count:,} of {total:,}" if count < total else f"all {total:,}"
-    return f"{share} saved values replaced"
-
-
-def _is_written_again(pair: Pair, write: Write, failure: BackwardFailure) -> bool:
-    later = (other for other in failure.writes[write.memory] if other.time > write.time)
-    return any(may_overlap(other.layout, pair.stale.layout) for other in later)
 
 
 def _backward_marks(overwrite: Overwrite) -> list[Mark]:
@@ -181,9 +153,9 @@ def _backward_marks(overwrite: Overwrite) -> list[Mark]:
     if overwrite.is_silent:
         label = "used the new values"
     elif all(pair.stale.changed is False for pair in overwrite.pairs):
-        label = "finds the version changed, and raises"
+        label = "notices the write, and fails"
     else:
-        label = "needs the old values"
+        label = "needs the old values, and fails"
     if overwrite.writes and loop_between(overwrite.writes[0].visit, backward.visit):
         label += iteration_words(backward.visit, overwrite.writes[0].visit)
     return [mark(backward.visit.site, "backward", label)]

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from inplace_magic.diagnose.grouping import grouped
 from inplace_magic.diagnose.names import Names, operation_name
+from inplace_magic.diagnose.operations import is_input, is_output, spelling
 from inplace_magic.diagnose.places import LONGEST_NAME, line_words
 from inplace_magic.diagnose.views import view_chain, view_name, viewed_node
 from inplace_magic.model.timeline import Detail, Name, Save, Site, TensorInfo, View, Visit, Write
@@ -137,14 +138,25 @@ class LineFacts:
 
     def _saved(self, save: Save) -> Saved:
         is_result = self._names.is_result(save)
+        name = self._short_name(save, is_result)
         return Saved(
             operation_name(save.node),
-            self._short_name(save, is_result),
+            name,
             save.version,
-            is_result,
+            saver=_saver_name(save),
+            words=self._words_for(save, name, is_result),
             is_internal=not (is_result or self._names.saved_operands(save)),
             module=_module_name(save),
         )
+
+    def _words_for(self, save: Save, name: str | None, is_result: bool) -> str | None:
+        if name:
+            return f"its output `{name}`" if is_result else f"`{name}`"
+        if is_output(save, self._names):
+            return "its output"
+        if is_input(save, self._names) or self._names.saved_operands(save):
+            return "its input"
+        return "its index" if save.slot in ("index", "indices") else None
 
     def _short_name(self, save: Save, is_result: bool) -> str | None:
         """Return the saved tensor's name, unless it repeats the whole expression or a long call."""
@@ -186,6 +198,13 @@ def _version_of(name: str, aliases: list[tuple[Name, TensorInfo]]) -> int | None
     same = (tensor for alias, tensor in aliases if name in (alias.path, alias.code))
     version = next(same, aliases[0][1]).version
     return version if version >= 0 else None
+
+
+def _saver_name(save: Save) -> str:
+    layer = save.library.module if save.library else None
+    if layer:
+        return layer.path or layer.kind
+    return spelling(save.visit.site) or operation_name(save.node)
 
 
 def _module_name(save: Save) -> str | None:

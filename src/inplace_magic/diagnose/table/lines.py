@@ -20,6 +20,9 @@ def table_lines(names: Names, home: str, findings: list[Finding]) -> list[Line]:
         at: _filled_line(sites, facts, verdicts, home)
         for at, sites in grouped(trace.sites, key=line_of).items()
     }
+    # That a backward pass saves nothing goes without saying.
+    for at in lines.keys() & {line_of(backward.visit.site) for backward in trace.backwards}:
+        lines[at].notes = [note for note in lines[at].notes if note.kind != "saves-nothing"]
     # A plain `y = x` runs no operation, so its line may have no row yet.
     for witness, number, note in plain_rebindings(trace):
         runs = lines[line_of(witness)].runs
@@ -33,12 +36,22 @@ def _filled_line(sites: list[Site], facts: LineFacts, verdicts: Verdicts, home: 
     first, visits = sites[0], _examples(sites)
     writes = facts.writes(visits)
     line = _blank_line(first.document, first.line, first.function, _runs(sites))
+    line.statement = _long_statement(first)
     line.views = facts.views(visits)
     line.saves = facts.saves(visits)
     line.bumps = facts.bumps(writes)
     line.notes = [*explanations(visits), *verdicts.on_clones(sites)]
     line.notes += facts.overwritten_holders(writes, home) or verdicts.on_writes(sites, writes)
     return line
+
+
+def _long_statement(site: Site) -> str:
+    """Return a statement of several lines on one. For a block, that is its header."""
+    statement = site.statement
+    if statement is None or statement.lineno == statement.end_lineno:
+        return ""
+    is_header_whole = site.document.line_text(site.line).partition("#")[0].rstrip().endswith(":")
+    return "" if is_header_whole else site.document.brief(statement)
 
 
 def _blank_line(document: Document, number: int, function: str, runs: int) -> Line:
