@@ -1,13 +1,22 @@
-"""The examples in the README and the docs run, and print what they are said to print."""
+"""The examples in the README and the docs run, and print what they are said to print.
 
+`UPDATE_SNAPSHOTS=1 pytest tests/test_docs.py` writes the manual's outputs anew.
+"""
+
+import os
 import re
+import shlex
+import subprocess
+import sys
 import typing
+from pathlib import Path
 
 import pytest
 
 from inplace_magic.report import FindingKind
 from tests.support import ROOT, Notebook, rewritten
 
+MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FINDINGS = (ROOT / "docs" / "internals" / "findings.md").read_text(encoding="utf-8")
 
 
@@ -15,12 +24,86 @@ def blocks(text, language="python"):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", text)
 
 
-def test_the_readme_shows_a_real_report():
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    setup, cell = blocks(readme)
+class Reader:
+    """A reader does what each block of a page says, and notes what that prints."""
+
+    def __init__(self, notebook, capsys):
+        self.notebook, self.capsys = notebook, capsys
+        self.printed = ""
+        self.inserted = None
+        notebook.shell.set_next_input = self.insert
+
+    def insert(self, cell, replace=False):
+        self.inserted = cell.strip() + "\n"
+
+    def follow(self, match):
+        """Return the block as it should read."""
+        language, text = match.groups()
+        if language == "python":
+            text = self.run(text)
+        elif language == "text":
+            text = opening(self.printed, like=text)
+        else:
+            command, _, output = text.partition("\n")
+            text = f"{command}\n{opening(run_in_terminal(command), like=output)}"
+        return f"```{language}\n{text}```"
+
+    def run(self, cell):
+        if file := re.match(r"# (\w+\.py)\n", cell):
+            Path(file[1]).write_text(cell, encoding="utf-8")
+            return cell
+        cell, self.inserted = self.inserted or cell, None
+        self.notebook.run(cell, may_fail=True)
+        self.printed = self.capsys.readouterr().out
+        is_explained = "error[" in self.printed or "# fails" in cell
+        assert is_explained or self.notebook.error is None, cell
+        return cell
+
+
+def run_in_terminal(command):
+    arguments = shlex.split(command.removeprefix("$ python "))
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, encoding="utf-8")
+    return done.stdout + re.sub(r"(?ms)^Traceback.*?^\w*Error: .*?\n+", "", done.stderr)
+
+
+def opening(printed, like):
+    """A page shows as many paragraphs of an output as it needs."""
+    paragraphs = printed.strip("\n").split("\n\n")[: like.count("\n\n") + 1]
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def without_measures(text):
+    """These numbers differ between PyTorch releases and machines."""
+    return re.sub(r"[\d,]+ tensor\s+operations|difference\s+[\d.e-]+", "", text)
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.stem)
+def test_a_page_shows_what_its_code_prints(page, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("COLUMNS", raising=False)
+    written = page.read_text(encoding="utf-8")
     with Notebook(extension=False) as notebook:
-        notebook.run(setup)
-        assert str(notebook.check_as_typed(cell)).startswith(blocks(readme, "text")[0])
+        follow = Reader(notebook, capsys).follow
+        true = re.sub(r"(?ms)^```(python|text|console)\n(.*?)^```", follow, written)
+    if os.environ.get("UPDATE_SNAPSHOTS"):
+        page.write_text(true, encoding="utf-8")
+    assert without_measures(page.read_text(encoding="utf-8")) == without_measures(true)
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
+        prose = re.sub(r"(?ms)^```.*?^```|`[^`\n]*`", "", page.read_text(encoding="utf-8"))
+        for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", prose):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, file, anchor))
+    assert broken == []
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text(encoding="utf-8"))
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 @pytest.mark.parametrize("kind", re.findall(r"(?m)^## ([\w-]+)$", FINDINGS))

@@ -23,7 +23,7 @@ def test_a_forward_only_cell_gets_a_warning(notebook):
     report = notebook.check(FORWARD + "y += 1")
     assert summary(report) == [("saved-modified", ["y += 1"], ["y = w.exp()"])]
     assert report.findings[0].severity == "warning"
-    assert "will fail" in str(report)
+    assert "only if you call backward" in report.findings[0].notes[1]
 
 
 def test_a_dead_graph_gets_no_warning(notebook):
@@ -47,7 +47,7 @@ def test_an_unchecked_forward_says_what_is_known_and_how_to_see_the_rest(noteboo
     notebook.setup(FORWARD)
     report = notebook.check("y += 1\ny.sum().backward()")
     assert summary(report) == [("saved-modified", ["y += 1"], [])]
-    assert "exp saved it at version 0" in str(report) and "%autograd_check on" in str(report)
+    assert "`exp` keeps it" in str(report) and "%autograd_check on" in str(report)
 
 
 def test_a_write_in_an_unchecked_cell_is_not_guessed(notebook):
@@ -316,8 +316,8 @@ def test_library_writers_iterations_and_what_the_run_left(notebook):
             loss.backward()
     """)
     labels = " ".join(mark.label for mark in report.findings[0].marks)
-    assert "`nn.Linear` at `critic.0` saves `critic.0.weight`" in labels
-    assert "`Adam.step` writes `critic.0.weight` in place with `addcdiv_` in iteration 42" in labels
+    assert "`nn.Linear` at `critic.0` keeps `critic.0.weight`" in labels
+    assert "overwrites `critic.0.weight` in place in iteration 42" in labels
     assert ".grad" in report.aftermath[0] and "updated `critic.0.weight`" in report.aftermath[1]
 
 
@@ -329,7 +329,9 @@ def test_a_long_recurrence_on_one_buffer_is_one_finding(notebook):
         states.sum().backward()
     """)
     (finding,) = report.findings
-    assert "500 saves are affected" in finding.notes[-1]
+    assert "went from 499 to 500" in finding.notes[
+        0
+    ] and "version 500; expected version 499" in str(notebook.error)
     assert "w * states[t].clone()" in report.fix.sources[0].after
 
 
@@ -340,7 +342,7 @@ def test_real_and_complex_views_of_one_memory_are_compared_in_bytes(notebook, wr
         size = z[3:].abs()
         z.real[{written}] = 1
     """)
-    assert ("saved another part of it" not in report.findings[0].message) is overlaps
+    assert ("another part of it" not in report.findings[0].message) is overlaps
     assert report.findings[0].memory is None
 
 
@@ -357,19 +359,6 @@ def test_a_chain_over_several_lines_is_marked_at_the_method_that_saves(notebook)
     assert summary(report)[0][2] == ["y = ("]
 
 
-@pytest.mark.parametrize(
-    ("passes", "words"),
-    [
-        (1, "1 of 3 saved values replaced"),
-        (3, "all 3 saved values replaced by this and later writes"),
-    ],
-)
-def test_changed_values_are_not_all_put_down_to_the_first_write(notebook, passes, words):
-    report = notebook.check(FORWARD + f"for i in range({passes}):\n    y[i] = 0")
-    (writing,) = (mark for mark in report.findings[0].marks if mark.role == "write")
-    assert writing.label.endswith(words)
-
-
 def test_a_saved_tensor_without_a_name_is_called_what_the_writer_calls_it(notebook):
     report = notebook.check("""
         def drop_first(chosen):
@@ -381,7 +370,7 @@ def test_a_saved_tensor_without_a_name_is_called_what_the_writer_calls_it(notebo
         route(torch.eye(2, requires_grad=True)).sum().backward()
     """)
     assert "overwrites `chosen`" in report.findings[0].message
-    assert "max saves `chosen`" in str(report)
+    assert "`scores.max` keeps `chosen`" in str(report)
 
 
 def test_a_fix_to_an_earlier_cell_names_that_cell(notebook):

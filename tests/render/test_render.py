@@ -11,7 +11,7 @@ from nbconvert.filters.strings import clean_html
 
 from inplace_magic.render.html import as_html
 from inplace_magic.render.text import as_text
-from inplace_magic.report import EditedSource, Finding, Fix, Report
+from inplace_magic.report import EditedSource, Finding, Fix, FlowRow, Place, Reach, Report
 from tests.support import Notebook
 from tests.test_cases import CASES, read
 
@@ -68,7 +68,8 @@ def test_choices_are_numbered_under_their_question_and_above_the_next_step():
 
     choices = [choice("if it learns", "a = c\n"), choice("if it is fixed", "a = d\n")]
     finding = Finding("graph-reused", "error", "reused")
-    report = Report([finding], None, choices, "`a` is old.", "Run `%autograd_fix N`.", file="In[1]")
+    report = Report([finding], alternatives=choices, question="`a` is old.", file="In[1]")
+    report.next_step = "Run `%autograd_fix N`."
     assert as_text(report).partition("\n\n")[2].splitlines() == [
         "choose: `a` is old.",
         "  1  if it learns: edit it. `b` changes.",
@@ -81,6 +82,42 @@ def test_choices_are_numbered_under_their_question_and_above_the_next_step():
     ]
     page = re.sub(r"<[^>]+>", "", as_html(report))
     assert re.search(r"(?s)choose.*1.* if it learns.*2.* if it is fixed.*%autograd_fix N", page)
+
+
+def edit(**fields):
+    change = EditedSource("In[1]", "a = b\n", "a = c\n", is_cell=True)
+    return Fix("edit it", False, "`b` changes.", [change], **fields)
+
+
+def test_a_single_rewrite_is_not_a_list_to_choose_from():
+    findings, only = [Finding("graph-reused", "error", "reused")], [edit(when="if it learns")]
+    alone = as_text(Report(findings, alternatives=only, question="`a` is old.", file="In[1]"))
+    assert "it depends: `a` is old.\npossible fix: if it learns: edit it." in alone
+    assert "\nor: if it learns: edit it." in as_text(Report(findings, edit(), alternatives=only))
+
+
+def test_a_partial_fix_says_what_it_mends_copies_and_assumes():
+    partial = edit(mends=[1], copied_bytes=32 * 1024, assumes=["It assumes that line 3 is idle."])
+    report = Report([Finding("graph-reused", "error", "reused")] * 2, partial_fix=partial)
+    for form in (" ".join(as_text(report).split()), words_of(as_html(report))):
+        assert "It copies 32 KB each time. It mends 1 of the 2 faults." in form
+        assert "partial fix: edit it." in form and "It assumes that line 3 is idle." in form
+
+
+def test_the_flow_is_shown_for_two_losses_and_not_for_one():
+    def at(line, code=""):
+        return Place("In[1]", line, code)
+
+    critic = [Reach(["g"], "cleared", at(21), "gen"), Reach(["d"], "used", at(20), "<dis>")]
+    flow = [FlowRow(at(19, "d.backward()"), critic)]
+    assert "gradient of" not in as_text(Report(flow=flow)) + as_html(Report(flow=flow))
+    flow.append(FlowRow(at(22, "g.backward()"), [Reach(["g"], "pending", None, "gen")]))
+    assert as_text(Report(flow=flow)).splitlines()[2:] == [
+        "gradient of       gen                  <dis>",
+        "19 d.backward()   cleared on line 21   used on line 20",
+        "22 g.backward()   not used yet         gets none",
+    ]
+    assert "&lt;dis&gt;" in as_html(Report(flow=flow))
 
 
 def test_the_users_text_stays_text(awkward):
@@ -131,12 +168,13 @@ def test_a_narrow_terminal_splits_no_name(name, monkeypatch):
         assert not re.search(r"\x1b\[[\d;]*3\dm", styled)
         return re.sub(r"\x1b\[[\d;]*m", "", styled)
 
-    headings = {"views", "view", "saves", "bumps", "code", "line", "saved", "for", "backward"}
-    whole = set(re.findall(r"[\w.]*\w", shown(1000))) | headings | {"version"}
+    headings = {"views", "code", "line", "saved", "for", "backward", "writes", "in", "place"}
+    headings |= {"gradient", "of"}
+    whole = set(re.findall(r"[\w.]*\w", shown(1000))) | headings
     for columns in (60, 80, 100):
         text = shown(columns)
         assert max(map(len, text.splitlines())) <= columns
-        assert set(re.findall(r"[\w.]*\w", text)) | headings | {"version"} == whole
+        assert set(re.findall(r"[\w.]*\w", text)) | headings == whole
 
 
 def test_a_moved_line_is_shown_with_the_line_that_it_passes(notebook):

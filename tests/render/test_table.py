@@ -39,8 +39,8 @@ def test_saves_unfold_by_module_or_op(notebook, by, entry):
 
 def test_a_long_cell_folds_only_its_empty_rows(notebook):
     report = notebook.check(LONG)
-    for form in (str(report), as_html(report)):
-        assert form.count("v → y") == 30 and "z = " not in form
+    for form in (str(report), re.sub(r"<[^>]+>", "", as_html(report))):
+        assert form.count("v is a view of y") == 30 and "z = " not in form
         assert "30 more lines: no view, save or write" in form
     assert len(report.lines) == 61
     assert str(notebook.check(LONG, "--by line")).count("z = ") == 30
@@ -50,7 +50,7 @@ def test_a_script_gets_its_finding_first_and_a_screen_in_all(notebook):
     shown = printed(notebook.check(LONG + "y += 1"))
     assert shown[0].startswith("warning[saved-modified]") and 30 < len(shown) <= 40
     assert any(re.match(r"✗ +63 .*y \+= 1", row) for row in shown)
-    assert "`--by line` shows all" in shown[-1]
+    assert "`--by line` shows all" in "".join(shown[-5:])
     assert len(printed(notebook.check(LONG + "y += 1", "--by line"))) > 62
 
 

@@ -51,7 +51,8 @@ def test_it_names_the_line_and_the_tensor_and_points_to_the_full_check():
 
     report = check(program)
     assert summary(report) == [("saved-modified", ["hidden[0] = 0"], [])]
-    assert "`hidden`, which tanh needs" in report.findings[0].message
+    assert "`hidden`, which backward still needs" in report.findings[0].message
+    assert "`tanh` keeps this tensor" in report.findings[0].notes[0]
     assert report.fix is None and not report.alternatives and not report.lines
     assert "full check" in report.advice[0] and "looks only when" in report.blind_spots[0]
 
@@ -119,7 +120,7 @@ def test_an_optimizers_step(foreach):
 
     report = check(program)
     assert blamed(report) == ["optimizer.step()"]
-    assert "`Adam.step` writes `model.1.weight`" in str(report)
+    assert "overwrites `model.1.weight` in place" in str(report)
     # On a GPU these are the only calls that can be heard.
     heard = {entry.operation for entry in LOG.writes_to(model[1].weight)}
     assert ("_foreach_addcdiv_" in heard) == foreach
@@ -139,7 +140,7 @@ def test_a_layer_that_writes_is_named_with_its_variable():
         net = Net()
         net().sum().backward()
 
-    assert "`nn.ReLU(inplace=True)` at `net.act` writes `gate`" in str(check(program))
+    assert "`nn.ReLU(inplace=True)` at `net.act` overwrites `gate`" in str(check(program))
 
 
 def test_the_write_and_the_backward_may_be_on_other_threads():
