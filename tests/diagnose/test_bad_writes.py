@@ -92,7 +92,7 @@ def test_an_error_that_is_not_in_the_table_is_not_denied(notebook):
 
 
 def test_the_docs_name_each_kind_and_key(notebook):
-    page = (ROOT / "docs" / "report.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "internals" / "report.md").read_text(encoding="utf-8")
     refused = {each.kind for each in RESTRICTIONS if each.needs_target}
     own_page = {*refused, "saved-modified", "silent-write", "graph-reused"}
     assert set(typing.get_args(FindingKind)) - own_page == {rule.kind for rule in WORDED}

@@ -44,6 +44,13 @@ class Overwrite:
     def is_silent(self) -> bool:
         return self.pairs[0].stale.silent
 
+    @property
+    def count(self) -> int:
+        """The number of backward passes that met this fault."""
+        repeats = self.failure.repeats
+        counts = (repeats[site] for site in map(_site, self.writes) if site in repeats)
+        return max(counts, default=self.failure.count)
+
     @cached_property
     def lead(self) -> Pair:
         """The pair that the finding speaks of: the first whose write was seen, if there is one."""

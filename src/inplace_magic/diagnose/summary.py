@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -10,6 +11,7 @@ from inplace_magic.diagnose.findings.bad_writes import restriction_finding, targ
 from inplace_magic.diagnose.findings.reuse import reuse_finding
 from inplace_magic.diagnose.findings.stale import stale_finding, unexplained_finding
 from inplace_magic.diagnose.grouping import first_of_each
+from inplace_magic.diagnose.lending import lending_notes
 from inplace_magic.diagnose.names import Names
 from inplace_magic.diagnose.overwrites import Overwrite, find_overwrites
 from inplace_magic.diagnose.places import line_words
@@ -65,6 +67,10 @@ class Diagnosis:
         """Return the advice of a light check, which asks no rewrite rule."""
         return [light.ADVICE] if self.names.trace.is_light and self.findings else []
 
+    def lending_notes(self) -> list[str]:
+        """Say what a check that kept going got past, at what cost, and where it could not."""
+        return lending_notes(self.names.trace, self.home)
+
     def blind_spots(self) -> list[str]:
         trace = self.names.trace
         if trace.is_light:
@@ -94,6 +100,8 @@ def diagnose(trace: Trace, home: str, cells: Callable[[], Iterable[Document]]) -
     diagnosis = Diagnosis(Names(trace), home, documents)
     # A loop that catches the error meets the same fault in every pass.
     distinct = first_of_each(_findings(diagnosis), key=lambda found: _identity(found[0]))
+    if trace.lending:
+        distinct = _without_repeats(distinct)
     diagnosis.findings = sorted(distinct, key=lambda found: found[0].severity != "error")
     without_rules = (
         restriction_finding(bad_write, diagnosis.names, home)
@@ -106,6 +114,24 @@ def diagnose(trace: Trace, home: str, cells: Callable[[], Iterable[Document]]) -
 
 def _identity(finding: Finding) -> tuple[object, ...]:
     return finding.kind, finding.severity, tuple(finding.writes), tuple(finding.saves)
+
+
+def _without_repeats(findings: list[tuple[Finding, Fault]]) -> list[tuple[Finding, Fault]]:
+    """List a fault once, even if it spoiled more or had more writers when it came again.
+
+    Two findings are of one fault if they share a save, and one has all the writes of the other.
+    The one with more writes stays, or else the first.
+    """
+    by_pair: defaultdict[object, list[Finding]] = defaultdict(list)
+    staying = set()
+    for finding, _ in sorted(findings, key=lambda found: -len(found[0].writes)):
+        writes = set(finding.writes)
+        pairs = [(finding.kind, write, save) for write in writes for save in finding.saves]
+        if not any(writes <= set(other.writes) for pair in pairs for other in by_pair[pair]):
+            staying.add(id(finding))
+            for pair in pairs:
+                by_pair[pair].append(finding)
+    return [found for found in findings if id(found[0]) in staying]
 
 
 def _findings(diagnosis: Diagnosis) -> Iterable[tuple[Finding, Fault]]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from inplace_magic.model.flow import Flow
+from inplace_magic.model.lending import Lending
 from inplace_magic.model.objects import Surroundings
 from inplace_magic.model.timeline import (
     NOT_SEEN,
@@ -56,6 +57,7 @@ class BackwardFailure:
 
     It lists every stale or freed part of the graph that the pass would have reached, and not only
     the one that PyTorch raised for. `backward` is None if no pass has been seen to run into them.
+    If the fault `is_passed`, the pass got the old values, and `raised` says what it was spared.
     """
 
     backward: Backward | None
@@ -74,6 +76,8 @@ class BackwardFailure:
     written: frozenset[int] = frozenset()  # leaves that this run has updated
     message: str = ""
     count: int = 1
+    is_passed: bool = False
+    repeats: dict[Site, int] = field(default_factory=dict)  # of a passed fault, for each writer
     surroundings: Surroundings = field(default_factory=Surroundings)
 
     @property
@@ -128,6 +132,7 @@ class Trace:
     failures: list[BackwardFailure] = field(default_factory=list)
     bad_writes: list[BadWrite] = field(default_factory=list)
     flow: Flow = field(default_factory=Flow)
+    lending: Lending | None = None  # if the check was to keep going
     changed_under_hooks: dict[Site, str] = field(default_factory=dict)  # what each one had kept
     error: str = ""  # the text of the RuntimeError that ended the run
     is_cut_short: bool = False  # by any exception
@@ -142,6 +147,11 @@ class Trace:
     has_unread_saves: bool = False  # nested, quantized or wrapped tensors
     is_light: bool = False  # from a log of writes: no saves, views, values or passes of loops
     internal_error: str | None = None
+
+    @property
+    def has_passed_errors(self) -> bool:
+        """Tell whether the run went on where PyTorch would have raised."""
+        return any(failure.is_passed and failure.raised for failure in self.failures)
 
     def details(self, like: Site | None = None) -> Iterator[Detail]:
         """Yield all details, or only those of the expression at `like`, from every caller."""

@@ -36,6 +36,7 @@ from inplace_magic.trace.detectors.stale_casts import stale_casts
 from inplace_magic.trace.errors import failures
 from inplace_magic.trace.fingerprint import Fingerprint
 from inplace_magic.trace.ledger import Memory, NodeRecord, Slot
+from inplace_magic.trace.lending.borrowing import Borrowing
 from inplace_magic.trace.listeners import Listener
 from inplace_magic.trace.parts import Parts
 from inplace_magic.trace.recorder import Recorder
@@ -65,7 +66,8 @@ class BackwardPass:
         self._saves = parts.saves
         self._waiting = parts.waiting
         self._writes = writes = parts.writes
-        clones, listeners = parts.clones, parts.listeners
+        self._listeners = listeners = parts.listeners
+        clones = parts.clones
 
         recorder.read_pending()
         recorder.pause()
@@ -74,6 +76,10 @@ class BackwardPass:
         self._event = call.event(caller.visit, caller.time)
         if call.retains or clones.needs_slots():
             recorder.settle()
+        self._borrowing: Borrowing | None = None
+        if parts.keep_going:
+            self._borrowing = Borrowing(parts.keep_going, graph, self._event)
+            self._borrowing.keep_graph_if_wanted(call, self._waiting)
         self._waiting_records = self._waiting.before_pass(graph, caller.time)
         self._gradients = [_gradient_state(leaf) for leaf in graph.leaves]
         self._stale_before = {s for s in self._slots() if s.counter._version != s.version}
@@ -84,7 +90,9 @@ class BackwardPass:
         for bad_write in stale_casts(graph, writes.under_autocast, self._ledger, self._details):
             self._keep_bad_write(bad_write)
         listeners.tell(Listener.before_pass, graph)
-        self._watch = SilentWatch(recorder, graph)
+        self._watch = SilentWatch(recorder, self._ledger, graph)
+        if self._borrowing:
+            self._borrowing.open()
         self._handovers = Handovers(graph)
         self._shared: tuple[Tensor, Fingerprint, BadWrite] | None = None
 
@@ -97,6 +105,8 @@ class BackwardPass:
     ) -> None:
         """Watch the threatened slots, and see if the target is a gradient that others wait for."""
         self._watch.add(threatened)
+        if self._borrowing and any(slot.loan and not slot.loan.is_hooked for slot in threatened):
+            self._borrowing.hook_nodes()
         running, site = C._current_autograd_node(), write.visit.site
         depth = len(self._positions)
         if running not in self._graph.nodes or len(positions) <= depth:
@@ -127,6 +137,8 @@ class BackwardPass:
     def unhook(self) -> None:
         """Take our hooks off the nodes. This is due after an internal error too."""
         self._watch.close()
+        if self._borrowing:
+            self._borrowing.close()
 
     def finish(self, result: Any, error: BaseException | None) -> None:
         recorder, event = self._recorder, self._event
@@ -138,10 +150,14 @@ class BackwardPass:
         self._note_leaves()
         if not self._is_nested:
             self._count()
+        if self._borrowing:
+            self._note_passed_faults(self._borrowing, has_failed=error is not None)
         if error is not None:
             self._note_failure(error)
         if self._watch.used:
             self._note_silent_use()
+        if self._borrowing and error is None:
+            self._borrowing.keep_slots()
         self._mark_used(failed=error is not None)
         if event.creates_graph and error is None:
             self._adopt_new_graph(result)
@@ -223,12 +239,35 @@ class BackwardPass:
             return
         failure = self._new_failure("modified" if MODIFIED in message else "freed")
         failure.message = message
-        records = self._graph.records.items()
-        faulty = [node for node, record in records if record.freed and record.saves]
-        failures.add_freed_nodes(failure, self._graph, faulty)
+        faulty = self._add_freed_nodes(failure)
         if failure.raised == "modified":
             faulty = self._add_stale_nodes(failure)
+        if self._borrowing:
+            self._borrowing.note_stop(failure)
         self._keep(failure, faulty)
+
+    def _add_freed_nodes(self, failure: BackwardFailure) -> list[nodes.Node]:
+        records = self._graph.records.items()
+        freed = [node for node, record in records if record.freed and record.saves]
+        failures.add_freed_nodes(failure, self._graph, freed)
+        return freed
+
+    def _note_passed_faults(self, borrowing: Borrowing, *, has_failed: bool) -> None:
+        """Record each new fault that the pass got past, as if PyTorch had raised for it."""
+        passed = borrowing.passed(self._watch.ran_before_write, has_failed=has_failed)
+        known = borrowing.known_faults
+        if slots := known.new_overwrites(passed.stale):
+            failure = self._new_failure("modified", is_passed=True)
+            self._add_freed_nodes(failure)
+            for slot in slots:
+                failures.add_slot(failure, slot)
+            known.add_overwrites(slots, failure)
+            self._keep(failure, list(dict.fromkeys(passed.stale[slot] for slot in slots)))
+        builders = {self._graph.records[node].visit.site for node in passed.freed}
+        if known.is_new_reuse(builders):
+            failure = self._new_failure("freed", is_passed=True)
+            known.add_reuse(builders, failure)
+            self._keep(failure, self._add_freed_nodes(failure))
 
     def _suspect_moved_leaf(self) -> None:
         moved = (self._ledger.memory(leaf) for leaf in self._graph.leaves if not is_leaf(leaf))
@@ -238,7 +277,7 @@ class BackwardPass:
     def _is_explained(self, message: str) -> bool:
         """Tell whether a reentrant pass inside this one raised the error, or the list is full."""
         known = self._trace.failures
-        if len(known) >= LISTED:
+        if sum(not failure.is_passed for failure in known) >= LISTED:
             return True
         return bool(known) and known[-1].message == message and known[-1].began > self._event.time
 
@@ -252,18 +291,23 @@ class BackwardPass:
 
     def _note_silent_use(self) -> None:
         used = self._watch.used
+        is_passed = self._borrowing is not None and self._borrowing.has_lent(used)
         if known := _silent_failure_of(self._trace, {slot.visit.site for slot in used}):
             known.count += 1
-        elif len(self._trace.failures) < LISTED:
-            failure = self._new_failure(None)
-            for slot, count in used.items():
-                failures.add_slot(failure, slot, count)
+            known.is_passed &= is_passed
+        elif self._borrowing or len(self._trace.failures) < LISTED:
+            failure = self._new_failure(None, is_passed=is_passed)
+            for slot in used:
+                failures.add_slot(failure, slot)
             records = self._graph.records.items()
             faulty = [node for node, record in records if not used.keys().isdisjoint(record.slots)]
             self._keep(failure, faulty)
 
-    def _new_failure(self, raised: Literal["modified", "freed"] | None) -> BackwardFailure:
+    def _new_failure(
+        self, raised: Literal["modified", "freed"] | None, *, is_passed: bool = False
+    ) -> BackwardFailure:
         failure = BackwardFailure(self._event, raised, self._scopes.everything(self._positions))
+        failure.is_passed = is_passed
         failure.written = frozenset(memory.serial for memory in self._writes.stepped)
         return failure
 
@@ -272,6 +316,8 @@ class BackwardPass:
         failures.add_shape(failure, graph, faulty, ledger)
         failure.surroundings = copy_surroundings(self._positions, ledger, graph.roots, faulty)
         self._trace.failures.append(failure)
+        if failure.is_passed:
+            self._listeners.tell(Listener.note_passed_fault, failure)
 
     def _mark_used(self, *, failed: bool) -> None:
         records = self._graph.records

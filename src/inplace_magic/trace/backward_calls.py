@@ -27,6 +27,7 @@ class BackwardCall:
     ) -> None:
         self._args = args
         self._kwargs = kwargs
+        self._is_keeping = False
         self.frame = frame
         self.thread = this_thread()
         self.is_nested: bool = C._current_graph_task_id() != -1  # as in a reentrant checkpoint
@@ -41,6 +42,14 @@ class BackwardCall:
     def accumulates(self) -> bool:
         """`backward` adds to `.grad`, while `autograd.grad` returns the gradients."""
         return bool(self._kwargs["accumulate_grad"])
+
+    def keep_graph(self) -> None:
+        """Have the engine retain the graph. `retains` still says what the caller asked for."""
+        self._is_keeping = True
+
+    def start(self, engine: Function) -> Any:
+        args = (*self._args[:2], True, *self._args[3:]) if self._is_keeping else self._args
+        return engine(*args, **self._kwargs)
 
     def graph(self) -> Graph:
         return Graph(self.outputs, self.inputs, self.accumulates)
@@ -91,10 +100,11 @@ def nested_in(arounds: Iterable[Around], call: BackwardCall, run: Run) -> Run:
 def _wrap_engine(original: Function) -> Function:
     def run_backward(*args: Any, **kwargs: Any) -> Any:
         call = BackwardCall(args, kwargs, sys._getframe().f_back)
-        return nested_in(tuple(_arounds), call, functools.partial(original, *args, **kwargs))()
+        return nested_in(tuple(_arounds), call, functools.partial(call.start, original))()
 
     for helper in (BackwardCall.__init__, nested_in):
         hide_from_compiler(helper.__code__, callees_too=True)
+    hide_from_compiler(BackwardCall.start.__code__, callees_too=False)
     return run_backward
 
 

@@ -11,6 +11,7 @@ import weakref
 from bisect import bisect
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from types import MethodType
 from typing import Any
@@ -31,6 +32,7 @@ from inplace_magic.model.timeline import (
     Write,
 )
 from inplace_magic.torch_compat.raw_memory import can_read
+from inplace_magic.torch_compat.slot_handles import Handles
 from inplace_magic.torch_compat.torch_api import (
     ORDINARY,
     is_leaf,
@@ -43,6 +45,7 @@ from inplace_magic.torch_compat.torch_api import (
     version_of,
 )
 from inplace_magic.trace.fingerprint import Fingerprint
+from inplace_magic.trace.loans import Loan
 
 RECORD_KEY = "inplace_magic"
 TICK = 3  # a call has three moments: it saves its inputs, writes, and saves its result
@@ -73,6 +76,10 @@ class Memory:
     is_cast = False  # as a leaf, so that `autocast` may have kept the result
     is_shared_with_numpy = False
     is_from_numpy = False
+    # These serve only a check that keeps going: see lending/.
+    kept: weakref.WeakSet[Slot] | None = None  # the slots of kept graphs that have no loan yet
+    journal: weakref.ref[Any] | None = None
+    last_reshape = 0
 
     def __init__(self, storage: weakref.ref[Any]) -> None:
         self.serial = next(_SERIALS)
@@ -156,6 +163,10 @@ class Slot:
     library: Library | None = None
     array: Tensor | None = None  # over a NumPy array, which the node holds just as long
     moved_to: Layout | None = None  # after `tensor.data = ...`
+    # These serve only a check that keeps going.
+    handles: weakref.ref[Handles] | None = None
+    loan: Loan | None = None
+    is_idle = False  # retained, though no pass comes back to it, and too large to copy in case
 
     def __init__(
         self,
@@ -250,10 +261,28 @@ class Slot:
         )
 
 
+@dataclass(slots=True, weakref_slot=True, eq=False)
+class Kept:
+    """A node still has these slots, though the backward pass at `site` was meant to free them."""
+
+    site: Site
+    slots: Sequence[Slot]
+
+
 class NodeRecord:
     """A node's record owns its slots. It lives in the node's `metadata`, and dies with it."""
 
-    __slots__ = ("freed", "memories", "saves", "slots", "time", "used_by", "visit")
+    __slots__ = (
+        "freed",
+        "handles",
+        "kept",
+        "memories",
+        "saves",
+        "slots",
+        "time",
+        "used_by",
+        "visit",
+    )
 
     def __init__(self, visit: Visit, time: int, slots: Sequence[Slot], saves: bool) -> None:
         self.time = time
@@ -263,6 +292,8 @@ class NodeRecord:
         self.memories: tuple[int, ...] = ()
         self.used_by: Backward | None = None
         self.freed = False
+        self.kept: Kept | None = None
+        self.handles: weakref.ref[Handles] | None = None
 
 
 class Ledger:

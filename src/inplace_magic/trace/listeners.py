@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from torch import Tensor
 
+from inplace_magic.model.events import BackwardFailure
 from inplace_magic.torch_compat.operators import Arguments, Keywords, Operator
 from inplace_magic.torch_compat.torch_api import hide_from_compiler
 from inplace_magic.trace.backward_calls import Around, BackwardCall, Run
@@ -81,6 +82,9 @@ class Listener:
 
     def before_pass(self, graph: Graph) -> None:
         """The engine is about to run `graph`. This follows `pause`."""
+
+    def note_passed_fault(self, failure: BackwardFailure) -> None:
+        """A backward pass has got past a fault that the check had not met before."""
 
     def resume(self, positions: list[FramePosition]) -> None:
         """A backward pass or a custom Function has ended."""

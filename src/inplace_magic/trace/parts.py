@@ -8,6 +8,7 @@ from inplace_magic.model.events import Trace
 from inplace_magic.trace.clones import Clones
 from inplace_magic.trace.details import Details
 from inplace_magic.trace.ledger import Ledger
+from inplace_magic.trace.lending.keep_going import KeepGoing
 from inplace_magic.trace.listeners import Listener, Listeners
 from inplace_magic.trace.saves import SaveReader
 from inplace_magic.trace.scopes import Scopes
@@ -32,3 +33,11 @@ class Parts:
             self.trace, ledger, lambda slot: listeners.tell(Listener.note_shared_slot, slot)
         )
         self.waiting = self.saves.waiting
+        self.keep_going: KeepGoing | None = None
+
+    def start_lending(self, *, covers_silent: bool) -> None:
+        self.keep_going = keep_going = KeepGoing(self.ledger, covers_silent=covers_silent)
+        self.trace.lending = keep_going.lending
+        self.writes.lend = keep_going.lender.before_write
+        self.saves.lend = keep_going.lender.note_own_write
+        self.listeners.add_own([keep_going])

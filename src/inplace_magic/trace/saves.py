@@ -19,6 +19,7 @@ from inplace_magic.torch_compat.operators import (
     Operator,
     tensors_in,
 )
+from inplace_magic.torch_compat.slot_handles import Handles
 from inplace_magic.torch_compat.torch_api import base_of, grad_fn_of, values_of
 from inplace_magic.torch_compat.versions import note_new_node
 from inplace_magic.trace.fingerprint import Fingerprint
@@ -69,6 +70,8 @@ class SaveReader:
         self._on_shared = on_shared
         self.labels_nodes = True  # with their results' memory, to find the variable that holds one
         self.waiting = Waiting(ledger, self._make_slots)
+        # A check that keeps going sets this, to hear of slots that their own operator wrote to.
+        self.lend: Callable[[Slot], None] | None = None
 
     def read_results(self, call: Call) -> None:
         """Read the nodes that autograd has attached to the results of a finished call."""
@@ -122,6 +125,9 @@ class SaveReader:
         if record is None:
             record = self._full_record(node, call, saved, first)
         metadata[RECORD_KEY] = record
+        if saved and self.lend:
+            record.handles = weakref.ref(Handles(node, saved, first))
+            _share_handles(record)
         return record
 
     def _waiting_record(
@@ -206,6 +212,7 @@ class SaveReader:
                 else:
                     self._trace.has_unread_saves = True
         record.slots = slots
+        _share_handles(record)
 
     def read_hidden(
         self, operator: Operator, args: Arguments, kwargs: Keywords, call: Call, is_hooked: bool
@@ -246,7 +253,7 @@ class SaveReader:
         slot = Slot(tensor, memory, call.visit, time, node, name, keeper, ordinal)
         slot.version += bumps
         if call.writes and keeper == "node":
-            _note_own_write(slot)
+            _note_own_write(slot, self.lend)
         if call.early:
             slot.before = call.early.get((memory, slot.layout))
         if memory.is_shared_with_numpy:
@@ -291,6 +298,12 @@ class SaveReader:
             yield slot
 
 
+def _share_handles(record: NodeRecord) -> None:
+    for slot in record.slots if record.handles else ():
+        if slot.keeper == "node":  # others may belong to several nodes
+            slot.handles = record.handles
+
+
 def _hides_a_node(node: nodes.Node, call: Call) -> bool:
     """A backward pass frees the node inside `CopySlices`, even if that one saves nothing."""
     return call.hides_saves or type(node).__name__ == "CopySlices"
@@ -309,7 +322,7 @@ def _learn_if_it_saves_nothing(call: Call, node: nodes.Node) -> None:
         call.operator.saves_nothing = not (is_wanted or nodes.slot_names(node.__class__))
 
 
-def _note_own_write(slot: Slot) -> None:
+def _note_own_write(slot: Slot, lend: Callable[[Slot], None] | None) -> None:
     """Correct a slot that was read only after the operator which saved it had written to it."""
     memory, write = slot.memory, slot.memory.last_write
     if write is None or write.time <= slot.time:
@@ -319,3 +332,5 @@ def _note_own_write(slot: Slot) -> None:
     slot.threatened = True  # too late for a fingerprint
     if not memory.history or memory.history[-1] is not write:
         memory.log(write)
+    if lend:
+        lend(slot)

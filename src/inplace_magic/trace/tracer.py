@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any
 
 from inplace_magic.model.events import BackwardFailure, Trace
+from inplace_magic.model.lending import Lending
 from inplace_magic.model.torch_errors import MODIFIED
 from inplace_magic.torch_compat.torch_api import (
     message_of,
@@ -19,6 +20,7 @@ from inplace_magic.torch_compat.torch_api import (
     require_support,
     unobserved,
 )
+from inplace_magic.torch_compat.versions import READS_SLOTS
 from inplace_magic.trace import intercept
 from inplace_magic.trace.backward import LISTED
 from inplace_magic.trace.earlier_graphs import abandon, note_unchecked_saves
@@ -58,6 +60,7 @@ class Tracer:
         require_support()
         parts = Parts(ledger, root)
         self.trace = parts.trace
+        self._parts = parts
         self._ledger = ledger
         self._began = parts.began
         self._scopes = parts.scopes
@@ -83,8 +86,15 @@ class Tracer:
             self._switch_off()
             raise
 
-    def keep_going(self) -> None:
-        """From now on, lend each backward pass the old values of what is overwritten."""
+    def keep_going(self, *, lends_silent: bool = True) -> None:
+        """Lend each backward pass the old values of what is overwritten. Call it before `start`.
+
+        Without `lends_silent`, the run is the user's own up to where PyTorch would raise.
+        """
+        if READS_SLOTS:
+            self._parts.start_lending(covers_silent=lends_silent)
+        else:
+            self.trace.lending = Lending(is_supported=False)
 
     def note_error(self, error: BaseException) -> None:
         """Find the write behind an error. This is tried even after the recording has ended."""
@@ -107,6 +117,8 @@ class Tracer:
         except Exception as internal_error:
             self._recorder.fail(internal_error)
         self._recorder.observe(self._conclude, error, where)
+        if keep_going := self._parts.keep_going:
+            self._recorder.peek(keep_going.graphs.drop_all)
         self._recorder.is_working = False
         self._recorder.set_guests(())
         if self._outer and (enclosing := _tracers.get(self._outer)):
@@ -165,7 +177,9 @@ class Tracer:
     def _note_unseen_failure(self, message: str) -> None:
         """Record an error that came from a backward pass which we did not see."""
         trace = self.trace
-        is_explained = any(failure.raised == "modified" for failure in trace.failures)
+        is_explained = any(
+            each.raised == "modified" and not each.is_passed for each in trace.failures
+        )
         is_explained |= any(bad_write.message == message for bad_write in trace.bad_writes)
         if MODIFIED in message and not is_explained:
             trace.failures.append(BackwardFailure(None, "modified", trace.scope, message=message))
@@ -173,7 +187,8 @@ class Tracer:
     def _note_doomed_slots(self, positions: list[FramePosition]) -> None:
         """Record the failure that a later backward pass would meet, unless one has raised."""
         trace = self.trace
-        if any(failure.raised for failure in trace.failures) or not self._doomed_slots():
+        has_raised = any(failure.raised and not failure.is_passed for failure in trace.failures)
+        if has_raised or not self._doomed_slots():
             return
         gc.collect()  # a graph that only a reference cycle holds is not one to warn about
         if doomed := self._doomed_slots():
@@ -209,6 +224,7 @@ class Tracer:
         outer.last_backward_time = max(outer.last_backward_time, inner.last_backward_time)
         outer.has_unread_saves |= inner.has_unread_saves
         outer.unseen |= inner.unseen
+        outer.lending = outer.lending or inner.lending
         outer.internal_error = outer.internal_error or inner.internal_error
 
 

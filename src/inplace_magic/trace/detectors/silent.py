@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -13,22 +14,23 @@ from inplace_magic.torch_compat.torch_api import C, set_data
 from inplace_magic.torch_compat.versions import is_held_by_node
 from inplace_magic.trace.fingerprint import count_differences
 from inplace_magic.trace.graph import Graph
-from inplace_magic.trace.ledger import Slot
+from inplace_magic.trace.ledger import Ledger, Slot
 from inplace_magic.trace.recorder import Recorder
 
 
 class SilentWatch:
     """Hooks only those nodes whose slots were written to, and only for one backward pass."""
 
-    def __init__(self, recorder: Recorder, graph: Graph) -> None:
+    def __init__(self, recorder: Recorder, ledger: Ledger, graph: Graph) -> None:
+        self._ledger = ledger
         self._recorder = recorder
         self._graph = graph
         self._handles: dict[nodes.Node, list[Any]] = {}
-        self._changed: dict[nodes.Node, dict[Slot, int | None]] = {}
+        self._changed: dict[nodes.Node, list[Slot]] = {}
         self._owners: dict[Slot, nodes.Node] = {}
         self._entered: set[nodes.Node] = set()
         self.ran_before_write: set[Slot] = set()
-        self.used: dict[Slot, int | None] = {}  # with the number of changed values
+        self.used: dict[Slot, None] = {}  # an ordered set
         for node, record in graph.records.items():
             for slot in record.slots:
                 if slot.before is not None:
@@ -73,37 +75,33 @@ class SilentWatch:
 
     def _before(self, node: nodes.Node) -> None:
         self._entered.add(node)
-        changed = self._changed[node] = {}
-        for slot in self._graph.records[node].slots:
-            if slot.before is not None and not slot.is_stale and slot not in self.used:
-                differs, count = slot.compare()
-                if differs:
-                    changed[slot] = count
+        changed = self._changed[node] = [
+            slot
+            for slot in self._graph.records[node].slots
+            if not (slot.is_stale or slot in self.used) and slot.compare()[0]
+        ]
         if changed and nodes.is_custom(node):
             self._recorder.reads = set()
 
     def _after(self, node: nodes.Node, gradients: Any, incoming: Any) -> None:
-        changed = self._changed.pop(node, {})
+        changed = self._changed.pop(node, [])
         if not changed:
             return
         if nodes.is_custom(node):
             reads, self._recorder.reads = self._recorder.reads, None
             if reads is not None:
-                self.used.update(_read_among(changed, reads))
+                self.used |= {slot: None for slot in changed if self._was_read(slot, reads)}
                 return
         elif all(gradient is None for gradient in gradients):
             return
-        if not _gives_same_gradients(node, list(changed), gradients, incoming):
-            self.used.update(changed)
+        if not _gives_same_gradients(node, changed, gradients, incoming):
+            self.used |= dict.fromkeys(changed)
 
-
-def _read_among(changed: dict[Slot, int | None], reads: set[int]) -> dict[Slot, int | None]:
-    """Keep the slots that a custom backward read. NumPy's reads are not seen, so arrays stay."""
-    return {
-        slot: count
-        for slot, count in changed.items()
-        if slot.memory.serial in reads or slot.array is not None
-    }
+    def _was_read(self, slot: Slot, reads: set[int]) -> bool:
+        """Tell whether a custom backward read a slot. An array counts: its reads are unseen."""
+        handed = slot.loan.handed if slot.loan else None
+        memory = slot.memory if handed is None else self._ledger.known_memory(handed)
+        return slot.array is not None or (memory is not None and memory.serial in reads)
 
 
 def _swappable_tensor(node: nodes.Node, slot: Slot) -> Tensor | None:
@@ -114,26 +112,41 @@ def _swappable_tensor(node: nodes.Node, slot: Slot) -> Tensor | None:
     return next((value for value in saved if value._cdata == slot.identity), None)
 
 
+def _other_values(node: nodes.Node, slot: Slot) -> AbstractContextManager[None] | None:
+    """Give the node the values that it did not get: the old ones, or after a loan the new."""
+    loan = slot.loan
+    if loan and loan.covers_silent:
+        present = slot.values() if loan.is_hooked else None
+        return None if present is None else loan.replaced_by(present)
+    tensor = loan.original if loan and loan.is_hooked else _swappable_tensor(node, slot)
+    if tensor is None or not (slot.before and slot.before.is_copy):
+        return None
+    return _holding(tensor, slot.before.values)
+
+
+@contextmanager
+def _holding(tensor: Tensor, values: Tensor) -> Iterator[None]:
+    present = tensor.detach()
+    try:
+        set_data(tensor, values)
+        yield
+    finally:
+        set_data(tensor, present)
+
+
 def _gives_same_gradients(
     node: nodes.Node, slots: list[Slot], gradients: Any, incoming: Any
 ) -> bool:
-    """Run a built-in node once more on the old values: ReLU, say, looks only at their signs."""
-    swaps: list[tuple[Tensor, Tensor, Tensor]] = []
-    for slot in slots:
-        tensor = _swappable_tensor(node, slot)
-        if tensor is None or not (slot.before and slot.before.is_copy):
-            return False
-        swaps.append((tensor, tensor.detach(), slot.before.values))
+    """Run a built-in node once more on the other values: ReLU, say, looks only at their signs."""
     try:
-        for tensor, _, old in swaps:
-            set_data(tensor, old)
-        with torch.no_grad():
+        with ExitStack() as swaps, torch.no_grad():
+            for slot in slots:
+                if (swap := _other_values(node, slot)) is None:
+                    return False
+                swaps.enter_context(swap)
             expected = node(*incoming)
     except RuntimeError:
         return False
-    finally:
-        for tensor, current, _ in swaps:
-            set_data(tensor, current)
     expected = expected if isinstance(expected, tuple) else (expected,)
     return not any(map(_differ, expected, gradients))
 

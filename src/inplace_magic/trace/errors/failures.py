@@ -14,14 +14,22 @@ from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory, NodeRecord, S
 FREED_KEY = "inplace_magic.freed_by"  # in the metadata of a node that has no record
 
 
-def add_slot(failure: BackwardFailure, slot: Slot, silent_count: int | None = None) -> None:
+def add_slot(failure: BackwardFailure, slot: Slot) -> None:
     silent = not slot.is_stale
-    changed, count = (True, silent_count) if silent else slot.compare()
+    changed, count = slot.compare()
     save = slot.event()
     version = slot.counter._version
     failure.stale.append(
         Stale(
-            save, save.node, save.memory, save.layout, save.version, version, silent, changed, count
+            save,
+            save.node,
+            save.memory,
+            save.layout,
+            save.version,
+            version,
+            silent,
+            changed or silent,
+            count,
         )
     )
     _add_memory(failure, slot.first_memory)
