@@ -21,9 +21,10 @@ from inplace_magic.recommend import recommend
 from inplace_magic.render.html import as_html
 from inplace_magic.render.text import as_text
 from inplace_magic.report import Finding, Grouping, Line, Report
-from inplace_magic.rewrite.candidate import Plan
 from inplace_magic.rewrite.half_accumulated import may_count_twice
 from inplace_magic.rewrite.plan import make_plan
+from inplace_magic.rewrite.planned import Plan
+from inplace_magic.rewrite.symptoms import symptoms
 from inplace_magic.source.registry import SOURCES
 from inplace_magic.torch_compat.torch_api import unobserved
 from inplace_magic.trace.errors.tracebacks import hide_own_frames
@@ -54,23 +55,27 @@ class ReportBuilder:
 
     report: Report
     plan: Plan = field(default_factory=Plan)
+    verdict: Verdict = field(default_factory=Verdict)  # its rewrites are those that are shown
 
     def take_verdict(self, verdict: Verdict) -> None:
         """Show the rewrites that `verdict` leaves, in place of those that were shown before."""
-        report, shown = self.report, recommend(self.plan, verdict)
-        report.fix, report.alternatives = shown.fix, shown.alternatives
+        self.verdict = verdict
+        report, shown = self.report, recommend(self.plan, verdict, self.report.file)
+        report.fix, report.partial_fix = shown.fix, shown.partial_fix
+        report.alternatives = shown.alternatives
         report.question, report.advice = shown.question, shown.advice
         report.declined = list(self.plan.declined)
 
     def withdraw_rewrites(self, advice: list[str]) -> None:
         """Drop the plan, and give `advice` instead."""
-        self.plan = Plan(advice=advice)
-        self.take_verdict(untried(self.plan, NotRun()))
+        self.plan = Plan(self.plan.symptoms)
+        self.take_verdict(Verdict())
+        self.report.advice = advice
 
     def suggest_verifying(self, words: str) -> None:
         """Put `words` under the fix, until a verdict says how its trial went."""
-        if self.report.fix:
-            self.report.fix.verification = words
+        if fix := self.report.fix or self.report.partial_fix:
+            fix.verification = words
 
     def suggest_next_step(self, words: str) -> None:
         self.report.next_step = words
@@ -105,7 +110,7 @@ class ReportBuilder:
         blind_spots = [words for report in reports for words in report.blind_spots]
 
         merged = chosen.report
-        merged.findings = _distinct_findings(reports)
+        merged.findings = _distinct_findings([merged, *reports])  # a partial fix has indices
         merged.blind_spots = list(dict.fromkeys(blind_spots))
         merged.complete = all(report.complete for report in reports)
         merged.rank, merged.stopped_by = self.report.rank, self.report.stopped_by
@@ -202,6 +207,7 @@ class Check:
         """Add the rewrites. An internal error here leaves the trace and the findings whole."""
         builder = self.builder
         try:
+            builder.plan = Plan(symptoms(diagnosis))
             builder.plan = make_plan(diagnosis)
             builder.take_verdict(untried(builder.plan, NotRun()))
         except Exception as own:

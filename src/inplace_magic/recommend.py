@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from inplace_magic.report import Fix
-from inplace_magic.rewrite.candidate import Plan, Rewrite, Standing
+from inplace_magic.rewrite.advice import place_words
+from inplace_magic.rewrite.candidate import Standing
+from inplace_magic.rewrite.planned import Plan, Rewrite
+from inplace_magic.rewrite.symptoms import Symptom, persisting
 from inplace_magic.verify.search import Tried, Verdict
 from inplace_magic.verify.verification import (
     Blocked,
     Crashed,
     Differed,
+    FaultsLeft,
     Matched,
     NeedsRerun,
     RanClean,
@@ -20,39 +25,79 @@ from inplace_magic.verify.verification import (
 from inplace_magic.words import counted, listed
 
 MOST_REWRITES = 3
+MOST_REASONS = 2  # for rewrites that were held back
 
 
 @dataclass(frozen=True)
 class Recommendation:
     fix: Fix | None
+    partial_fix: Fix | None
     alternatives: list[Fix]
     question: str
     advice: list[str]
 
 
-def recommend(plan: Plan, verdict: Verdict) -> Recommendation:
+def recommend(plan: Plan, verdict: Verdict, home: str) -> Recommendation:
+    """`home` is the checked cell or script, whose lines are called by their number alone."""
     fix = _as_fix(verdict.fix, when=None) if verdict.fix else None
+    partial_fix = None
+    if fix and verdict.fix and verdict.fix.rewrite.is_partial:
+        left = set(_left_by(verdict.fix.rewrite, plan))
+        fix.mends = [index for index, symptom in enumerate(plan.symptoms) if symptom not in left]
+        fix, partial_fix = None, fix
     others = verdict.others[: MOST_REWRITES - 1 if fix else MOST_REWRITES]
     alternatives = [_as_fix(other, when=_condition(other.rewrite)) for other in others]
     question = verdict.question if others and not fix else ""
-    advice = [] if others else _advice(plan, verdict)
-    return Recommendation(fix, alternatives, question, advice)
+    advice = dict.fromkeys([*_what_is_left(plan, verdict, home), *_advice(plan, verdict)])
+    return Recommendation(fix, partial_fix, alternatives, question, [*advice])
 
 
-def _advice(plan: Plan, verdict: Verdict) -> list[str]:
-    """Return the advice for a report that has no alternatives."""
-    if verdict.fix is None:
-        refuted = [f"No rewrite held up in a trial: {_why(r)}." for r in verdict.refutations[:1]]
-        return [*refuted, *plan.advice]
-    if verdict.fix.rewrite.is_last_resort:
-        return [f"There may be a cheaper way. {words}" for words in plan.advice]
-    return []
+def _left_by(rewrite: Rewrite, plan: Plan) -> list[Symptom]:
+    """Return the reported faults that a rewrite leaves. It may have been planned in a trial."""
+    if not rewrite.is_partial:
+        return []
+    mended = persisting(plan.symptoms, (), rewrite.mends)
+    return [symptom for symptom in plan.symptoms if symptom not in mended]
+
+
+def _what_is_left(plan: Plan, verdict: Verdict, home: str) -> Iterator[str]:
+    if verdict.fix and verdict.fix.rewrite.is_partial:
+        left = _left_by(verdict.fix.rewrite, plan)
+        yield f"The partial fix leaves {_faults(left, home)}."
+    if verdict.others and verdict.others[0].rewrite.is_partial:
+        left = _left_by(verdict.others[0].rewrite, plan)
+        yield f"After a choice, check again for {_faults(left, home)}."
+
+
+def _faults(symptoms: list[Symptom], home: str) -> str:
+    if not symptoms:
+        return "a fault that comes later in the run"
+    places = (next(iter((*each.writes, *each.backward, *each.saves)), None) for each in symptoms)
+    lines = list(dict.fromkeys(place_words(place, home) for place in places if place))
+    faults = "the fault" if len(symptoms) == 1 else f"{len(symptoms)} faults"
+    return f"{faults} at {listed(lines)}" if lines else f"{faults} whose line is not known"
+
+
+def _advice(plan: Plan, verdict: Verdict) -> Iterator[str]:
+    """Say why no better rewrite is shown, and what to do about the faults that have none."""
+    best = verdict.fix or next(iter(verdict.others), None)
+    if best is None:
+        yield from (f"No rewrite held up in a trial: {_why(r)}." for r in verdict.refutations[:1])
+    fixed = set(plan.symptoms) - set(_left_by(verdict.fix.rewrite, plan)) if verdict.fix else ()
+    reasons = sorted(verdict.held_back.items(), key=lambda item: item[0] in fixed)
+    yield from [*dict.fromkeys(words for _, words in reasons)][:MOST_REASONS]
+    fullest = next(iter(verdict.others), best)
+    left = _left_by(fullest.rewrite, plan) if fullest else plan.symptoms
+    yield from (plan.advice[symptom] for symptom in left if symptom in plan.advice)
+    if verdict.fix and verdict.fix.rewrite.is_last_resort and not verdict.others:
+        cheaper = (words for symptom, words in plan.advice.items() if symptom in fixed)
+        yield from (f"There may be a cheaper way. {words}" for words in cheaper)
 
 
 def _as_fix(tried: Tried, when: str | None) -> Fix:
     rewrite, verification = tried.rewrite, tried.verification
     fix = Fix(
-        "; ".join(dict.fromkeys(part.summary for part in rewrite.parts)),
+        rewrite.summary,
         rewrite.keeps_values,
         _effect(rewrite),
         list(rewrite.sources),
@@ -103,6 +148,8 @@ def _words(verification: Verification) -> str:
             return f"Not verified: {reason}."
         case NeedsRerun(sources):
             return f"Not tried: it edits code that has already run. Run {listed(sources)} again."
+        case FaultsLeft():
+            return "Ran the rewrite: the faults that it mends are gone."
         case Crashed(error):
             return f"Ran the rewrite: the fault is gone, but the code then fails with {error}"
         case RanClean(passes, values_match=True):

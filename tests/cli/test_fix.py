@@ -91,7 +91,7 @@ def test_a_choice_is_shown_and_not_taken(project):
         "    optimizer.step()\n"
     )
     done, text = fixed(project, body)
-    assert (done.returncode, text) == (1, body) and "takes no choice" in done.stderr
+    assert (done.returncode, text) == (1, body) and "--choose N" in done.stderr
 
 
 def test_a_good_fix_stays_when_the_next_fault_has_none(project):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import os
 import signal
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -16,7 +17,12 @@ from inplace_magic.cli.announce import Announcer
 from inplace_magic.cli.options import Options
 from inplace_magic.cli.script import status_of
 from inplace_magic.cli.steps import StepLimit
+from inplace_magic.model.events import Trace
 from inplace_magic.report import Report
+from inplace_magic.torch_compat.torch_api import hide_from_compiler
+from inplace_magic.trace.backward_calls import BackwardCall, Run
+from inplace_magic.trace.listeners import Listener
+from inplace_magic.trace.running import listening
 from inplace_magic.verify.files.guard import WouldHarmFile
 from inplace_magic.verify.observed_run import TrialLimits, first_line
 
@@ -39,6 +45,7 @@ class Result:
     ending: Ending
     status: int  # that Python would exit with
     detail: str  # the first line of what was raised, or what the guard prevented
+    steps_to_fault: int = 0  # before the last of its faults first showed, if it is to run again
     touched: set[str] = field(default_factory=set)
     has_workers: bool = False
 
@@ -57,6 +64,29 @@ class SIGTERM(BaseException):
 Deliver = Callable[[Result, BaseException | None], None]
 
 
+class _FaultWatch(Listener):
+    """Notes how many training steps a script had made when its latest fault first showed."""
+
+    def __init__(self, trace: Trace, limit: StepLimit) -> None:
+        self._trace = trace
+        self._limit = limit
+        self._faults = 0
+        self._steps = 0
+        hide_from_compiler(self.steps_to_latest.__code__, callees_too=True)
+
+    def around_backward(self, call: BackwardCall, run: Run) -> Any:
+        try:
+            return run()
+        finally:
+            self.steps_to_latest()
+
+    def steps_to_latest(self) -> int:
+        faults = len(self._trace.failures) + len(self._trace.bad_writes)
+        if faults > self._faults:
+            self._faults, self._steps = faults, self._limit.made
+        return self._steps
+
+
 class CheckedRun:
     """A checked run wraps a `Check` with all the ways in which a script can end.
 
@@ -72,7 +102,8 @@ class CheckedRun:
         self._namespace = namespace
         self._options = options
         self._deliver = deliver
-        self._limit = StepLimit(options.steps, self._exit) if options.steps else None
+        self._limit = StepLimit(options.steps or sys.maxsize, self._exit)
+        self._faults = _FaultWatch(self._check.tracer.trace, self._limit)
         self._result: Result | None = None
 
     def run(self, code: Callable[[], object]) -> tuple[Result, BaseException | None]:
@@ -84,8 +115,9 @@ class CheckedRun:
                 with ExitStack() as watching:
                     watching.enter_context(Announcer(self._check.tracer.trace).announcing())
                     watching.enter_context(signals.before_hard_exit(self._exit))
-                    if self._limit:
+                    if self._options.steps or self._options.fix:
                         watching.enter_context(self._limit.counting())
+                        watching.enter_context(listening(self._faults))
                     code()
             except BaseException as raised:
                 error = raised
@@ -108,7 +140,8 @@ class CheckedRun:
                 check.finish(None if is_cut else error, self._namespace)
                 check.publish()
                 limits = TrialLimits.of(check.diagnosis) if check.diagnosis else None
-                self._result = Result(check.builder, limits, *self._ending(error))
+                steps = self._faults.steps_to_latest() if self._options.fix else 0
+                self._result = Result(check.builder, limits, *self._ending(error), steps)
                 self._deliver(self._result, error)
             return self._result
 
@@ -119,8 +152,7 @@ class CheckedRun:
             return Ending.SIGNAL, -signal.SIGTERM, ""
         status = status_of(error)
         if error is None or not status:
-            is_cut = self._limit and self._limit.is_reached
-            return Ending.STEPS if is_cut else Ending.FINISHED, 0, ""
+            return Ending.STEPS if self._limit.is_reached else Ending.FINISHED, 0, ""
         if isinstance(error, KeyboardInterrupt):
             return Ending.SIGNAL, status, ""
         ending = Ending.FAULT if self._is_explained(error) else Ending.ERROR

@@ -69,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
         "--choose",
         metavar="N",
         type=_count,
-        help="with --fix or --diff, take choice N of the first finding that has no fix",
+        help="with --fix or --diff, take the choice that the report numbers N",
     )
     add("--diff", metavar="FILE", help="write the fix as a patch for `git apply`")
     add(

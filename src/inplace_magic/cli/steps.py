@@ -52,6 +52,24 @@ class StepLimit(Listener):
         self._stepped_at: dict[Hashable, int] = {}
         self._has_optimizer = False
 
+    @property
+    def made(self) -> int:
+        """The steps so far, as the limit counts them."""
+        if not self._has_optimizer:
+            self._look_for_optimizer()
+        beyond = max(self._calls.values(), default=0) - self._patience
+        return max(0, beyond, *self._steps.values())
+
+    def end_within(self, steps: int) -> None:
+        self._most = min(self._most, self.made + steps)
+
+    @property
+    def _patience(self) -> int:
+        return LONGEST_ACCUMULATION if self._has_optimizer else 0
+
+    def _look_for_optimizer(self) -> None:
+        self._has_optimizer = any(is_a(value, Optimizer) for value in gc.get_objects())
+
     @contextmanager
     def counting(self) -> Iterator[None]:
         for hook in (self._before_backward, self._before_step, self._after_step):
@@ -75,9 +93,8 @@ class StepLimit(Listener):
         self._calls[call] += 1
         beyond = self._calls[call] - self._most
         if beyond == 1 and not self._has_optimizer:
-            self._has_optimizer = any(is_a(value, Optimizer) for value in gc.get_objects())
-        patience = LONGEST_ACCUMULATION if self._has_optimizer else 0
-        if call == self._closing or beyond > patience:
+            self._look_for_optimizer()
+        if call == self._closing or beyond > self._patience:
             self._stop()
 
     def _before_step(self, optimizer: Optimizer, *_: object) -> None:

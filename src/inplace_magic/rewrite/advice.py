@@ -1,12 +1,18 @@
-"""This module says what to do where no rule applies, and why there is a choice."""
+"""Says what to do by hand, why there is a choice, and why the usual rewrite is not offered."""
 
 from __future__ import annotations
 
+import ast
+from collections.abc import Sequence
+
 from inplace_magic.diagnose.overwrites import Overwrite
 from inplace_magic.diagnose.places import line_words
+from inplace_magic.report import DeclinedRewrite, Place
+from inplace_magic.rewrite.candidate import Candidate
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.old_graph import old_graph
+from inplace_magic.rewrite.rule import Answer
 from inplace_magic.rewrite.situations import Situation
 from inplace_magic.words import listed_code
 
@@ -56,6 +62,16 @@ _QUESTIONS = {
     Situation.LEAF: "the write can change the leaf for good, or only what is computed from it.",
     Situation.OUT_ARGUMENT: "the result can be a part of the graph, or a plain value.",
 }
+# These are the names of the rules whose rewrites a user looks for first.
+EXPECTED = {
+    Situation.OVERWRITTEN: ("copy_saved", "out_of_place"),
+    Situation.STEP_BEFORE_BACKWARD: ("restrict_backward", "new_forward"),
+    Situation.FORWARD_BEFORE_LAST_STEP: ("new_forward", "one_backward"),
+    Situation.SECOND_BACKWARD: ("retain_graph", "new_forward"),
+    Situation.CARRIED_GRAPH: ("detach_state", "restart_state"),
+    Situation.COMPUTED_ONCE: ("detach_computed", "compute_in_loop"),
+    Situation.LEAF: ("no_grad", "leave_leaf"),
+}
 
 
 def advice(case: Case, situation: Situation) -> str | None:
@@ -95,3 +111,40 @@ def question(case: Case, situation: Situation, doubted: str | None) -> str:
         return f"{holders} brings the graph of one iteration into the next."
     trained = ", which training changes" if old.leaves & case.program.trained else ""
     return f"{holders} was computed once, from {old.learners}{trained}."
+
+
+def held_back(
+    case: Case, situation: Situation, answers: Sequence[Answer], offered: Sequence[Candidate]
+) -> str | None:
+    """Say why the rewrite that one would expect was declined, if what is `offered` needs that."""
+    declined = {answer.rule.name: answer.declined for answer in answers if answer.declined}
+    expected: Sequence[str] = EXPECTED.get(situation, [*declined])
+    if situation is Situation.OVERWRITTEN and _is_augmented_assignment(case.overwrite):
+        expected = ["out_of_place"]
+    elif offered and not (offered[0].is_choice or offered[0].is_last_resort):
+        return None
+    elif len(offered) > 1:
+        expected = expected[:1]
+    name = next((name for name in expected if name in declined), None)
+    return _why_not(declined[name], case.diagnosis.home) if name else None
+
+
+def _is_augmented_assignment(overwrite: Overwrite) -> bool:
+    """Tell whether the write is like `y += 1`, for which everyone tries `y = y + 1` first."""
+    statements = (write.visit.site.statement for write in overwrite.writes)
+    return any(
+        isinstance(each, ast.AugAssign) and isinstance(each.target, ast.Name) for each in statements
+    )
+
+
+def _why_not(declined: DeclinedRewrite, home: str) -> str:
+    reason = declined.reason
+    if declined.place:
+        line = place_words(declined.place, home)
+        is_named = "this line" in reason
+        reason = reason.replace("this line", line) if is_named else f"{reason} ({line})"
+    return f'The usual rewrite, "{declined.rewrite}", is not offered: {reason}.'
+
+
+def place_words(place: Place, home: str) -> str:
+    return f"line {place.line}" if place.file == home else f"line {place.line} of {place.file}"

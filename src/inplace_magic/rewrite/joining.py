@@ -1,60 +1,119 @@
-"""Joins one candidate for each finding into a rewrite of whole cells and files."""
+"""Joins candidates for several findings into a rewrite of whole cells and files."""
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
+import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from inplace_magic.diagnose.summary import Diagnosis
-from inplace_magic.report import EditedSource
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.candidate import Candidate, Rewrite
-from inplace_magic.rewrite.declined import Declined
+from inplace_magic.rewrite.candidate import Candidate
 from inplace_magic.rewrite.edits import Edit
+from inplace_magic.rewrite.planned import Rewrite
+from inplace_magic.rewrite.symptoms import Symptom
 from inplace_magic.source.document import Document, Function
 
 
-def join_each(rows: Iterable[Sequence[Candidate]], diagnosis: Diagnosis) -> list[Rewrite]:
-    """Return a rewrite for each row whose edits go together, and each resulting text once."""
-    rewrites: dict[tuple[EditedSource, ...], Rewrite] = {}
-    for row in rows:
-        try:
-            rewrite = _join(row, diagnosis)
-        except Declined:
-            continue
-        rewrites.setdefault(rewrite.sources, rewrite)
-    return list(rewrites.values())
+@dataclass(frozen=True)
+class Wish:
+    """A wish asks that some findings be mended, by the first of these candidates that fits."""
+
+    symptoms: Sequence[Symptom]
+    candidates: Sequence[Candidate]
 
 
-def _join(row: Sequence[Candidate], diagnosis: Diagnosis) -> Rewrite:
-    parts = list({part.edits: part for part in reversed(row)}.values())[::-1]
-    all_edits = [edit for part in parts for edit in part.edits]
-    deletions = [edit for edit in all_edits if not edit.text]
-    if len(set(deletions)) < len(deletions):
-        raise Declined("two rewrites would move the same statement")
-    without_edits = tuple(dataclasses.replace(part, edits=()) for part in parts)
-    return Rewrite(tuple(edits.apply(all_edits)), without_edits, _already_ran(all_edits, diagnosis))
+class Joiner:
+    """A joiner makes the rewrites of one diagnosis."""
+
+    def __init__(self, diagnosis: Diagnosis) -> None:
+        self._diagnosis = diagnosis
+        self._findings = len(diagnosis.all_findings)
+
+    def join(self, wishes: Iterable[Wish]) -> Rewrite | None:
+        """Grant each wish whose edits go together with those of the earlier ones."""
+        taken = _Edits()
+        parts: list[Candidate] = []
+        mends: list[Symptom] = []
+        for wish in wishes:
+            if any(map(taken.include, wish.candidates)):
+                mends += wish.symptoms
+            elif part := next(filter(taken.add, wish.candidates), None):
+                parts.append(dataclasses.replace(part, edits=()))
+                mends += wish.symptoms
+        if not parts:
+            return None
+        sources = tuple(edits.apply(taken.all))
+        is_partial = len(mends) < self._findings
+        return Rewrite(sources, tuple(parts), tuple(mends), is_partial, self._already_ran(taken))
+
+    def _already_ran(self, taken: _Edits) -> tuple[str, ...]:
+        """Name the sources in which these edits touch code that the check did not run."""
+        names = (
+            edit.document.name
+            for edit in taken.all
+            if edit.document.name != self._diagnosis.home
+            and not any(_lies_in(edit, each) for each in self._running.get(edit.document, ()))
+        )
+        return tuple(dict.fromkeys(names))
+
+    @cached_property
+    def _running(self) -> dict[Document, set[Function]]:
+        functions: dict[Document, set[Function]] = {}
+        for site in self._diagnosis.names.trace.sites:
+            for ancestor in site.document.ancestors(site.node) if site.node else ():
+                if isinstance(ancestor, Function):
+                    functions.setdefault(site.document, set()).add(ancestor)
+        return functions
 
 
-def _already_ran(all_edits: Iterable[Edit], diagnosis: Diagnosis) -> tuple[str, ...]:
-    """Name the sources in which these edits touch code that the check did not run."""
-    running = _functions_that_ran(diagnosis)
-    names = (
-        edit.document.name
-        for edit in all_edits
-        if edit.document.name != diagnosis.home
-        and not any(_lies_in(edit, function) for function in running.get(edit.document, ()))
-    )
-    return tuple(dict.fromkeys(names))
+class _Edits:
+    """These are edits that can be made together."""
+
+    def __init__(self) -> None:
+        self.all: dict[Edit, None] = {}
+        self._in_order: defaultdict[str, list[Edit]] = defaultdict(list)  # by source
+
+    def include(self, candidate: Candidate) -> bool:
+        return all(edit in self.all for edit in candidate.edits)
+
+    def add(self, candidate: Candidate) -> bool:
+        """Add the candidate's edits unless one of them clashes, and tell whether it was done."""
+        if any(map(self._clashes, candidate.edits)) or _clash_among(candidate.edits):
+            return False
+        for edit in candidate.edits:
+            if edit not in self.all:
+                self.all[edit] = None
+                bisect.insort(self._in_order[edit.document.name], edit, key=_span)
+        return True
+
+    def _clashes(self, edit: Edit) -> bool:
+        if edit in self.all:
+            return not edit.text  # two rewrites would move the same statement
+        others = self._in_order[edit.document.name]
+        index = bisect.bisect(others, _span(edit), key=_span)
+        return any(_collide(edit, other) for other in others[max(index - 1, 0) : index + 1])
 
 
-def _functions_that_ran(diagnosis: Diagnosis) -> dict[Document, set[Function]]:
-    functions: dict[Document, set[Function]] = {}
-    for site in diagnosis.names.trace.sites:
-        for ancestor in site.document.ancestors(site.node) if site.node else ():
-            if isinstance(ancestor, Function):
-                functions.setdefault(site.document, set()).add(ancestor)
-    return functions
+def _clash_among(own: Iterable[Edit]) -> bool:
+    ordered = sorted(own, key=lambda edit: (edit.document.name, _span(edit)))
+    pairs = itertools.pairwise(ordered)
+    return any(a.document.name == b.document.name and b.start < a.end for a, b in pairs)
+
+
+def _collide(edit: Edit, other: Edit) -> bool:
+    if _span(edit) == _span(other) and edit.start == edit.end:
+        # Whole lines can follow each other. Two arguments or suffixes need not make sense together.
+        return "\n" not in edit.text and "\n" not in other.text
+    return edit.start < other.end and other.start < edit.end
+
+
+def _span(edit: Edit) -> tuple[int, int]:
+    return edit.start, edit.end
 
 
 def _lies_in(edit: Edit, function: Function) -> bool:

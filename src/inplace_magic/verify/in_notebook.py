@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from inplace_magic.diagnose.summary import Diagnosis, diagnose
 from inplace_magic.report import EditedSource
-from inplace_magic.rewrite.candidate import AS_WRITTEN, Plan, Rewrite
+from inplace_magic.rewrite.planned import AS_WRITTEN, Plan, Rewrite
 from inplace_magic.source.document import Document
 from inplace_magic.source.registry import SOURCES
 from inplace_magic.verify.ending import TrialEnded
@@ -142,10 +142,9 @@ def verify(diagnosis: Diagnosis, plan: Plan, host: Host, cell: Document, undo: U
     if reason := undo.obstacle(diagnosis.names.trace):
         return untried(plan, Blocked(reason))
     trials = Trials(host, cell, undo, diagnosis)
-    findings = [finding for finding, _ in diagnosis.findings]
     try:
         with undo.setting_aside():
-            return search(findings, plan, trials.run, trials.reference, host.show_progress)
+            return search(plan, trials.run, trials.reference, host.show_progress)
     except CannotRun as obstacle:
         return untried(plan, Blocked(str(obstacle)))
     except KeyboardInterrupt:

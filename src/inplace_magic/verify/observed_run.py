@@ -106,7 +106,7 @@ class TrialRun:
             raise CannotRun(f"a trial would have {self._ending}")
         variables = self._namespace if variables is None else variables
         results = self._recording.finish(variables, existed, unchanged)
-        outcome = Outcome([found for found, _ in diagnosis.findings], make_plan(diagnosis), results)
+        outcome = Outcome(make_plan(diagnosis), results)
         outcome.stopped_after = passes if self._ending else None
         outcome.error, outcome.failing_code = self._error, self._failing_code
         return outcome

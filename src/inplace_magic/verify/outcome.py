@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from inplace_magic.report import Finding
-from inplace_magic.rewrite.candidate import Plan, Rewrite
+from inplace_magic.rewrite.planned import Plan, Rewrite
 
 
 @dataclass
@@ -39,8 +38,7 @@ class Results:
 
 @dataclass
 class Outcome:
-    findings: list[Finding]
-    plan: Plan  # for those findings, in the text as it was run
+    plan: Plan  # for its findings, in the text as it was run
     results: Results
     error: str | None = None  # the first line of what it raised
     failing_code: str | None = None  # the user's innermost line that raised it, stripped

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import difflib
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
-from inplace_magic.report import EditedSource, Finding, Place
-from inplace_magic.rewrite.candidate import AS_WRITTEN, Plan, Rewrite
-from inplace_magic.source.document import split_lines
+from inplace_magic.rewrite.planned import AS_WRITTEN, Plan, Rewrite
+from inplace_magic.rewrite.symptoms import Symptom, new_lines, persisting, recurrences
 from inplace_magic.verify.outcome import CannotRun, Outcome, Run
 from inplace_magic.verify.verification import (
     Blocked,
     Crashed,
     Differed,
+    FaultsLeft,
     Matched,
     NeedsRerun,
     NotRun,
@@ -25,7 +24,7 @@ from inplace_magic.verify.verification import (
 )
 
 MAX_TRIALS = 14
-MAX_PARTS = 8
+MAX_LATER_PARTS = 8
 
 
 @dataclass(frozen=True)
@@ -38,9 +37,10 @@ class Tried:
 class Verdict:
     """A verdict holds the rewrites that are left to show, and what refuted the others."""
 
-    fix: Tried | None
-    others: list[Tried]
+    fix: Tried | None = None  # it may be partial
+    others: list[Tried] = field(default_factory=list)
     question: str = ""
+    held_back: dict[Symptom, str] = field(default_factory=dict)
     refutations: list[Verification] = field(default_factory=list)
 
 
@@ -48,11 +48,11 @@ def untried(plan: Plan, verification: Verification) -> Verdict:
     """Return the verdict that the plan alone gives. `verification` says why no trial ran."""
     fix = Tried(plan.fixes[0], verification) if plan.fixes else None
     note = NotRun() if fix else verification
-    return Verdict(fix, [Tried(choice, note) for choice in plan.choices], plan.question)
+    others = [Tried(choice, note) for choice in plan.choices]
+    return Verdict(fix, others, plan.question, plan.held_back)
 
 
 def search(
-    findings: list[Finding],
     plan: Plan,
     run: Run,
     reference: Callable[[], Outcome | None],
@@ -60,16 +60,19 @@ def search(
     *,
     runs_every_source: bool = False,
 ) -> Verdict:
-    """Check that the fault comes again, and then try the plan's rewrites.
+    """Check that the faults come again, and then try the rewrites for them.
 
+    The run that checks this goes on past the faults, so its plan takes the place of `plan`: it
+    knows the later faults too, and what became of each gradient.
     `reference` runs the code as written with saved tensors copied, where that can be done.
     `runs_every_source` says that a trial starts from scratch, so that it can try any edit.
     """
     try:
         show_progress("running the code again as written")
-        if not _signatures(findings) <= _signatures(run(AS_WRITTEN).findings):
+        informed = run(AS_WRITTEN).plan
+        if not _signatures(plan) <= _signatures(informed):
             raise CannotRun("the unedited code does not fail the same way when it is run again")
-        return _Search(run, reference, show_progress, runs_every_source).verdict(findings, plan)
+        return _Search(run, reference, show_progress, runs_every_source).verdict(informed)
     except CannotRun as obstacle:
         return untried(plan, Blocked(str(obstacle)))
 
@@ -96,71 +99,75 @@ class _Search:
         self._refutations: list[Verification] = []
         self._question = ""
 
-    def verdict(self, findings: list[Finding], plan: Plan) -> Verdict:
-        surviving = self._surviving(AS_WRITTEN, findings, plan)
+    def verdict(self, plan: Plan) -> Verdict:
+        surviving = self._surviving(AS_WRITTEN, plan)
         fix = surviving.pop(0) if surviving and not surviving[0].rewrite.is_choice else None
-        if fix:
-            surviving += map(Tried, plan.choices)
-        return Verdict(fix, surviving, self._question, self._refutations)
+        if fix and not fix.rewrite.is_partial and not plan.question:
+            surviving += (Tried(choice) for choice in plan.choices if not choice.is_partial)
+        return Verdict(fix, surviving, self._question, plan.held_back, self._refutations)
 
-    def _surviving(self, base: Rewrite, findings: list[Finding], plan: Plan) -> list[Tried]:
-        """Return the best fix that no trial refutes, or else each choice that none does."""
-        if from_fixes := self._try_fixes(base, findings, plan.fixes):
+    def _surviving(self, base: Rewrite, plan: Plan) -> list[Tried]:
+        """Return the best fix that no trial refutes, and the choices for what that leaves."""
+        if from_fixes := self._try_fixes(base, plan):
             return from_fixes
         self._question = self._question or plan.question
-        tried = (next(self._try(base, choice, findings), None) for choice in plan.choices)
-        return list(filter(None, tried))
+        # A choice is not extended by a further one, which is for the user to make too.
+        return [found[0] for each in plan.choices if (found := self._try(base, each, plan))]
 
-    def _try_fixes(
-        self, base: Rewrite, findings: list[Finding], fixes: list[Rewrite]
-    ) -> list[Tried]:
+    def _try_fixes(self, base: Rewrite, plan: Plan) -> list[Tried]:
         """Try the fixes in order, until a trial confirms one."""
-        unconfirmed: list[Tried] = []
-        for fix in fixes:
+        unconfirmed: list[list[Tried]] = []
+        for fix in plan.fixes:
             if fix.is_last_resort and unconfirmed:
                 break
-            found = list(self._try(base, fix, findings))
-            if found and isinstance(found[0].verification, Matched | RanClean):
+            if not (found := self._try(base, fix, plan)):
+                continue
+            verification = found[0].verification
+            leaves_only_what_it_must = fix is plan.fixes[0] and fix.is_partial
+            if isinstance(verification, Matched | RanClean) or (
+                isinstance(verification, FaultsLeft) and leaves_only_what_it_must
+            ):
                 return found + _needing_rerun(unconfirmed)
-            unconfirmed += found
-        choices = [tried for tried in unconfirmed if tried.rewrite.is_choice]
-        return choices or unconfirmed[:1]
+            unconfirmed.append(found)
+        return max(unconfirmed, key=_promise, default=[])
 
-    def _try(self, base: Rewrite, option: Rewrite, findings: list[Finding]) -> Iterator[Tried]:
-        """Yield what comes of adding `option` to `base`: nothing if a trial refutes it."""
+    def _try(self, base: Rewrite, option: Rewrite, plan: Plan) -> list[Tried]:
+        """Return what comes of adding `option` to `base`: nothing if a trial refutes it."""
         rewrite = base.then(option)
         if rewrite.already_ran and not self._runs_every_source:
-            yield Tried(rewrite, NeedsRerun(rewrite.already_ran))
-            return
-        if self._trials >= MAX_TRIALS or len(rewrite.parts) > MAX_PARTS + len(findings):
-            yield Tried(rewrite, Blocked(f"there were {self._trials} trials already"))
-            return
+            return [Tried(rewrite, NeedsRerun(rewrite.already_ran))]
+        if self._trials >= MAX_TRIALS or len(base.parts) > MAX_LATER_PARTS + len(base.mends):
+            return [Tried(rewrite, Blocked(f"there were {self._trials} trials already"))]
         self._trials += 1
         self._show_progress(f"trying rewrite {self._trials}: {option.parts[0].summary}")
         try:
             outcome = self._run(rewrite)
         except CannotRun as obstacle:
-            yield Tried(rewrite, Blocked(str(obstacle)))
-            return
-        if outcome.findings:
-            yield from self._follow_later_faults(rewrite, option, findings, outcome)
-            return
+            return [Tried(rewrite, Blocked(str(obstacle)))]
+        if outcome.plan.symptoms:
+            return self._follow_other_faults(rewrite, option, plan, outcome.plan)
         verification = self._judge(rewrite, outcome)
         if isinstance(verification, Differed) or self._causes_crash(rewrite, outcome):
             self._refutations.append(verification)
-        else:
-            yield Tried(rewrite, verification)
+            return []
+        return [Tried(replace(rewrite, is_partial=False), verification)]
 
-    def _follow_later_faults(
-        self, rewrite: Rewrite, option: Rewrite, findings: list[Finding], outcome: Outcome
+    def _follow_other_faults(
+        self, rewrite: Rewrite, option: Rewrite, before: Plan, after: Plan
     ) -> list[Tried]:
-        """Extend a rewrite whose trial still has findings, unless they are those it was to mend."""
-        extended = []
-        if not persists(findings, option.sources, outcome.findings):
-            extended = self._surviving(rewrite, outcome.findings, outcome.plan)
-        if not extended:
-            self._refutations.append(StillFaulty(outcome.findings[0].kind))
-        return extended
+        """Extend a rewrite whose trial still has findings, unless they are those it was to mend.
+
+        It stands as a partial one if the rest are a matter of choice, or were there before it.
+        """
+        if not persisting(option.mends, option.sources, after.symptoms):
+            found = self._surviving(rewrite, after)
+            if found and not found[0].rewrite.is_choice:
+                return found
+            known = {new for _, new in recurrences(before.symptoms, option.sources, after.symptoms)}
+            if found or known.issuperset(after.symptoms):
+                return [Tried(replace(rewrite, is_partial=True), FaultsLeft()), *found]
+        self._refutations.append(StillFaulty(after.symptoms[0].kind))
+        return []
 
     def _judge(self, rewrite: Rewrite, outcome: Outcome) -> Verification:
         if outcome.error:
@@ -179,54 +186,19 @@ class _Search:
 
     def _clean_reference(self) -> Outcome | None:
         reference = self._reference()
-        return reference if reference and not (reference.error or reference.findings) else None
+        return reference if reference and not (reference.error or reference.plan.symptoms) else None
 
 
-def _needing_rerun(tried: list[Tried]) -> list[Tried]:
-    return [each for each in tried if isinstance(each.verification, NeedsRerun)]
+def _promise(found: list[Tried]) -> tuple[bool, bool]:
+    """Rewrites that leave no fault come first, and among those the ones that were run."""
+    is_whole = not all(tried.rewrite.is_partial for tried in found)
+    return is_whole, isinstance(found[0].verification, FaultsLeft)
 
 
-def _signatures(findings: list[Finding]) -> set[object]:
-    return {(finding.kind, *finding.writes[:1]) for finding in findings}
+def _needing_rerun(unconfirmed: list[list[Tried]]) -> list[Tried]:
+    firsts = (found[0] for found in unconfirmed if not found[0].rewrite.is_partial)
+    return [tried for tried in firsts if isinstance(tried.verification, NeedsRerun)]
 
 
-def persists(before: list[Finding], sources: Sequence[EditedSource], after: list[Finding]) -> bool:
-    """Tell whether a fault that `sources` were to mend is still there, on the same lines."""
-    origins = {source.file: _origins(source) for source in sources}
-
-    def shared(old: list[Place], new: list[Place]) -> bool:
-        lines = {(place.file, place.line) for place in old}
-        return not (old and new) or any(
-            (place.file, line) in lines
-            for place in new
-            for line in origins.get(place.file, {}).get(place.line, [place.line])
-        )
-
-    return any(
-        old.kind == new.kind and shared(old.writes, new.writes) and shared(old.saves, new.saves)
-        for old in before
-        for new in after
-    )
-
-
-def _origins(source: EditedSource) -> dict[int, Sequence[int]]:
-    """Map each new line to the old lines that it may have come from."""
-    before, after = _stripped_lines(source.before), _stripped_lines(source.after)
-    matcher = difflib.SequenceMatcher(None, before, after, autojunk=False)
-    origins: dict[int, Sequence[int]] = {}
-    for tag, start, end, new_start, new_end in matcher.get_opcodes():
-        for index in range(new_start, new_end):
-            if tag == "equal" or end - start == new_end - new_start:
-                origins[index + 1] = [start + index - new_start + 1]
-            else:
-                moved = [number for number, line in enumerate(before, 1) if line == after[index]]
-                origins[index + 1] = moved or range(start + 1, end + 1)
-    return origins
-
-
-def new_lines(source: EditedSource) -> set[str]:
-    return set(_stripped_lines(source.after)) - set(_stripped_lines(source.before))
-
-
-def _stripped_lines(text: str) -> list[str]:
-    return [line.strip() for line in split_lines(text)]
+def _signatures(plan: Plan) -> set[object]:
+    return {(symptom.kind, *symptom.writes[:1]) for symptom in plan.symptoms}

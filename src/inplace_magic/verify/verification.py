@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from inplace_magic.rewrite.candidate import Rewrite
+from inplace_magic.rewrite.planned import Rewrite
 from inplace_magic.verify.outcome import Outcome, Results
 
 
@@ -44,6 +44,11 @@ class StillFaulty:
 
 
 @dataclass(frozen=True)
+class FaultsLeft:
+    """The faults that a partial rewrite was to mend are gone, and others are not."""
+
+
+@dataclass(frozen=True)
 class RanClean:
     """The trial had no finding, and no gradient could be compared."""
 
@@ -65,7 +70,17 @@ class Differed:
     what: str
 
 
-Verification = NotRun | Blocked | NeedsRerun | Crashed | StillFaulty | RanClean | Matched | Differed
+Verification = (
+    NotRun
+    | Blocked
+    | NeedsRerun
+    | Crashed
+    | StillFaulty
+    | FaultsLeft
+    | RanClean
+    | Matched
+    | Differed
+)
 
 
 Pair = tuple[str, Tensor | None, Tensor | None]  # what it is, the expected value, the trial's

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from inplace_magic.cli import disk, output
+from inplace_magic.cli import disk, output, taking
 from inplace_magic.cli.checked_run import Ending, Result
 from inplace_magic.cli.options import Options
 from inplace_magic.cli.rerun import verify
@@ -17,12 +17,12 @@ from inplace_magic.cli.rerun.jobs import FURTHER_STEPS, FurtherRun
 from inplace_magic.cli.terminal import say, write
 from inplace_magic.render.unified_diff import unified_diff
 from inplace_magic.report import EditedSource, Report
-from inplace_magic.rewrite.candidate import AS_WRITTEN, Rewrite
-from inplace_magic.verify.search import new_lines, persists
+from inplace_magic.rewrite.planned import AS_WRITTEN, Rewrite
+from inplace_magic.rewrite.symptoms import new_lines, persisting
 from inplace_magic.words import counted, listed, listed_code
 
 MOST_FIXES = 20
-MOST_ATTEMPTS = 3  # for one report
+MOST_ATTEMPTS = 4  # for one report
 _NOT_REACHED = "the new run did not get as far as the fault"
 
 
@@ -43,12 +43,14 @@ class Fixer:
     def __init__(self, real: Result, began: int, options: Options, children: Children) -> None:
         """`began` is when the real run started, in nanoseconds."""
         self.result = real  # of the files as they now are
+        self.is_refused = False  # `--choose` named a choice that does not exist
         self._touched = real.touched
         self._began = began
         self._options = options
         self._children = children
         self._applied: list[_Applied] = []
         self._steps = 0  # that the latest further run was allowed
+        self._choice = options.choose  # until it has been taken
 
     @property
     def sources(self) -> Sequence[EditedSource]:
@@ -58,41 +60,59 @@ class Fixer:
 
     def run(self) -> None:
         try:
-            while self._mend() and not self.result.report.ok:
-                say("that fault is gone, and the script reaches another.\n")
+            self._mend_all()
         except disk.CannotApply as obstacle:
             say(f"stopped: {obstacle}.")
+            self.is_refused = isinstance(obstacle, taking.NoSuchChoice)
         try:
+            while self.is_refused and self._applied:
+                self._back_out("the choice that was to go with it does not exist")
             while self._is_worse():
                 self._back_out("it leads to a fault that could not be mended")
         except disk.CannotApply as obstacle:
             say(f"stopped: {obstacle}.")
         say(self._summary())
 
+    def _mend_all(self) -> None:
+        while self._mend() and not self.result.report.ok:
+            say("that edit holds, and the script still has a fault.\n")
+        if self._choice:
+            raise taking.NoSuchChoice(self._choice, 0)
+
     def _mend(self) -> bool:
         """Show the latest report, and try its fixes until one holds. Tell whether one did."""
-        rewrites = self._recommended()
-        output.show(self.result, self._options)
+        result = self.result
+        if self._options.verify:
+            result.builder.take_verdict(verify.verify(result, self._touched, self._children))
+        output.show(result, self._options)
+        rewrites = self._chosen() or self._recommended()
         if not rewrites or len(self._applied) == MOST_FIXES:
             return False
         for attempt, rewrite in enumerate(rewrites):
             if reason := verify.obstacle(self.result, self._children):
                 raise disk.CannotApply(reason)
             if attempt:
-                say(f"trying instead: {'; '.join(part.summary for part in rewrite.parts)}.")
+                say(f"trying instead: {rewrite.summary}.")
                 write("".join(map(unified_diff, rewrite.sources)))
             if self._holds(rewrite):
                 return True
         return False
 
+    def _chosen(self) -> list[Rewrite]:
+        """Return the choice that was asked for, if this is the report that it refers to."""
+        report, number = self.result.report, self._choice
+        # The user has seen only the first report, and cannot mean an alternative to a later fix.
+        if not (number and report.alternatives) or (report.fix and self._applied):
+            return []
+        say(f"taking choice {number}: {taking.choice(report, number).summary}.")
+        self._choice = None
+        return [self.result.builder.verdict.others[number - 1].rewrite]
+
     def _recommended(self) -> list[Rewrite]:
-        result = self.result
-        rewrites = result.builder.plan.fixes[:MOST_ATTEMPTS] if result.report.fix else []
-        if self._options.verify:
-            verdict = verify.verify(result, self._touched, self._children)
-            result.builder.take_verdict(verdict)
-            rewrites = [verdict.fix.rewrite] if verdict.fix else []
-        return [rewrite for rewrite in rewrites if not rewrite.is_choice]
+        builder = self.result.builder
+        if self._options.verify and builder.verdict.fix:
+            return [builder.verdict.fix.rewrite]
+        return builder.plan.fixes[:MOST_ATTEMPTS] if builder.verdict.fix else []
 
     def _holds(self, rewrite: Rewrite) -> bool:
         """Apply `rewrite` and run again. Keep it and return True, or back it out."""
@@ -102,7 +122,7 @@ class Fixer:
         objection: str | None = "it could not be tried"
         is_untried = False
         try:
-            steps = self._options.steps or _failing_pass(before) + FURTHER_STEPS
+            steps = self._options.steps or before.steps_to_fault + FURTHER_STEPS
             say(f"edited {_names(rewrite.sources)}. Running again, with the output hidden.")
             began = time.time_ns()
             after, status = self._children.run(FurtherRun(self._touched, steps))
@@ -155,7 +175,7 @@ class Fixer:
     def _summary(self) -> str:
         result, report = self.result, self.result.report
         if not self._applied:
-            if report.fix and not self._options.diff:
+            if (report.fix or report.partial_fix) and not (self._options.diff or self.is_refused):
                 return "no file was changed. `--diff FILE` writes the fix as a patch."
             return "no file was changed."
         done = f"applied {counted(len(self._applied), 'fix', 'fixes')} to {_names(self.sources)}."
@@ -179,7 +199,7 @@ def _is_blamed(rewrite: Rewrite, report: Report) -> bool:
 
 def _objection(before: Result, rewrite: Rewrite, after: Result) -> str | None:
     """Say why `rewrite` has to be backed out, given the runs before and after it."""
-    if persists(before.report.findings, rewrite.sources, after.report.findings):
+    if persisting(rewrite.mends, rewrite.sources, after.builder.plan.symptoms):
         return "the fault is still there"
     if after.status and after.ending is not Ending.FAULT and after.detail != before.detail:
         return f"the script then fails with {after.detail}"

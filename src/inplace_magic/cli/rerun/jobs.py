@@ -30,7 +30,7 @@ from inplace_magic.cli.steps import StepLimit
 from inplace_magic.cli.workers import job_of
 from inplace_magic.diagnose.summary import diagnose
 from inplace_magic.report import EditedSource
-from inplace_magic.rewrite.candidate import Rewrite
+from inplace_magic.rewrite.planned import Rewrite
 from inplace_magic.source.document import Document, split_lines
 from inplace_magic.source.registry import SOURCES
 from inplace_magic.torch_compat.patching import Function, wrapped
@@ -104,7 +104,7 @@ class Trial:
                     raise unstoppable
                 diagnosis = diagnose(trace, script.home, SOURCES.history)
                 outcome = run.outcome(diagnosis, existed=lambda _: False)
-                if overlay.unloaded and outcome.findings:
+                if overlay.unloaded and diagnosis.findings:
                     raise CannotRun(f"the script does not load {min(overlay.unloaded)} by import")
             except CannotRun as obstacle:
                 contained.end(obstacle)

@@ -23,7 +23,9 @@ def supervise(options: Options) -> NoReturn:
             fixer = Fixer(result, began, options, children)
             fixer.run()
             output.save(fixer.result.report, options, fixer.sources)
-            if fixer.sources:
+            if fixer.is_refused:
+                status = 2
+            elif fixer.sources:
                 status = fixer.result.exit_status(strict=options.strict)
         elif result:
             if result.report.findings:

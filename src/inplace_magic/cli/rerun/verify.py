@@ -9,7 +9,7 @@ from inplace_magic.cli.checked_run import Ending, Result
 from inplace_magic.cli.rerun.children import Children
 from inplace_magic.cli.rerun.jobs import Trial
 from inplace_magic.cli.terminal import say
-from inplace_magic.rewrite.candidate import AS_WRITTEN, Rewrite
+from inplace_magic.rewrite.planned import AS_WRITTEN, Rewrite
 from inplace_magic.verify.observed_run import TrialLimits
 from inplace_magic.verify.outcome import CannotRun, Outcome
 from inplace_magic.verify.search import Verdict, search, untried
@@ -26,16 +26,16 @@ def obstacle(result: Result, children: Children) -> str | None:
 
 
 def verify(result: Result, touched: Set[str], children: Children) -> Verdict:
-    plan, findings = result.builder.plan, result.report.findings
+    plan = result.builder.plan
     if result.limits is None or not (plan.fixes or plan.choices):
         return untried(plan, NotRun())
     if reason := obstacle(result, children):
         return untried(plan, Blocked(reason))
     trials = _Trials(children, touched, result.limits)
-    verdict = search(findings, plan, trials.run, trials.reference, say, runs_every_source=True)
+    verdict = search(plan, trials.run, trials.reference, say, runs_every_source=True)
     if any(isinstance(why, Differed) for why in verdict.refutations) and not trials.repeats():
         say("the script gives other numbers in each run, so there is no reference")
-        return search(findings, plan, trials.run, lambda: None, _quiet, runs_every_source=True)
+        return search(plan, trials.run, lambda: None, _quiet, runs_every_source=True)
     return verdict
 
 
