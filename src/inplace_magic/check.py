@@ -56,6 +56,7 @@ class ReportBuilder:
     report: Report
     plan: Plan = field(default_factory=Plan)
     verdict: Verdict = field(default_factory=Verdict)  # its rewrites are those that are shown
+    has_passed_errors: bool = False  # the run went on where PyTorch would have raised
 
     def take_verdict(self, verdict: Verdict) -> None:
         """Show the rewrites that `verdict` leaves, in place of those that were shown before."""
@@ -114,6 +115,7 @@ class ReportBuilder:
         merged.blind_spots = list(dict.fromkeys(blind_spots))
         merged.complete = all(report.complete for report in reports)
         merged.rank, merged.stopped_by = self.report.rank, self.report.stopped_by
+        chosen.has_passed_errors = any(builder.has_passed_errors for builder in builders)
         return chosen
 
 
@@ -146,6 +148,7 @@ class Check:
         self.report = Report(file=home, by=by, by_syntax=by_syntax, rank=_rank(), is_light=light)
         self.builder = ReportBuilder(self.report)
         self.diagnosis: Diagnosis | None = None
+        self._keeps_going = keep_going
         self.tracer = LightTracer(root) if light else Tracer(root, keep_going=keep_going)
 
     def start(self) -> None:
@@ -194,6 +197,9 @@ class Check:
         report.findings = diagnosis.all_findings
         report.blind_spots = diagnosis.blind_spots()
         report.advice = diagnosis.advice()
+        self.builder.has_passed_errors = trace.has_passed_errors
+        if self._keeps_going:
+            report.lending = diagnosis.lending_notes()
         if has_failed:
             report.aftermath = diagnosis.aftermath()
         if not trace.is_light:  # that lacks the evidence for a table or a rewrite

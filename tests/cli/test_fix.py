@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from inplace_magic.cli import disk
 from inplace_magic.report import EditedSource
+from inplace_magic.rewrite import disk
 
 START = "import os, pathlib, sys, torch\nw = torch.ones(3, requires_grad=True)\n"
 FAULT = "h = w.exp()\nh += 1\nh.sum().backward()\n"

@@ -54,7 +54,8 @@ class Result:
         return self.builder.report
 
     def exit_status(self, *, strict: bool) -> int:
-        return self.status or int(strict and not self.report.ok)
+        is_faulty = self.builder.has_passed_errors or (strict and not self.report.ok)
+        return self.status or int(is_faulty)
 
 
 class SIGTERM(BaseException):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from inplace_magic.cli.checked_run import Result
-from inplace_magic.cli.disk import CannotApply
 from inplace_magic.cli.options import Options
 from inplace_magic.report import EditedSource, Fix, Report
+from inplace_magic.rewrite.disk import CannotApply
 from inplace_magic.words import counted
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from inplace_magic.cli import disk, output, taking
+from inplace_magic.cli import output, taking
 from inplace_magic.cli.checked_run import Ending, Result
 from inplace_magic.cli.options import Options
 from inplace_magic.cli.rerun import verify
@@ -17,6 +17,7 @@ from inplace_magic.cli.rerun.jobs import FURTHER_STEPS, FurtherRun
 from inplace_magic.cli.terminal import say, write
 from inplace_magic.render.unified_diff import unified_diff
 from inplace_magic.report import EditedSource, Report
+from inplace_magic.rewrite import disk
 from inplace_magic.rewrite.planned import AS_WRITTEN, Rewrite
 from inplace_magic.rewrite.symptoms import new_lines, persisting
 from inplace_magic.words import counted, listed, listed_code
