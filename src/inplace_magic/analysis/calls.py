@@ -61,6 +61,8 @@ def all_callees(call: ast.Call, frame: Frame) -> list[Callee]:
     """Return what `call` runs, and the hooks, submodules and callbacks that this may run."""
     direct = frame.callees(call)
     behind = [*_behind_object(call, frame), *_callbacks(call, frame)]
+    if any(callee is None or isinstance(callee, LibraryCall) for callee in direct):
+        behind += frame.frames.entered_by(call)
     return [*direct, *(callee for function in behind for callee in frame.calling(function))]
 
 
@@ -87,7 +89,10 @@ def _behind_layer(layer: Instance) -> Iterator[Value]:
 
 def _callbacks(call: ast.Call, frame: Frame) -> Iterator[Value]:
     for callee in frame.callees(call):
-        if isinstance(callee, LibraryCall) and not torch_facts.only_reads(callee.function):
+        is_installed = isinstance(callee, LibraryCall) and not torch_facts.only_reads(
+            callee.function
+        )
+        if is_installed or callee is None:
             given = frame.resolve_all(expressions.arguments_of(call))
             yield from (value for value in given if isinstance(value, UserFunction | Method))
 

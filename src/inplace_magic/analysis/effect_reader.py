@@ -1,4 +1,4 @@
-"""Works out the effects of statements, callees included. An unresolved call is unknown."""
+"""Works out the effects of statements, callees included."""
 
 from __future__ import annotations
 
@@ -22,18 +22,18 @@ from inplace_magic.analysis.effects import (
     clearing,
     contents,
     locations,
+    may_leave,
     total,
 )
 from inplace_magic.analysis.frames import Callee, Frame, UserCall
-from inplace_magic.analysis.values import CONTAINERS, Gradient, Values
+from inplace_magic.analysis.unread_calls import UnreadCalls
+from inplace_magic.analysis.values import Gradient, Values
 from inplace_magic.model.objects import OPAQUE, Constant, Instance, TensorObject
 from inplace_magic.source import expressions
 from inplace_magic.source.names import is_local, own_nodes
 
 _CONTAINER_READS = ("get", "items", "keys", "values", "index", "count", "copy")
 _MODULE_READS = ("parameters", "buffers", "modules", "children", "state_dict")
-# These methods of training frameworks leave gradients alone.
-_BOOKKEEPING = {"LightningModule": ("optimizers", "lr_schedulers", "log", "log_dict", "print")}
 _ANY_MEMORY = frozenset({Location("memory")})
 _ANY_GRADIENT = frozenset({Location("gradient")})
 _GRAPH = frozenset({Location("graph")})
@@ -42,14 +42,12 @@ _GRAPH = frozenset({Location("graph")})
 class EffectReader:
     """Reads effects from the syntax, and from what each name and call resolves to.
 
-    `observed` adds what the trace saw at a node. `backwards` replaces the effects of backward
-    calls, which otherwise are taken to reach every gradient.
+    `unread` judges the calls that cannot be read, and adds what the trace saw. `backwards` replaces
+    the effects of backward calls, which otherwise are taken to reach every gradient.
     """
 
-    def __init__(
-        self, observed: Mapping[ast.AST, Effects], backwards: Mapping[ast.AST, Effects]
-    ) -> None:
-        self._observed = observed
+    def __init__(self, unread: UnreadCalls, backwards: Mapping[ast.AST, Effects]) -> None:
+        self._unread = unread
         self._backwards = backwards
         self._calls: dict[Frame, Effects] = {}
         self._statements: dict[tuple[ast.AST, Frame], Effects] = {}  # each finding asks again
@@ -62,7 +60,7 @@ class EffectReader:
         return total(self._statements[key] for key in keys)
 
     def _read(self, statement: ast.AST, frame: Frame) -> Effects:
-        parts = [Effects(may_leave=True) if _may_leave(statement) else NONE]
+        parts = [Effects(may_leave=True) if may_leave(statement) else NONE]
         for node in own_nodes(statement):
             parts.append(self.own(node, frame))
             parts += map(self._inside, user_frames(node, frame))
@@ -84,7 +82,10 @@ class EffectReader:
         """Return the effects of `node` without those of its parts and of the user's callees."""
         if node in self._backwards:
             return self._backwards[node]
-        return total([self._observed.get(node, NONE), _node_effects(node, frame)])
+        found = _node_effects(node, frame)
+        if isinstance(node, ast.Call) and found.is_unknown:
+            found = dataclasses.replace(found, is_unknown=False) | self._unread.effects(node, frame)
+        return found | self._unread.evidence.observed(node)
 
 
 def _variable(name: str, frame: Frame) -> Location:
@@ -96,17 +97,6 @@ def _outside(found: frozenset[Location], frame: Frame) -> frozenset[Location]:
     """Leave out the frame's own variables, which its caller cannot see."""
     own = {each for each in found if each.kind == "variable" and each.key[0] is frame.body}  # type: ignore[index]
     return found - own
-
-
-def _may_leave(node: ast.AST, *, in_loop: bool = False) -> bool:
-    if isinstance(node, ast.Return | ast.Raise | ast.Yield | ast.YieldFrom | ast.Await):
-        return True
-    if isinstance(node, ast.Break | ast.Continue):
-        return not in_loop
-    if isinstance(node, ast.FunctionDef | ast.Lambda | ast.ClassDef):
-        return False
-    in_loop |= isinstance(node, ast.For | ast.While)
-    return any(_may_leave(child, in_loop=in_loop) for child in ast.iter_child_nodes(node))
 
 
 def _node_effects(node: ast.AST, frame: Frame) -> Effects:
@@ -235,9 +225,7 @@ def _library_effects(callee: LibraryCall, given: Values) -> Effects:
     owner = callee.owner
     if isinstance(owner, Instance) and (known := _method_effects(owner, callee.name, given)):
         return known
-    if any(callee.name in _BOOKKEEPING.get(base, ()) for base in callee.owner_classes):
-        return NONE
-    return _anything_with(given | {owner} if owner else given)
+    return UNKNOWN
 
 
 def _method_effects(owner: Instance, name: str, given: Values) -> Effects | None:
@@ -294,15 +282,3 @@ def _module_method(module: Instance, name: str) -> Effects:
     modes = locations("state", values.submodules(module))
     tensors = frozenset() if name in ("train", "eval") else contents(values.own_tensors(module))
     return Effects(writes=modes | tensors)
-
-
-def _anything_with(given: Values) -> Effects:
-    """Installed code can reach only what it is given, and the random generators."""
-    inside = list(values.reachable(given))
-    held = [each.info for each in inside if isinstance(each, TensorObject)]
-    gradients = locations("gradient", (each.memory for each in held if each.is_plain_leaf))
-    holders = [v for v in given if isinstance(v, Instance) and not v.is_a(*CONTAINERS, tuple)]
-    written = gradients | contents(values.reachable(holders), of_any=True)
-    if OPAQUE in given:
-        gradients = written = written | _ANY_GRADIENT
-    return Effects(gradients | contents(inside, of_any=True), written, draws=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
@@ -33,7 +34,7 @@ class Effects:
     accumulates: bool = False  # a backward pass that adds to `.grad`
     draws: bool = False  # random numbers
     may_leave: bool = False  # by `continue`, `break`, `return` or `raise`
-    is_unknown: bool = False
+    is_unknown: bool = False  # it may do anything
 
     def __or__(self, other: Effects) -> Effects:
         return total((self, other))
@@ -67,6 +68,18 @@ def total(parts: Iterable[Effects]) -> Effects:
 
 def _joined(field: tuple[Any, ...]) -> Any:
     return any(field) if isinstance(field[0], bool) else frozenset().union(*field)
+
+
+def may_leave(node: ast.AST, *, in_loop: bool = False) -> bool:
+    """Tell whether the code may jump past what follows it."""
+    if isinstance(node, ast.Return | ast.Raise | ast.Yield | ast.YieldFrom | ast.Await):
+        return True
+    if isinstance(node, ast.Break | ast.Continue):
+        return not in_loop
+    if isinstance(node, ast.FunctionDef | ast.Lambda | ast.ClassDef):
+        return False
+    in_loop |= isinstance(node, ast.For | ast.While)
+    return any(may_leave(child, in_loop=in_loop) for child in ast.iter_child_nodes(node))
 
 
 def commute(first: Effects, second: Effects) -> bool:

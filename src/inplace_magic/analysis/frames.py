@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from torch import nn
@@ -63,8 +63,11 @@ Callee = UserCall | Operation | LayerCall | LibraryCall | None  # None stands fo
 class Frames:
     """Makes one `Frame` for each function and set of arguments."""
 
-    def __init__(self, surroundings: Surroundings) -> None:
+    def __init__(
+        self, surroundings: Surroundings, entered_by: Callable[[ast.Call], list[Value]]
+    ) -> None:
         self.surroundings = surroundings
+        self.entered_by = entered_by  # gives the user's functions that a call was seen to run
         self.running: dict[ast.AST, dict[str, Value]] = {}  # the locals of functions on the stack
         self._made: dict[object, Frame] = {}
 
@@ -266,9 +269,19 @@ class Frame:
                 return only(self._define(node))
             case ast.BinOp(left, _, right):
                 return _operator_result(self.resolve_all([left, right]))
+            case ast.Call(func, [owner, name, *default]) if self.refers_to(func, getattr):
+                return self._looked_up(owner, name) | self.resolve_all(default)
             case ast.Call():
                 return union(self._result(node, callee) for callee in self.callees(node))
         return only(COMPUTED)
+
+    def _looked_up(self, owner: ast.expr, name: ast.expr) -> Values:
+        """Return what `getattr(owner, name)` may give."""
+        return frozenset(
+            values.attribute(each, str(key.value)) if isinstance(key, Constant) else OPAQUE
+            for each in self.resolve(owner)
+            for key in self.resolve(name)
+        )
 
     def _sequence(self, parts: list[ast.expr]) -> Instance:
         if any(isinstance(part, ast.Starred) for part in parts):
@@ -317,6 +330,9 @@ class Frame:
                 this = next(iter(parameters_of(self.body)), "")
                 for owner in self.lookup(this):
                     yield dispatch.of_super(owner, name)
+            case ast.Call(func, [inner, ast.Constant(str(name))]) if self.refers_to(func, getattr):
+                for owner in self.resolve(inner):
+                    yield from dispatch.of_method(owner, ast.Attribute(inner, name), call)
             case ast.Attribute(inner) as method:
                 for owner in self.resolve(inner):
                     yield from dispatch.of_method(owner, method, call)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import ast
+import copy
+import dataclasses
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -14,14 +17,17 @@ from inplace_magic.analysis import effects, values
 from inplace_magic.analysis.aliasing import Aliasing
 from inplace_magic.analysis.calls import is_backward, user_frames
 from inplace_magic.analysis.effect_reader import EffectReader
-from inplace_magic.analysis.effects import Effects, Location, locations
+from inplace_magic.analysis.effects import Effects, Location
+from inplace_magic.analysis.evidence import Evidence
 from inplace_magic.analysis.frames import Frame, Frames, UserCall
+from inplace_magic.analysis.unread_calls import UnreadCalls
 from inplace_magic.analysis.values import StandIn, Value, Values
 from inplace_magic.model.events import Trace
 from inplace_magic.model.objects import (
     OPAQUE,
     Installed,
     Instance,
+    Method,
     Surroundings,
     TensorObject,
     UserFunction,
@@ -31,6 +37,7 @@ from inplace_magic.source.document import Document, Function
 from inplace_magic.source.names import Body, is_store, own_nodes, parameters_of
 
 MAX_FRAMES = 2000
+_FROM_EFFECTS = ("everything", "used_by_other_branches", "trained")  # cached in a `Program`
 
 
 def body_of(site: Site) -> Body:
@@ -44,14 +51,6 @@ def _branches(node: ast.AST) -> list[Sequence[ast.AST]]:
     if isinstance(node, ast.IfExp):
         return [[node.body], [node.orelse]]
     return [node.body, node.orelse] if isinstance(node, ast.If) else []
-
-
-def _written_by_libraries(site: Site) -> Iterator[int]:
-    """Yield the older memories that installed code, other than an optimizer, wrote at `site`."""
-    for detail in (visit.detail for visit in site.visits if visit.detail):
-        for write in detail.writes:
-            if write.library and not write.library.is_optimizer and write.memory not in detail.born:
-                yield write.memory
 
 
 def _switches_requires_grad(node: ast.Attribute) -> bool:
@@ -77,20 +76,65 @@ class Program:
     def __init__(self, trace: Trace, surroundings: Surroundings, visit: Visit | None) -> None:
         self.trace = trace
         self.surroundings = surroundings
-        self._frames = Frames(surroundings)
+        self._frames = Frames(surroundings, functools.cache(self._entered_by))
         self._stack = [level.site for level in visit.chain()][::-1] if visit else []
         for site, variables in zip(self._stack, surroundings.frames, strict=False):
             self._frames.running.setdefault(body_of(site), {}).update(variables)
+        self.evidence = Evidence(trace, surroundings, visit)
+        self._unread = UnreadCalls(self.evidence, self.has_run)
+        self._suspecting: dict[frozenset[ast.Call], Program] = {}
         self._by_body: dict[Body, Frame] = {}
         self._aliasing: dict[Frame, Aliasing] = {}
         self._readers: dict[object, EffectReader] = {}
         self.reader = self.reading_backwards({})
 
+    @property
+    def trusted_calls(self) -> dict[ast.Call, Frame]:
+        """List the calls that were trusted so far, though they neither ran nor can be read."""
+        return self._unread.trusted
+
+    def suspecting(self, calls: frozenset[ast.Call]) -> Program:
+        """Return the same program, but with these calls taken to do anything."""
+        if calls not in self._suspecting:
+            other = self._suspecting[calls] = copy.copy(self)
+            for answer in _FROM_EFFECTS:
+                vars(other).pop(answer, None)
+            other._unread = dataclasses.replace(self._unread, suspected=calls)
+            other._readers = {}
+            other.reader = other.reading_backwards({})
+        return self._suspecting[calls]
+
+    def has_run(self, node: ast.AST, frame: Frame | None = None) -> bool:
+        """Tell whether a call or a statement of `frame` is certain to have run."""
+        frame = frame or next((f for f in self.frames if f.document.parent(node)), None)
+        if frame is None:
+            return False
+        if self.evidence.has_run(node, frame.document):
+            return True
+        # A function without operators leaves no site, so ask about the lines that call it.
+        return self.evidence.runs_with_function(node, frame.document) and any(
+            frame.body is callee.body
+            and len(caller.callees(call)) == 1
+            and self.evidence.has_run(call, caller.document)
+            and all(site.node is not call for site in self._stack)
+            for call, caller, callee in self.calls
+        )
+
+    @property
+    def is_called_again(self) -> bool:
+        """Tell whether installed code may call the innermost entry again, as a training step.
+
+        A function that holds the loop itself is the whole of the training.
+        """
+        entry = self.entries[-1]
+        holds_loop = any(site.loops and body_of(site) is entry.body for site in self._stack)
+        return not (entry.is_top_level or holds_loop)
+
     def reading_backwards(self, replaced: Mapping[ast.AST, Effects]) -> EffectReader:
         """Return a reader for which these backward calls have the given effects."""
         key = frozenset(replaced.items())
         if key not in self._readers:
-            self._readers[key] = EffectReader(self._observed, {**self._backwards, **replaced})
+            self._readers[key] = EffectReader(self._unread, {**self._backwards, **replaced})
         return self._readers[key]
 
     def effects(self, statements: Iterable[ast.AST], frame: Frame) -> Effects:
@@ -255,10 +299,25 @@ class Program:
         owners, parameters = self._objects_with_method(body), parameters_of(body)
         if owners and parameters and body not in self._frames.running:
             given = {parameters[0]: owners, **given}
+        return self._frames.get(self._function_of(site, body), given)
+
+    def _function_of(self, site: Site, body: Function) -> UserFunction:
         known = self.surroundings.everything
         functions = (each for each in known if isinstance(each, UserFunction) and each.node is body)
-        function = next(functions, UserFunction(site.document, body, site.namespace))
-        return self._frames.get(function, given)
+        return next(functions, UserFunction(site.document, body, site.namespace))
+
+    def _entered_by(self, call: ast.Call) -> list[Value]:
+        """Return the user's functions that a call was seen to run, unless the fault is in it."""
+        if any(site.node is call for site in self._stack):
+            return []
+        found: list[Value] = []
+        for body, site in {body_of(each): each for each in self.evidence.sites_under(call)}.items():
+            if not isinstance(body, ast.Module) and body is not site.document.scope_of(call):
+                function, owners = self._function_of(site, body), self._objects_with_method(body)
+                found += [Method(function, o) for o in owners if isinstance(o, Instance)] or [
+                    function
+                ]
+        return found
 
     def _objects_with_method(self, body: Function) -> Values:
         return frozenset(
@@ -281,23 +340,12 @@ class Program:
                         waiting.append(callee)
 
     @cached_property
-    def _observed(self) -> dict[ast.AST, Effects]:
-        """Map each call to the writes that the trace saw installed code make during it."""
-        written: dict[ast.AST, set[int]] = {}
-        for site in self.trace.sites:
-            if site.node and (memories := set(_written_by_libraries(site))):
-                written.setdefault(site.node, set()).update(memories)
-        return {node: Effects(writes=locations("memory", found)) for node, found in written.items()}
-
-    @cached_property
     def _backwards(self) -> dict[ast.AST, Effects]:
         """Map each backward call that ran to its effects on the leaves that it reached."""
-        found: dict[ast.AST, Effects] = {}
-        for backward in self.trace.backwards:
-            site = backward.visit.site
-            call = site.node
-            if isinstance(call, ast.Call) and all(map(is_backward, self.frame(site).callees(call))):
-                written = locations("gradient", backward.leaves) | {Location("graph")}
-                own = Effects(locations("memory", backward.leaves), written, accumulates=True)
-                found[call] = found.get(call, effects.NONE) | own
-        return found
+        sites = dict.fromkeys(backward.visit.site for backward in self.trace.backwards)
+        return {
+            call: self.evidence.training_at(call)
+            for site in sites
+            if isinstance(call := site.node, ast.Call)
+            and all(map(is_backward, self.frame(site).callees(call)))
+        }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 
@@ -12,6 +12,7 @@ from inplace_magic.analysis.dispatch import Operation
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.program import Program
 from inplace_magic.model.objects import Constant
+from inplace_magic.model.timeline import Site
 from inplace_magic.source.document import Function
 from inplace_magic.source.names import defaults_of, own_nodes, paths_stored
 
@@ -97,6 +98,32 @@ def _statements_before(node: ast.expr, frame: Frame) -> Iterator[ast.stmt]:
 
 def _is_same(first: ast.AST, second: ast.AST) -> bool:
     return ast.unparse(first) == ast.unparse(second)
+
+
+def promotes(program: Program, site: Site, operands: Iterable[ast.expr], dtype: str) -> bool:
+    """Tell whether an operand of the write at `site` was seen to widen a result of `dtype`."""
+    own = getattr(torch, dtype.removeprefix("torch."))
+    for operand in operands:
+        for name in _dtypes_in_run(program, site.node, operand):
+            if torch.promote_types(own, getattr(torch, name.removeprefix("torch."))) != own:
+                return True
+    return False
+
+
+def _dtypes_in_run(program: Program, operation: ast.AST | None, operand: ast.expr) -> set[str]:
+    """Return the dtypes that `operand` had, or else those of all that it was computed from."""
+    evidence = program.evidence
+    around = evidence.details_at(operation) if operation else ()
+    found = {detail.values[operand].dtype for detail in around if operand in detail.values}
+    found |= {detail.result.dtype for detail in evidence.details_at(operand) if detail.result}
+    if found:
+        return found
+    sites = [site for node in ast.walk(operand) for site in evidence.sites_at(node)]
+    for site in sites:  # The list grows, by what each call has run.
+        sites += [each for each in evidence.sites_under(site.node) if each.caller is site]
+    details = [visit.detail for site in sites for visit in site.visits if visit.detail]
+    tensors = (each for detail in details for each in (detail.result, *detail.values.values()))
+    return {tensor.dtype for tensor in tensors if tensor}
 
 
 def may_promote(program: Program, dtype: str) -> bool:

@@ -26,6 +26,7 @@ _PASSING_THROUGH = frozenset().union(
 _DRAWING = frozenset({"gumbel_softmax", "multi_head_attention_forward", "fractional_max_pool2d"})
 # These write to an argument after the first, though no schema says so.
 WRITING_UNDECLARED = frozenset({"batch_norm", "instance_norm", "embedding", "embedding_bag"})
+LEAVING_GRAPH = frozenset({"item", "tolist", "numpy", "detach", "size", "numel", "dim"})
 SPLITTING = frozenset({"chunk", "split", "unbind"})
 EXPANDING_SEVERAL = frozenset({"meshgrid", "broadcast_tensors"})
 _PASSING_MODULES = (nn.Identity, nn.Flatten, nn.Unflatten)
@@ -39,10 +40,9 @@ _READING: frozenset[object] = frozenset(
     | {all, type, hasattr, id, slice, super, copy.deepcopy, torch.save, torch.is_tensor}
     | {torch.no_grad, torch.enable_grad, torch.inference_mode, torch.autocast}
 )
-# These builtins may reach any variable or attribute.
-UNFOLLOWED: frozenset[object] = frozenset(
-    {builtins.eval, builtins.exec, builtins.getattr, builtins.setattr, globals, locals, vars}
-)
+# These builtins may return any variable or attribute, and the first three may also assign any.
+REBINDING = (builtins.eval, builtins.exec, globals)
+UNFOLLOWED = frozenset({*REBINDING, builtins.getattr, builtins.setattr, locals, vars})
 
 
 def operator_name(function: object) -> str | None:

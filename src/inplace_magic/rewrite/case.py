@@ -75,6 +75,10 @@ class Case:
     def surroundings(self) -> Surroundings:
         return _event_of(self.fault).surroundings
 
+    @property
+    def where_it_showed(self) -> Visit | None:
+        return _where_it_showed(self.fault)
+
     @cached_property
     def writings(self) -> list[Writing]:
         if not isinstance(self.fault, BadWrite):
@@ -87,6 +91,10 @@ class Case:
             )
         memory = bad_write.target.memory if bad_write.target else 0
         return [Writing(bad_write.visit, memory, bad_write.library, bad_write.scope)]
+
+    def suspecting(self, calls: frozenset[ast.Call]) -> Case:
+        """Return the same case, but with these calls taken to do anything."""
+        return Case(self.fault, self.diagnosis, self.program.suspecting(calls))
 
     def frame(self, site: Site) -> Frame:
         return self.program.frame(site)

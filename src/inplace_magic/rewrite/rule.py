@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -10,6 +12,7 @@ from inplace_magic.diagnose.places import place, place_in
 from inplace_magic.model.objects import UserFunction
 from inplace_magic.model.timeline import Site
 from inplace_magic.report import DeclinedRewrite, Place
+from inplace_magic.rewrite.assumptions import with_assumptions
 from inplace_magic.rewrite.candidate import Candidate
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
@@ -44,6 +47,17 @@ class Rule:
         return self.propose.__name__
 
     def ask(self, case: Case) -> Answer:
+        """Return the rule's candidates, each with the calls that it has to trust."""
+        answer = self._answer(case)
+
+        @functools.cache
+        def suspecting(calls: frozenset[ast.Call]) -> tuple[Candidate, ...]:
+            return self._answer(case.suspecting(calls)).candidates
+
+        candidates = (with_assumptions(each, case, suspecting) for each in answer.candidates)
+        return dataclasses.replace(answer, candidates=tuple(candidates))
+
+    def _answer(self, case: Case) -> Answer:
         candidates: list[Candidate] = []
         try:
             for candidate in self.propose(case):
