@@ -34,7 +34,7 @@ class Numbers(nn.Module):
         h = self.linear(x / 255) * 2
         h += 0.5
         h[0] = 1
-        return torch.where(h > 0, 1 - h, 0.1) ** 2 / x.size(0) + (x.detach().half() * 0.1 + 2) // 2
+        return torch.where(h > 0, 1 - h, 0.1) ** 2 / x.size(0) + (x.half() * 0.1 + 2) % 2
 
 
 class Intercepted(Numbers):

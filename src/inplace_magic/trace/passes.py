@@ -31,7 +31,7 @@ def is_loop_head(
     """Tell whether an instruction of a loop's first line runs for each pass, and not just once."""
     if isinstance(statement, ast.For):
         is_fetch = node is statement and dis.opname[code.co_code[instruction]] == "FOR_ITER"
-        return is_fetch or node in ast.walk(statement.target)
+        return is_fetch or any(part is node for part in ast.walk(statement.target))
     return isinstance(statement, ast.While)
 
 
