@@ -63,15 +63,15 @@ def _view_mark(site: Site) -> Mark | None:
     if name == base:
         return None
     verb = "are views" if isinstance(target, ast.Tuple) else "is a view"
-    label = f"`{name}` {verb} of `{base}`: same memory, {_counter_words(site.node)}"
+    label = f"`{name}` {verb} of `{base}`: they share their memory"
+    if _hides_writes(site.node):
+        label += f", but PyTorch does not notice writes to `{name}`"
     return mark(
         site, "view", label, site.node.iter if isinstance(site.node, ast.For) else site.node
     )
 
 
-def _counter_words(node: Located | None) -> str:
-    if expressions.called_name(node) == "numpy":
-        return "and no version counter"
-    if isinstance(node, ast.expr) and expressions.mentions_attribute(node, "data"):
-        return "but its own version counter"
-    return "same version counter"
+def _hides_writes(node: Located | None) -> bool:
+    """Tell whether the view lacks its base's version counter, as `.numpy()` and `.data` do."""
+    is_data = isinstance(node, ast.expr) and expressions.mentions_attribute(node, "data")
+    return is_data or expressions.called_name(node) == "numpy"
