@@ -162,6 +162,8 @@ class Site:
     visits: list[Visit] = field(default_factory=list)  # those that have a Detail
     successors: dict[int, Site] = field(default_factory=dict)  # seen to follow, by instruction
     circumstances: dict[Circumstance, Sighting] = field(default_factory=dict)  # of its writes
+    last_write: int = 0  # its time
+    last_early_write: int = 0  # to part of a graph that no backward had run through yet
     clone_uses: dict[CloneUse, Sighting] | None = None  # None unless it is a clone
 
     @property

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from inplace_magic.model.events import Trace
-from inplace_magic.model.timeline import Detail, View, Visit
-from inplace_magic.torch_compat.nodes import Node
+from inplace_magic.model.timeline import Detail, Save, View, Visit
+from inplace_magic.torch_compat.nodes import Node, hidden_slots
+from inplace_magic.torch_compat.operators import Arguments, Keywords, Operator
 from inplace_magic.torch_compat.torch_api import next_node_number
 from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory
 from inplace_magic.trace.saves import MAX_DETAIL, Call
@@ -49,6 +50,33 @@ class Details:
             made, grad_enabled = self._ledger.infos(results), torch.is_grad_enabled()
             view = View(call.visit, call.time, operation, source, made, grad_enabled, call.library)
             add_view(view, memory)
+
+    def note_private_copies(
+        self, operator: Operator, args: Arguments, kwargs: Keywords, call: Call, detail: Detail
+    ) -> None:
+        """List the copy of its target that a write through a view saves. No write can reach it.
+
+        Autograd has only just made that copy, so it is the visit's latest result.
+        """
+        copy = detail.result
+        if copy is None or copy.memory not in detail.born or len(detail.saves) >= MAX_DETAIL:
+            return
+        for slot, operand in hidden_slots(operator, args, kwargs):
+            if operand is None:
+                save = Save(
+                    call.visit,
+                    call.time,
+                    -1,  # the visits without a detail do not count it
+                    operator.name.removesuffix("_"),
+                    slot,
+                    "node",
+                    copy.memory,
+                    copy.layout,
+                    copy.identity,
+                    copy.version,
+                    call.library,
+                )
+                detail.saves.append(save)
 
     def note_operator(
         self, operands: list[Tensor], results: list[Tensor], call: Call, detail: Detail

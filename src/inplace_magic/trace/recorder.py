@@ -371,6 +371,8 @@ class Recorder:
                 with plain_dispatch():
                     is_hooked = saved_tensor_hooks() is not None
                     self._saves.read_hidden(operator, args, kwargs, call, is_hooked)
+                    if (detail := call.visit.detail) and not is_hooked:
+                        self._details.note_private_copies(operator, args, kwargs, call, detail)
             # The view of `x[0] = y` is gone before the next operator, and the node is its base's.
             owners = list(map(base_of, results))
         call.results = list(map(weakref.ref, owners))

@@ -48,9 +48,9 @@ class _Level:
 class Stack:
     """The stack tells which visit of which site an operator belongs to.
 
-    It never hears of a call, a return or a jump. It keeps a level for each of the user's frames,
-    and compares those with the live frames at each operator. A frame that has moved begins a new
-    visit, and `passes.py` tells which loop has come round.
+    It hears of no return or jump, and of no call but a hook's. It keeps a level for each of the
+    user's frames, and compares those with the live frames at each operator. A frame that has moved
+    begins a new visit, and `passes.py` tells which loop has come round.
     Sites are made when they are first met, and only their first few visits get a `Detail`.
 
     `advance` or `visit` runs for every operator, so their usual paths call as little as they can.
@@ -182,6 +182,12 @@ class Stack:
         if not has_moved and _is_whole_expression(operation, levels[same - 1].visit.site):
             return same - 1
         return same
+
+    def note_call(self, frame: FrameType) -> None:
+        """Forget a frame that has returned, if this new one has got its address."""
+        for level in self._levels:
+            if level.frame == id(frame):
+                level.frame = 0
 
     def revisit(self, positions: list[FramePosition], time: int) -> Visit:
         """Act as `visit`, but give every level a detail. The line that raised needs them."""

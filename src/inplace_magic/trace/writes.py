@@ -22,6 +22,7 @@ from inplace_magic.model.timeline import (
     Write,
 )
 from inplace_magic.model.torch_errors import Restriction
+from inplace_magic.torch_compat.nodes import Node
 from inplace_magic.torch_compat.torch_api import (
     base_of,
     has_other_holders,
@@ -34,7 +35,7 @@ from inplace_magic.torch_compat.torch_api import (
     version_of,
 )
 from inplace_magic.trace.clones import Clones
-from inplace_magic.trace.ledger import Ledger, Memory, Slot, layout_of
+from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory, Slot, layout_of
 from inplace_magic.trace.saves import MAX_DETAIL, Call
 from inplace_magic.trace.scopes import Scopes
 from inplace_magic.trace.stack import FramePosition
@@ -66,6 +67,8 @@ class WriteLog:
         self._surveys: Counter[tuple[Site, bool]] = Counter()
         self.stepped: weakref.WeakSet[Memory] = weakref.WeakSet()  # leaves that were written to
         self.accumulated: weakref.WeakSet[Memory] = weakref.WeakSet()  # leaves whose `.grad` was
+        # When each detached memory was last seen in a graph that no backward had run through.
+        self._awaiting: weakref.WeakKeyDictionary[Memory, int] = weakref.WeakKeyDictionary()
         self._autocast: tuple[Visit | None, bool] = (None, False)
         self.latest: Write | None = None
         self.in_backward: RunningPass | None = None
@@ -78,6 +81,8 @@ class WriteLog:
     def note_graph_tensor(self, tensor: Tensor) -> None:
         if is_computed(tensor) and (memory := self._ledger.memory(tensor)):
             memory.graph_tensor = memory.graph_tensor or base_of(tensor)._cdata
+            if _awaits_backward(tensor):
+                self._awaiting[memory] = self._ledger.time
 
     def note_cast(self, source: Tensor) -> None:
         if not is_computed(source) and (memory := self._ledger.memory(source)):
@@ -110,13 +115,21 @@ class WriteLog:
         is_leaf = memory.is_leaf or type(target) is Parameter
         if (is_leaf or memory.is_cast) and self._is_autocasting(call.visit):
             self.under_autocast[memory.serial] = (next_node_number(), write)
-        if self._escapes_autograd(target, memory, route, operands, records, is_leaf):
-            where: Circumstance = "in a Function" if self.functions_running else "unrecorded"
-            note(call.visit.site, where, time)
+        # A recurrent layer writes to several parts of one memory, each with a history of its own.
+        goes_on = records and memory.last_write and memory.last_write.visit is call.visit
+        if not goes_on and self._is_unrecorded(target, memory, route, operands, records, is_leaf):
+            self.note_unrecorded(memory, write, is_early=_awaits_backward(target))
         if self.in_backward:
             self.in_backward.before_write(values, write, threatened, positions)
         self._survey_aliases(memory, write, positions, operands)
         return memory, write
+
+    def note_unrecorded(self, memory: Memory, write: Write, *, is_early: bool = False) -> None:
+        """Note a write behind autograd's back. It `is_early` if the graph has yet to run."""
+        site = write.visit.site
+        note(site, "in a Function" if self.functions_running else "unrecorded", write.time)
+        if is_early or self._awaiting.get(memory, -1) >= self._ledger.last_backward_time:
+            site.last_early_write = write.time
 
     def _follow_to_lender(
         self, memory: Memory, values: Tensor, route: Route
@@ -135,7 +148,7 @@ class WriteLog:
         newest = memory.newest_slot() if memory.slots else None
         threatened = []
         if newest:
-            write.hit = newest.visit.site
+            note_hit(write, newest)
             with plain_dispatch():
                 if write.route == "counted" and not memory.shares_counter(target):
                     write.route = "alias"
@@ -146,7 +159,7 @@ class WriteLog:
             write.outcome = "after backward"
         return threatened
 
-    def _escapes_autograd(
+    def _is_unrecorded(
         self,
         target: Tensor,
         memory: Memory,
@@ -218,7 +231,7 @@ class WriteLog:
             note(site, write.outcome, write.time, write.hit)
         if memory.writers is None:
             memory.writers = {}
-        memory.writers[site] = write.time
+        memory.writers[site] = site.last_write = write.time
         if memory.clones:
             self._clones.note_write(memory, site)
         if visit.detail and len(visit.detail.writes) < MAX_DETAIL:
@@ -232,6 +245,22 @@ class WriteLog:
 
 def note(site: Site, circumstance: Circumstance, time: int, saver: Site | None = None) -> None:
     site.circumstances.setdefault(circumstance, Sighting(time, saver))
+
+
+def note_hit(write: Write, slot: Slot) -> None:
+    """Note that a write lands in the memory of a saved tensor."""
+    write.hit = slot.visit.site
+    if slot.time > slot.memory.last_use:
+        write.visit.site.last_early_write = write.time
+
+
+def _awaits_backward(tensor: Tensor) -> bool:
+    """Tell whether a tensor is part of a graph, and no backward was seen to run through it."""
+    if not is_computed(tensor):
+        return False
+    node: Node = base_of(tensor).grad_fn
+    record = node.metadata.get(RECORD_KEY)
+    return record is None or record.used_by is None
 
 
 def _is_worth_a_survey(library: Library | None) -> bool:

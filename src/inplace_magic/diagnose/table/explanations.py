@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import takewhile
 
 from torch import Tensor
 
+from inplace_magic.diagnose.grouping import grouped
 from inplace_magic.diagnose.places import in_short, is_anonymous
 from inplace_magic.model.events import Trace
 from inplace_magic.model.timeline import Detail, Site, Visit
 from inplace_magic.report import Note
 from inplace_magic.source import expressions
-from inplace_magic.source.names import is_load, paths_stored
+from inplace_magic.source.names import is_load, names_deleted, names_rebound, paths_stored
 
 _COPYING_IF_NEEDED = ("reshape", "flatten", "contiguous")
 
@@ -34,9 +36,11 @@ def _on_new_tensor(site: Site, detail: Detail) -> Iterator[Note]:
     if isinstance(node, ast.Subscript) and is_load(node):
         yield Note("copy", f"`{code}` is a copy, not a view")
     elif expressions.called_name(node) in _COPYING_IF_NEEDED:
-        yield Note("copy", f"`{code}` had to copy")
+        yield Note("copy", f"`{code}` had to make a copy here, and not a view")
     elif target := _updated_name(site, detail):
-        words = f"rebinds `{site.document.brief(target)}`; the old tensor is not written"
+        words = (
+            f"`{site.document.brief(target)}` now names a new tensor; the old one is not changed"
+        )
         yield Note("rebinding", words)
 
 
@@ -57,14 +61,61 @@ def _twins_target(node: ast.AST | None) -> ast.expr | None:
 
 
 def plain_rebindings(trace: Trace) -> Iterator[tuple[Site, int, Note]]:
-    """Yield a note for each `y = x` of a tensor, with a site that ran as often and its line."""
+    """Yield a note for each line that only moves a name, with a site that ran as often.
+
+    Those are `y = x` of a tensor, and `h = 3` or `del h` between a save of `h` and a backward.
+    """
     by_first_statement: dict[ast.stmt, list[Site]] = {}
     for site in trace.sites:
         if site.statement and not is_anonymous(site):
             first = site.document.block_of(site.statement)[0]
             by_first_statement.setdefault(first, []).append(site)
     for first, sites in by_first_statement.items():
-        yield from _rebindings_in(sites[0].document.block_of(first), sites, trace)
+        block = sites[0].document.block_of(first)
+        yield from _rebindings_in(block, sites, trace)
+        yield from _saved_names_dropped(block, sites, trace)
+
+
+def _saved_names_dropped(
+    block: list[ast.stmt], sites: list[Site], trace: Trace
+) -> Iterator[tuple[Site, int, Note]]:
+    """Yield a note where a name lets go of a saved tensor, without computing from any tensor."""
+    backwards = {level.site for each in trace.backwards for level in each.visit.chain()}
+    last = next((site for site in reversed(sites) if site in backwards), None)
+    if last is None:
+        return
+    details = (visit for site in sites for visit in site.visits[:1] if visit.detail)
+    visits = grouped(details, key=lambda visit: visit.site.statement)
+    saved = {save.memory for detail in trace.details() for save in detail.saves}
+    memories: dict[str, int] = {}  # where each name's tensor lies
+    for statement in takewhile(lambda each: each is not last.statement, block):
+        own = visits.get(statement, [])
+        is_plain = isinstance(statement, ast.Assign | ast.Delete) and not any(map(_reads, own))
+        for name in sorted(names_rebound(statement) | names_deleted(statement)):
+            if memories.pop(name, None) in saved and is_plain:
+                words = f"only the name `{name}` changes: the saved tensor stays as it was"
+                yield last, last.document.typed_line(statement.lineno), Note("rebinding", words)
+        for visit in own:
+            memories |= _named_memories(visit, statement)
+
+
+def _reads(visit: Visit) -> bool:
+    return bool(visit.detail and visit.detail.read)
+
+
+def _named_memories(visit: Visit, statement: ast.stmt) -> dict[str, int]:
+    """Return the memory of each variable that the visit read or assigned, as it is afterwards."""
+    assert visit.detail is not None
+    rebound, result = names_rebound(statement), visit.detail.result
+    found = {
+        node.id: tensor.memory
+        for node, tensor in visit.detail.values.items()
+        if isinstance(node, ast.Name) and node.id not in rebound
+    }
+    target = expressions.assigned_name(statement, visit.site.node)
+    if result and isinstance(target, ast.Name):
+        found[target.id] = result.memory
+    return found
 
 
 def _rebindings_in(
@@ -79,7 +130,7 @@ def _rebindings_in(
                 if not witness and block is document.tree.body and _still_same(new, old, trace):
                     witness = min(sites, key=lambda site: site.count)
                 if witness:
-                    words = f"only binds a name: `{new}` is `{old}`, and nothing is copied"
+                    words = f"`{new}` is only another name for `{old}`: nothing is copied"
                     yield witness, document.typed_line(statement.lineno), Note("rebinding", words)
 
 

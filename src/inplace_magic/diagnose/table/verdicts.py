@@ -15,20 +15,21 @@ from inplace_magic.model.timeline import Circumstance, CloneUse, Detail, Sightin
 from inplace_magic.report import Finding, Note
 
 _CLONE_USES: dict[CloneUse, str] = {
-    "protects a save": "protects what {saver} saved from the write on {writer}",
-    "parts a write": "keeps the write on {writer} from reaching both the copy and its source",
-    "saved apart from NumPy": "protects what {saver} saved from writes to the NumPy array",
-    "leaves NumPy": "parts a tensor from memory that NumPy, a file or another process can change",
-    "leaves the graph": "gives a copy without a gradient, since grad mode is off",
+    "protects a save": "stops the write on {writer} from changing what {saver} saved",
+    "parts a write": "stops the write on {writer} from changing both the copy and the original",
+    "saved apart from NumPy": "stops writes to the NumPy array from changing what {saver} saved",
+    "leaves NumPy": "separates a tensor from memory that NumPy, a file or a process can change",
+    "leaves the graph": "gives a copy without a gradient, since gradients are switched off here",
     "has its own gradient": "gives a tensor whose gradient or hooks are its own",
     "changes layout": "also changes how the elements lie in memory",
 }
 _DOUBTS: dict[Circumstance, str] = {
     "kept for backward": "changes what {saver} left for backward to read",
-    "in backward": "writes to a gradient that the engine handed in, and may hand to others",
-    "in a Function": "autograd leaves this write to the Function's own `backward`",
-    "unrecorded": "autograd does not record this write, so the gradient leaves it out",
+    "in backward": "changes a gradient that PyTorch handed in, and may hand to other code too",
+    "in a Function": "PyTorch leaves this write to the Function's own `backward`",
+    "unrecorded": "PyTorch does not record this write, so the gradient leaves it out",
 }
+_BETWEEN_PASSES = "comes between two backward passes through one graph, and may spoil the second"
 
 
 class Verdicts:
@@ -53,7 +54,20 @@ class Verdicts:
         if not writes or (sites[0].document.name, sites[0].line) in self._at_fault:
             return []
         seen = _first_sightings(sites)
-        return [self._doubt(seen, writes) or self._verdict(seen)]
+        # Only a backward that has run can show that a write did no harm to its graph.
+        is_open = max(site.last_early_write for site in sites) > self._trace.last_backward_time
+        if "after backward" in seen and self._is_between_passes(sites, seen["after backward"]):
+            return [Note("write", _BETWEEN_PASSES)]
+        return [self._doubt(seen, writes, is_open) or self._verdict(seen, is_open)]
+
+    def _is_between_passes(self, sites: list[Site], first: Sighting) -> bool:
+        """Return whether the line wrote after a graph was freed, and before it was needed again."""
+        last = max(site.last_write for site in sites)
+        return any(
+            freed_by and freed_by.time < last and first.time < failure.began
+            for failure in self._trace.failures
+            for freed_by in (failure.freed_unseen_by, *(by for _, by in failure.freed))
+        )
 
     def _on_clone(self, site: Site) -> Note | None:
         assert site.node is not None and site.clone_uses is not None
@@ -89,10 +103,13 @@ class Verdicts:
                     placed.add(view.source.memory)
         return computed_with, placed
 
-    def _doubt(self, seen: dict[Circumstance, Sighting], writes: list[Write]) -> Note | None:
+    def _doubt(
+        self, seen: dict[Circumstance, Sighting], writes: list[Write], is_open: bool
+    ) -> Note | None:
         """Return a note on a way in which the write may have changed a gradient unnoticed."""
         trace = self._trace
-        if "unrecorded" in seen and 0 < trace.last_backward_time < seen["unrecorded"].time:
+        is_late = "unrecorded" in seen and 0 < trace.last_backward_time < seen["unrecorded"].time
+        if is_late and not is_open:
             del seen["unrecorded"]  # every gradient had been computed by then
         for circumstance, words in _DOUBTS.items():
             if circumstance in seen:
@@ -104,15 +121,17 @@ class Verdicts:
             return Note("write", "a graph from an earlier cell saved it, and may still need it")
         return None
 
-    def _verdict(self, seen: dict[Circumstance, Sighting]) -> Note:
+    def _verdict(self, seen: dict[Circumstance, Sighting], is_open: bool) -> Note:
         trace = self._trace
         if "saved" in seen:
-            words = self._filled("depended on this change to what {saver} saved", seen["saved"])
-            if self._can_tell and trace.backward_passes and not trace.failures:
-                return Note("harmless-write", f"harmless: no later backward {words}")
-            return Note("write", self._filled("{saver} had saved this memory", seen["saved"]))
+            saved = self._filled("{saver} had saved it", seen["saved"])
+            if is_open and not trace.is_cut_short:
+                return Note("write", f"{saved}, so this matters if a backward follows")
+            if self._can_tell and trace.backward_passes and not (trace.failures or is_open):
+                return Note("harmless-write", f"harmless: {saved}, but no backward was affected")
+            return Note("write", saved)
         if not self._can_tell:
-            return Note("write", "nothing observed had saved it")
+            return Note("write", "nothing that the check saw had saved it")
         if "after backward" in seen:
             return Note("harmless-write", "harmless: backward had already run")
         if "saved before the check" in seen:

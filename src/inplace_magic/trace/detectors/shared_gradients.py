@@ -16,7 +16,7 @@ from inplace_magic.source.variables import local_variables
 from inplace_magic.torch_compat import nodes
 from inplace_magic.torch_compat.nodes import Node
 from inplace_magic.torch_compat.operators import tensors_in
-from inplace_magic.torch_compat.torch_api import storage_of
+from inplace_magic.torch_compat.torch_api import is_leaf, storage_of
 from inplace_magic.trace.graph import Graph
 
 Edge = tuple[Node, int]  # a node, and one of its inputs in backward
@@ -30,7 +30,9 @@ def received(frame: FrameType, site: Site) -> list[Tensor]:
     local, code = local_variables(frame), frame.f_code
     for name in code.co_varnames[: code.co_argcount]:
         if found := tensors_in([local.get(name)]):
-            return [] if _is_assigned(name, site) else found
+            # A hook that runs after accumulation gets the parameter, and not its gradient.
+            is_parameter = is_leaf(found[0]) and found[0].grad is not None
+            return [] if is_parameter or _is_assigned(name, site) else found
     return []
 
 

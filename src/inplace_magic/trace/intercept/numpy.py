@@ -31,7 +31,7 @@ from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.running import noting
 from inplace_magic.trace.saves import Call
 from inplace_magic.trace.stack import FramePosition
-from inplace_magic.trace.writes import note
+from inplace_magic.trace.writes import note_hit
 
 FREE_SECONDS = 1.0
 SHARE_OF_RUN = 0.03
@@ -258,7 +258,8 @@ class NumpyWatch(Listener):
         for slot in changed:
             memory, version = slot.memory, slot.counter._version
             write = Write(visit, now, "numpy", memory.serial, slot.layout, 0, version, "numpy")
-            write.outcome, write.hit = "saved", slot.visit.site
+            write.outcome = "saved"
+            note_hit(write, slot)
             memory.log(write)
             writes.enter(memory, write)
             memories.pop(memory, None)
@@ -267,9 +268,10 @@ class NumpyWatch(Listener):
                 visit, now, "numpy", memory.serial, Layout(0, (), ()), 0, version, "numpy"
             )
             if elsewhere := memory.newest_slot():
-                write.outcome, write.hit = "saved", elsewhere.visit.site
+                write.outcome = "saved"
+                note_hit(write, elsewhere)
             if memory.graph_tensor:
-                note(visit.site, "unrecorded", now)
+                writes.note_unrecorded(memory, write)
             writes.enter(memory, write)
 
 
