@@ -178,6 +178,7 @@ class Bump:
     before: int | None  # None if the tensor has no counter, or it was not read
     after: int | None
     aliases: tuple[str, ...] = ()
+    writer: str = field(default="", compare=False)  # the layer or library call, if it is one
 
 
 @dataclass(frozen=True)

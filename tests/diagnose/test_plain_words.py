@@ -79,7 +79,7 @@ def test_the_headline_names_both_layers(notebook):
     notebook.setup(LAYERS)
     report = notebook.check(BACKWARD)
     assert report.findings[0].message == (
-        "`nn.ReLU(inplace=True)` on line 2 overwrites the output of `nn.Sigmoid`, "
+        "`nn.ReLU(inplace=True)` at `model.3` overwrites the output of `nn.Sigmoid`, "
         "which backward still needs"
     )
     assert not re.search(r"unnamed|internal|bump|relu_", str(report))

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from inplace_magic.render.layout import GLUE, glued
 from inplace_magic.report import Bump, Grouping, Line, Saved, Viewed
-from inplace_magic.words import counted, listed_code, quoted
+from inplace_magic.words import counted, listed, listed_code, quoted
 
 NAMED_PER_CELL = 4
 
@@ -103,7 +103,7 @@ def _kept(saves: list[Saved], line: Line) -> str:
     named = dict.fromkeys(_with_version(save, line) for save in saves if save.name)
     described = Counter(save.words for save in saves if not save.name)
     words = [*named, *(_described(what, number) for what, number in described.items())]
-    return ", ".join(words)
+    return listed(words, most=len(words))
 
 
 def _with_version(save: Saved, line: Line) -> str:
@@ -112,12 +112,14 @@ def _with_version(save: Saved, line: Line) -> str:
 
 def _described(words: str | None, number: int) -> str:
     if words is None:
-        return counted(number, "intermediate result")
+        return "an intermediate result" if number == 1 else f"{number} intermediate results"
     return words if number == 1 else f"{words} ({number} tensors)"
 
 
 def _bumps(line: Line, by: Grouping | None) -> list[str]:
-    shown = [bump for bump in line.bumps if bump.name]
+    shown = line.bumps
+    if len(shown) > NAMED_PER_CELL:
+        shown = [bump for bump in shown if bump.name]
     if len(shown) > NAMED_PER_CELL and by is None:
         shown = shown[: NAMED_PER_CELL - 1]
     words = [_bump(bump, line) for bump in shown]
@@ -129,7 +131,7 @@ def _bumps(line: Line, by: Grouping | None) -> list[str]:
 
 
 def _bump(bump: Bump, line: Line) -> str:
-    words = quoted(bump.name)
+    words = quoted(bump.name, f"a tensor in `{bump.writer}`" if bump.writer else "a temporary")
     if bump.before is not None and bump.before == bump.after:
         words += ", unnoticed by PyTorch"
     elif bump.before is not None and line.runs == 1:

@@ -42,6 +42,7 @@ WIDTH = 66  # columns that fit a 700 px window; without styles a browser would b
 COLUMN_EM = 0.61  # an untrusted notebook drops lengths in `ch`
 CODE_PX = 13
 SCROLLED_ROWS = 60
+LEAST_LABEL_EM = 16
 
 
 def _tint(colour: str, percent: int, base: str = "currentColor") -> str:
@@ -72,7 +73,7 @@ _SIDE_BY_SIDE = (
 )
 _TABLE_ROW = f"{_SIDE_BY_SIDE}padding:1px 0;border-top:1px solid {_BORDER}"
 _COLUMN = "flex-grow:1;flex-basis:22em;box-sizing:border-box;"
-_LABEL = "flex-grow:1;flex-basis:16em;white-space:normal;font-family:sans-serif"
+_LABEL = "flex-grow:1;white-space:normal;font-family:sans-serif"
 _CELL = f"text-align:left;padding:2px 14px 2px 0;border-top:1px solid {_BORDER}"
 _GUTTER_PX = round(GUTTER_WIDTH * COLUMN_EM * CODE_PX)
 _UNSELECTABLE = "-webkit-user-select:none;user-select:none;"
@@ -148,9 +149,8 @@ def _listing(html: str, style: str = "", name: str = "listing", tag: str = "pre"
 
 def _unwrapped(rows: list[Row], style: str, name: str = "listing") -> str:
     """List code that only the browser may wrap. An export breaks a long `pre` inside names."""
-    if all(width_of(row) <= WIDTH for row in rows):
-        return _listing(_rows(rows), style, name)
-    return _listing("".join(f"<div>{_rows([row])}</div>" for row in rows), style, name, "div")
+    fits = all(width_of(row) <= WIDTH for row in rows)
+    return _listing(_rows(rows), style, name, "pre" if fits else "div")
 
 
 def _finding(finding: Finding, home: str) -> str:
@@ -170,10 +170,8 @@ def _marked_line(line: MarkedLine) -> str:
     for index, (code, labels) in enumerate(line.stretches):
         row = [Piece(code)] if index else [line_number(line.number), Piece(code)]
         marks = "".join(_label(label, [] if index else [GUTTER]) for label in labels)
-        if index == len(line.stretches) - 1:
-            style = f"flex-grow:1;flex-basis:{max(width_of(row) * COLUMN_EM, 16):.1f}em"
-        else:
-            style = f"flex-basis:{width_of(row) * COLUMN_EM:.1f}em"
+        is_last = index == len(line.stretches) - 1
+        style = f"flex-grow:1;min-width:{LEAST_LABEL_EM}em" if is_last and labels else "flex-grow:0"
         if not index:
             style += f";margin-left:-{_GUTTER_PX}px"
         blocks.append(_span(_rows([row]) + marks, style))
@@ -184,10 +182,14 @@ def _label(label: Label, gutter: Row) -> str:
     """Draw a mark. Its words are wrapped for a page without styles, and a style undoes that."""
     first, *later = label_rows(label, WIDTH - GUTTER_WIDTH)
     words = f"\n{' ' * width_of(gutter)}".join([first.removeprefix(label.signs), *later])
-    signs = _span(_pieces([*gutter, Piece(f"{label.signs} ", label.style)]), "white-space:pre")
+    signs = _span(_pieces([Piece(f"{label.signs} ", label.style)]), "white-space:pre")
     prose = _styled(_prose(words.removeprefix(" ")), label.style)
-    style = _LABEL if label.words else "white-space:normal"
-    return _span(signs + _span(f"{prose}\n", style), _SIDE_BY_SIDE)
+    least_em = min(len(label.words) / 2, LEAST_LABEL_EM)
+    beside = _span(f"{prose}\n", f"{_LABEL};flex-basis:{least_em}em")
+    mark = _span(signs + beside, f"{_SIDE_BY_SIDE}flex-grow:1")
+    # The code alone sets the width of its stretch, and the mark fills that.
+    style = "display:flex;align-items:baseline;width:0;min-width:100%"
+    return _span(_span(_pieces(gutter), "white-space:pre") + mark, style)
 
 
 def _flow(report: Report) -> str:

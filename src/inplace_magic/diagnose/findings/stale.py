@@ -6,7 +6,12 @@ from inplace_magic.diagnose.findings.memory_map import memory_map
 from inplace_magic.diagnose.findings.reuse import carried_notes
 from inplace_magic.diagnose.findings.stale_marks import stale_marks
 from inplace_magic.diagnose.names import Names, operation_name
-from inplace_magic.diagnose.operations import is_input, is_output, saving_operation
+from inplace_magic.diagnose.operations import (
+    is_input,
+    is_output,
+    saving_operation,
+    writing_operation,
+)
 from inplace_magic.diagnose.overwrites import PAIRS_EXAMINED, SHAPE_ONLY, Overwrite, Pair
 from inplace_magic.diagnose.places import line_of, line_words, loop_between, mark, operation_places
 from inplace_magic.diagnose.regions import may_overlap
@@ -111,10 +116,11 @@ def _headline(overwrite: Overwrite, names: Names, home: str) -> str:
 
 
 def _writer_words(write: Write, home: str) -> str:
-    """Name the writing line, or else the layer, since one line may call a hundred of them."""
-    line = line_words(write.visit.site, home)
+    """Name the writing line. For a layer, name that, since one line may call a hundred of them."""
     layer = write.library.module if write.library else None
-    return f"`{layer.kind}(inplace=True)` on {line}" if layer and layer.in_place else line
+    return (
+        writing_operation(write) if layer and layer.in_place else line_words(write.visit.site, home)
+    )
 
 
 def _for_line(pair: Pair, home: str) -> str:
@@ -160,8 +166,8 @@ def _notes(overwrite: Overwrite, names: Names) -> list[str]:
         notes.append(_ONLY_IF_BACKWARD)
     notes += _unseen_notes(overwrite)
     notes += _extent_notes(overwrite, names)
-    if failure.count > 1:
-        notes.append(f"This happened in {failure.count:,} backward passes.")
+    if overwrite.count > 1:
+        notes.append(f"This happened in {overwrite.count:,} backward passes.")
     if _reaches_earlier_iteration(failure):
         notes += carried_notes(failure)
     return notes
@@ -169,7 +175,7 @@ def _notes(overwrite: Overwrite, names: Names) -> list[str]:
 
 def _silence_note(pair: Pair) -> str:
     save = pair.stale.save
-    words = "The gradient is wrong, and PyTorch will not raise"
+    words = "This makes the gradient wrong, and PyTorch will not raise"
     if save and save.keeper in _UNCHECKED:
         return f"{words}: {_UNCHECKED[save.keeper]}."
     if pair.writes:

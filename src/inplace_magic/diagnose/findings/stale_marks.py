@@ -150,12 +150,14 @@ def _backward_marks(overwrite: Overwrite) -> list[Mark]:
     backward = overwrite.failure.backward
     if backward is None or not backward.visit.site.line:
         return []
+    is_passed = overwrite.failure.is_passed
+    fails = "would fail" if is_passed else "fails"
     if overwrite.is_silent:
-        label = "used the new values"
+        label = "would use the new values" if is_passed else "used the new values"
     elif all(pair.stale.changed is False for pair in overwrite.pairs):
-        label = "notices the write, and fails"
+        label = f"notices the write, and {fails}"
     else:
-        label = "needs the old values, and fails"
+        label = f"needs the old values, and {fails}"
     if overwrite.writes and loop_between(overwrite.writes[0].visit, backward.visit):
         label += iteration_words(backward.visit, overwrite.writes[0].visit)
     return [mark(backward.visit.site, "backward", label)]

@@ -11,7 +11,17 @@ from inplace_magic.diagnose.names import Names, operation_name
 from inplace_magic.diagnose.operations import is_input, is_output, spelling
 from inplace_magic.diagnose.places import LONGEST_NAME, line_words
 from inplace_magic.diagnose.views import view_chain, view_name, viewed_node
-from inplace_magic.model.timeline import Detail, Name, Save, Site, TensorInfo, View, Visit, Write
+from inplace_magic.model.timeline import (
+    Detail,
+    Library,
+    Name,
+    Save,
+    Site,
+    TensorInfo,
+    View,
+    Visit,
+    Write,
+)
 from inplace_magic.report import Bump, Note, Saved, Viewed
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Located
@@ -143,7 +153,7 @@ class LineFacts:
             operation_name(save.node),
             name,
             save.version,
-            saver=_saver_name(save),
+            saver=_doer(save.visit.site, save.library) or operation_name(save.node),
             words=self._words_for(save, name, is_result),
             is_internal=not (is_result or self._names.saved_operands(save)),
             module=_module_name(save),
@@ -179,7 +189,8 @@ class LineFacts:
         else:
             before, after = _versions_around(writes)
         others = (alias.path for alias, _ in aliases if name not in (alias.path, alias.code))
-        return Bump(name, before, after, tuple(dict.fromkeys(others)))
+        writer = _doer(first.visit.site, first.library) if first.library else None
+        return Bump(name, before, after, tuple(dict.fromkeys(others)), writer or "")
 
 
 def _versions_around(writes: list[Write]) -> tuple[int | None, int | None]:
@@ -200,11 +211,10 @@ def _version_of(name: str, aliases: list[tuple[Name, TensorInfo]]) -> int | None
     return version if version >= 0 else None
 
 
-def _saver_name(save: Save) -> str:
-    layer = save.library.module if save.library else None
-    if layer:
-        return layer.path or layer.kind
-    return spelling(save.visit.site) or operation_name(save.node)
+def _doer(site: Site, library: Library | None) -> str | None:
+    """Return the layer that ran at a site, or else the user's operator or function."""
+    layer = library.module if library else None
+    return (layer.path or layer.kind) if layer else spelling(site)
 
 
 def _module_name(save: Save) -> str | None:
