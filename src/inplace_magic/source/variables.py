@@ -15,6 +15,7 @@ from typing import Any
 
 from torch import Tensor, nn
 from torch.distributions import Distribution
+from torch.optim import Optimizer
 from torch.utils.data import Dataset
 
 from inplace_magic.source.live_objects import (
@@ -123,6 +124,7 @@ class Survey:
 
     def __init__(self, variables: Mapping[str, Any]) -> None:
         self.found: list[tuple[str, str, Any]] = []  # path, the variable it starts from, value
+        self.optimizers: list[tuple[str, Optimizer]] = []
         starts = [(name, name, value, 0) for name, value in user_variables(variables).items()]
         walk = Walk(MAX_OBJECTS, starts)
         for path, root, value, depth in walk:
@@ -134,6 +136,8 @@ class Survey:
             is_attribute = path != root and "[" not in path
             if issubclass(kind, _SCALARS) or not walk.meets_first(value, is_attribute):
                 continue
+            if issubclass(kind, Optimizer):
+                self.optimizers.append((path, value))
             if issubclass(kind, nn.Module):
                 self.found.append((path, root, value))
                 _enter(walk, path, root, _module_members(value), depth)

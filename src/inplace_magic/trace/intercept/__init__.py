@@ -12,6 +12,7 @@ from inplace_magic.torch_compat.patching import Patch
 from inplace_magic.torch_compat.torch_api import hide_from_compiler
 from inplace_magic.torch_compat.versions import following_hooks
 from inplace_magic.trace import running
+from inplace_magic.trace.detectors.gradient_flow import GradientFlow
 from inplace_magic.trace.intercept import (
     checkpoints,
     composites,
@@ -56,6 +57,7 @@ LISTENERS: tuple[Callable[[Recorder, Parts], Listener], ...] = (
     hooks.Hooks,
     data.UndispatchedWrites,
     engine.Engine,
+    GradientFlow,
     functions.Functions,
     leaves.Leaves,
     optimizers.Updates,

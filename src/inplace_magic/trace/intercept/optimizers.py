@@ -1,4 +1,7 @@
-"""An optimizer's update that can endanger no saved tensor is not traced operator by operator."""
+"""Tells the gradient flow of each step and `zero_grad`, and spares a harmless update the tracing.
+
+An update that can endanger no saved tensor is not traced operator by operator.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +11,14 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
 from inplace_magic.model.timeline import Write
 from inplace_magic.torch_compat.operators import tensors_in
 from inplace_magic.torch_compat.patching import Function, Patch, wrapped
-from inplace_magic.torch_compat.torch_api import version_of
+from inplace_magic.torch_compat.torch_api import hide_from_compiler, version_of
+from inplace_magic.trace.detectors.gradient_flow import GradientFlow
 from inplace_magic.trace.ledger import Memory
 from inplace_magic.trace.listeners import Listener
 from inplace_magic.trace.parts import Parts
@@ -28,6 +33,26 @@ _UPDATES = ("adadelta", "adagrad", "adam", "adamax", "nadam", "radam", "rmsprop"
 def patches() -> Iterator[Patch]:
     for name in _UPDATES:
         yield wrapped(sys.modules.get(f"torch.optim.{name}"), name, _around_update)
+    for owner in (Optimizer, nn.Module):
+        yield wrapped(owner, "zero_grad", _around_zero_grad)
+    hide_from_compiler(_after_step.__code__, callees_too=True)
+    hide_from_compiler(GradientFlow.after_zero_grad.__code__, callees_too=True)
+    yield register_optimizer_step_post_hook(_after_step)
+
+
+def _after_step(optimizer: Optimizer, *_: Any) -> None:
+    if not torch.compiler.is_dynamo_compiling() and (mode := current_mode()):
+        mode.recorder.listener(GradientFlow).after_step(optimizer, sys._getframe().f_back)
+
+
+def _around_zero_grad(original: Function) -> Function:
+    def zero_grad(self: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(self, *args, **kwargs)
+        if not torch.compiler.is_dynamo_compiling() and (mode := current_mode()):
+            mode.recorder.listener(GradientFlow).after_zero_grad(self, sys._getframe().f_back)
+        return result
+
+    return zero_grad
 
 
 def _around_update(original: Function) -> Function:
