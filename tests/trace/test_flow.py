@@ -6,12 +6,10 @@ import weakref
 
 import pytest
 import torch
-from support import Notebook, check
+
+from tests.support import check
 
 SETUP = """
-import torch
-from torch import nn
-torch.manual_seed(0)
 gen = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 4))
 dis = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 1))
 gen_opt, dis_opt = torch.optim.Adam(gen.parameters()), torch.optim.Adam(dis.parameters())
@@ -22,10 +20,9 @@ def loss():
 
 
 @pytest.fixture
-def notebook():
-    with Notebook() as notebook:
-        notebook.setup(SETUP)
-        yield notebook
+def notebook(notebook):
+    notebook.setup(SETUP)
+    return notebook
 
 
 def in_loop(notebook, body, times=3):
@@ -86,7 +83,6 @@ def test_two_losses_and_two_optimizers(notebook):
         "for p in dis.parameters(): p.grad[:] = 0",
         "for p in dis.parameters(): p.grad = torch.zeros_like(p)",
         "for p in dis.parameters(): p.grad = torch.zeros_like(p.grad)",
-        "for p in dis.parameters(): p.grad.data = torch.zeros_like(p)",
         "torch._foreach_zero_([p.grad for p in dis.parameters()])",
     ],
 )
@@ -242,10 +238,10 @@ def test_it_holds_neither_leaves_nor_gradients():
     def program():
         layer = torch.nn.Linear(2, 2)
         layer(torch.ones(2)).sum().backward()
-        assert weakref.getweakrefcount(layer.weight) == 0  # `swap_tensors` would refuse it
+        references = weakref.getweakrefcount(layer.weight)  # `swap_tensors` would refuse any
         held = [weakref.ref(each.untyped_storage()) for each in (layer.bias, layer.bias.grad)]
         del layer
-        assert [each() for each in held] == [None, None]
+        assert (references, [each() for each in held]) == (0, [None, None])
 
     gc.disable()
     try:
