@@ -24,7 +24,8 @@ from inplace_magic.trace.recorder import Recorder
 from inplace_magic.trace.running import current_mode
 from inplace_magic.trace.saves import Call
 
-FOLLOWED_PASSES = 12  # at least, after a line has run for the first time
+FOLLOWED_PASSES = 6  # at least, after a line has run for the first time
+MOST_CALLS = 1000  # a loop may make new optimizers without end
 _ZEROING = ("zero_", "_foreach_zero_")
 _ZEROING_IF_GIVEN_ZERO = ("fill_", "copy_", "mul_", "_foreach_mul_")
 
@@ -60,7 +61,7 @@ class GradientFlow(Listener):
     def around_backward(self, call: BackwardCall, run: Run) -> Any:
         if call.accumulates:
             self._passes += 1
-            self._note_call(call.frame, None)
+            self.note_call(call.frame, None)
         if self._passes > self._last_followed and not self._running:
             return run()
         has_failed = True
@@ -133,7 +134,7 @@ class GradientFlow(Listener):
                     action(account, tensor, line)
             self._index()
 
-        position = self._note_call(frame, owner)
+        position = self.note_call(frame, owner)
         if self._open:
             self._recorder.peek(for_each_parameter)
 
@@ -143,11 +144,15 @@ class GradientFlow(Listener):
         if tensor.grad is not None:
             account.use(line, self._ledger.time)
 
-    def _note_call(self, frame: FrameType | None, owner: object) -> tuple[CodeType, int] | None:
+    def note_call(self, frame: FrameType | None, owner: object) -> tuple[CodeType, int] | None:
         """Return where the user's code is, and follow the next passes if it is there anew."""
-        positions = self._recorder.positions_at(frame) if self._recorder.is_working else []
+        try:  # `peek` would cost more than all the rest
+            positions = self._recorder.positions_at(frame)
+        except Exception as error:
+            self._recorder.fail(error)
+            return None
         key = (id(owner), *[(id(each.f_code), each.f_lineno) for each, _ in positions])
-        if key not in self._known_calls and len(self._known_calls) < 1000:
+        if key not in self._known_calls and len(self._known_calls) < MOST_CALLS:
             self._known_calls.add(key)
             self._last_followed = 2 * self._passes + FOLLOWED_PASSES
         return (positions[-1][0].f_code, positions[-1][1]) if positions else None
@@ -287,7 +292,7 @@ def _is_written_through(site: Site) -> bool:
     """Tell whether a view is made only to be written to, as in `p.grad.data.zero_()`."""
     match site.statement:
         case ast.Expr(ast.Call(ast.Attribute(target, name))) if name.endswith("_"):
-            return site.node in ast.walk(target)
+            return any(part is site.node for part in ast.walk(target))
         case ast.Assign([ast.Subscript() as target]) | ast.AugAssign(target):
-            return site.node in ast.walk(target)
+            return any(part is site.node for part in ast.walk(target))
     return False

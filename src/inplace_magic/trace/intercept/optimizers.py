@@ -35,8 +35,8 @@ def patches() -> Iterator[Patch]:
         yield wrapped(sys.modules.get(f"torch.optim.{name}"), name, _around_update)
     for owner in (Optimizer, nn.Module):
         yield wrapped(owner, "zero_grad", _around_zero_grad)
-    hide_from_compiler(_after_step.__code__, callees_too=True)
-    hide_from_compiler(GradientFlow.after_zero_grad.__code__, callees_too=True)
+    for entry in (_after_step, GradientFlow.after_zero_grad, GradientFlow.note_call):
+        hide_from_compiler(entry.__code__, callees_too=True)
     yield register_optimizer_step_post_hook(_after_step)
 
 
