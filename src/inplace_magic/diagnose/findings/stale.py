@@ -159,7 +159,7 @@ def _notes(overwrite: Overwrite, names: Names) -> list[str]:
     failure = overwrite.failure
     notes = []
     if overwrite.is_silent:
-        notes.append(_silence_note(overwrite.lead))
+        notes.append(_silence_note(overwrite))
     elif overwrite.lead.writes:
         notes.append(_values_note(overwrite))
     if not _has_happened(failure):
@@ -173,9 +173,10 @@ def _notes(overwrite: Overwrite, names: Names) -> list[str]:
     return notes
 
 
-def _silence_note(pair: Pair) -> str:
-    save = pair.stale.save
-    words = "This makes the gradient wrong, and PyTorch will not raise"
+def _silence_note(overwrite: Overwrite) -> str:
+    pair, save = overwrite.lead, overwrite.lead.stale.save
+    wrong = "would be wrong" if overwrite.failure.is_passed else "is wrong"
+    words = f"The gradient {wrong}, and PyTorch will not raise"
     if save and save.keeper in _UNCHECKED:
         return f"{words}: {_UNCHECKED[save.keeper]}."
     if pair.writes:

@@ -76,7 +76,7 @@ class LineFacts:
             write
             for _, detail in _details(visits)
             for write in detail.writes
-            if write.memory not in detail.born or write.hit or _is_deliberate(write)
+            if write.memory not in detail.born or _hits_a_save(write) or _is_deliberate(write)
         ]
         return sorted(found, key=lambda write: write.time)
 
@@ -164,6 +164,8 @@ class LineFacts:
             return f"its output `{name}`" if is_result else f"`{name}`"
         if is_output(save, self._names):
             return "its output"
+        if _is_copy_of_target(save):
+            return "a copy of its input"
         if is_input(save, self._names) or self._names.saved_operands(save):
             return "its input"
         return "its index" if save.slot in ("index", "indices") else None
@@ -211,6 +213,14 @@ def _version_of(name: str, aliases: list[tuple[Name, TensorInfo]]) -> int | None
     return version if version >= 0 else None
 
 
+def _is_copy_of_target(save: Save) -> bool:
+    """An in-place operation such as `mul_` saves a copy of what it is about to overwrite."""
+    detail = save.visit.detail
+    if detail is None or save.slot not in ("self", "original_self"):
+        return False
+    return save.memory in detail.born and bool(detail.writes) and detail.direct
+
+
 def _doer(site: Site, library: Library | None) -> str | None:
     """Return the layer that ran at a site, or else the user's operator or function."""
     layer = library.module if library else None
@@ -221,6 +231,11 @@ def _module_name(save: Save) -> str | None:
     detail = save.visit.detail
     module = (save.library and save.library.module) or (detail and detail.owner)
     return (module.path or module.kind) if module else None
+
+
+def _hits_a_save(write: Write) -> bool:
+    """A recurrent layer saves one part of its gates and writes another, which is no news."""
+    return write.hit is not None and not (write.route == "alias" and write.hit is write.visit.site)
 
 
 def _is_deliberate(write: Write) -> bool:
