@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -12,7 +14,11 @@ from typing import Any, NoReturn
 from inplace_magic.cli.terminal import flush_script_output
 from inplace_magic.torch_compat.patching import Function, wrapped
 
-STOPPING = (signal.SIGINT, signal.SIGTERM)
+STOPPING: tuple[int, ...] = (signal.SIGINT, signal.SIGTERM)
+# A closed terminal sends SIGHUP. Under `nohup` it is ignored, and has to stay so.
+if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+    STOPPING += (signal.SIGHUP,)
+_CONTROL_C_EXIT = 0xC000013A  # how Python on Windows ends after Ctrl-C
 _HARD_EXIT = os._exit
 
 
@@ -63,11 +69,20 @@ def before_hard_exit(last_words: Callable[[int], object]) -> AbstractContextMana
 def exit_now(status: int) -> NoReturn:
     """End the process without Python's clean-up. A negative status is death by that signal."""
     flush_script_output()
+    if sys.platform == "win32":
+        _HARD_EXIT(windows_status(status))
     if status < 0:
         if -status in STOPPING:
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
     _HARD_EXIT(status if status >= 0 else 128 - status)
+
+
+def windows_status(status: int) -> int:
+    """Return what `os._exit` takes on Windows, where `subprocess` reports 32 bits with no sign."""
+    if status == -signal.SIGINT:
+        status = _CONTROL_C_EXIT
+    return ctypes.c_int32(128 - status if status < 0 else status).value
 
 
 def _restore_in_child() -> None:

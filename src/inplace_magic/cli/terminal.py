@@ -20,7 +20,8 @@ def own_stream() -> TextIO:
     """
     encoding = getattr(sys.__stderr__, "encoding", None)
     # It is unbuffered, because a signal handler may write while a buffer is locked.
-    raw = io.FileIO(os.dup(2), "w")
+    # `open` picks the class: a Windows console takes UTF-8 only through one of its own.
+    raw = open(os.dup(2), "wb", buffering=0)  # noqa: SIM115
     return io.TextIOWrapper(raw, encoding, errors="backslashreplace", write_through=True)
 
 

@@ -1,83 +1,79 @@
-"""Keeps a trial away from the files that the real run left alone.
+"""Keeps a hidden run away from the files that the real run left alone.
 
-A trial runs on past the failure, into code that saves models and rotates checkpoints.
+Such a run goes on past the failure, into code that saves models and rotates checkpoints.
 """
 
 from __future__ import annotations
 
 import os
-import shutil
 import tempfile
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from inplace_magic.torch_compat.patching import Function, wrapped
 from inplace_magic.verify.ending import TrialEnded
+from inplace_magic.verify.files.backup import Backup, left_over
+from inplace_magic.verify.files.listing import Listing
+from inplace_magic.verify.files.open_files import disconnecting, keeping_log_handlers
+from inplace_magic.verify.files.record import COMMAND
+from inplace_magic.verify.files.record import recording_files as recording_files
 from inplace_magic.verify.files.watch import Action, watching_files
+from inplace_magic.verify.outcome import CannotRun
 
-COMMAND = "$ "  # what a program's command line starts with, among the paths
+# A data set is often mapped with "r+" and only read. Copying a large one would take minutes.
+MOST_UPDATED_BYTES = 4 << 30
 
 
 class WouldHarmFile(TrialEnded):
     pass
 
 
-@contextmanager
-def recording_files() -> Iterator[set[str]]:
-    """Collect the paths that the block writes or deletes, and the programs that it starts."""
-    touched: set[str] = set()
-
-    def note(action: Action, path: str) -> None:
-        touched.add(COMMAND + path if action == "run" else path)
-
-    with watching_files(note):
-        yield touched
+class RefusedInWorker(Exception):
+    """A pool or a loader hands this to its parent. WouldHarmFile would leave that waiting."""
 
 
-@contextmanager
-def guarding_files(touched: Set[str]) -> Iterator[None]:
-    """Raise WouldHarmFile in place of a change to an existing file that is not in `touched`.
+class Guard:
+    """This listener refuses each change to an existing file that is not in `touched`.
 
-    At the end, files that the block created are removed, and those of `touched` that it
-    overwrote or deleted are put back. What it appended to those stays.
+    Before any other change it tells the backup, which can later remove the files that were created
+    and put back those that were overwritten or deleted. What is appended to a file stays.
     """
-    with tempfile.TemporaryDirectory(prefix="inplace_magic-") as folder:
-        guard = _Guard(touched, folder)
-        try:
-            with watching_files(guard.before), wrapped(os, "mkdir", guard.making_again):
-                yield
-        finally:
-            guard.put_back()
 
+    def __init__(
+        self,
+        touched: Set[str],
+        backup: Backup,
+        process: int,
+        lease: Path,
+        temporary: Set[str] = frozenset(),
+    ) -> None:
+        """`process` is the run's own, and in any other this is a worker's copy of the guard.
 
-class _Guard:
-    def __init__(self, touched: Set[str], folder: str) -> None:
+        A worker may outlive the run, so its copy acts only as long as the path `lease` exists.
+        """
+        self.heard: set[str] = set()
         self._touched = touched
-        self._folder = folder
-        self._created: set[str] = set()
-        self._temporary: set[str] = set()  # whoever made these removes them, or goes on using them
-        self._copies: dict[str, str | None] = {}  # None for a folder
+        self._backup = backup
+        self._process = process
+        self._lease = lease
+        self._temporary = set(temporary)  # whoever made these removes them, or goes on using them
 
-    def before(self, action: Action, path: str) -> None:
-        if action == "run":
-            if COMMAND + path not in self._touched:
-                raise WouldHarmFile(f"started `{path}`")
-        elif action == "temporary":
-            self._temporary.add(path)
-        elif not (path in self._created or path in self._copies or self._is_scratch(path)):
-            self._before_first_change(action, path)
+    def __call__(self, action: Action, path: str) -> None:
+        if os.getpid() == self._process:
+            self._before(action, path)
+        elif self._lease.exists():
+            self._before_in_worker(action, path)
 
-    def _before_first_change(self, action: Action, path: str) -> None:
-        if not os.path.lexists(path):
-            if action != "delete":
-                self._created.add(path)
-        elif path in self._touched:
-            if action != "extend":
-                self._keep(path)
-        elif self._created.isdisjoint(map(str, Path(path).parents)):
-            raise WouldHarmFile(f"{'deleted' if action == 'delete' else 'written to'} `{path}`")
+    def _before_in_worker(self, action: Action, path: str) -> None:
+        try:
+            self._before(action, path)
+        except WouldHarmFile as refusal:
+            words = f"{refusal} in a worker process"
+            with suppress(OSError):
+                self._backup.note_refusal(words)
+            raise RefusedInWorker(f"a hidden run would have {words}") from None
 
     def making_again(self, original: Function) -> Function:
         """Code that insists on a new folder may make, once, each that the real run made."""
@@ -91,31 +87,76 @@ class _Guard:
 
         return mkdir
 
-    def put_back(self) -> None:
-        for path in sorted(self._created, reverse=True):
-            # A folder stays if something that we did not see is in it.
-            with suppress(OSError):
-                os.rmdir(path) if _is_folder(path) else os.remove(path)
-        for path, copy in sorted(self._copies.items()):
-            os.makedirs(os.path.dirname(path) if copy else path, exist_ok=True)
-            if copy:
-                if os.path.islink(path) or (os.path.islink(copy) and os.path.exists(path)):
-                    os.remove(path)
-                shutil.copy2(copy, path, follow_symlinks=False)
+    def _before(self, action: Action, path: str) -> None:
+        if action == "run":
+            if COMMAND + path not in self._touched:
+                raise WouldHarmFile(f"started `{path}`")
+        elif action == "temporary":
+            self._temporary.add(path)
+        elif not (self._is_backed_up(path) or self._is_scratch(path)):
+            try:
+                self._before_first_change(action, path)
+            except OSError as error:
+                words = f"written to `{path}` with no way to undo that ({error.strerror})"
+                raise WouldHarmFile(words) from None
+            self.heard.add(path)
+
+    def _before_first_change(self, action: Action, path: str) -> None:
+        # In this order, a file that another worker has just created is known to be new.
+        exists = os.path.lexists(path)
+        self._backup.catch_up()
+        if self._is_backed_up(path):
+            return
+        if not exists:
+            if action != "delete":
+                self._backup.note_created(path)
+        elif path in self._touched:
+            self._keep(action, path)
+        elif self._backup.created.isdisjoint(map(str, Path(path).parents)):
+            raise WouldHarmFile(f"{'deleted' if action == 'delete' else 'written to'} `{path}`")
+
+    def _keep(self, action: Action, path: str) -> None:
+        if action == "update" and os.path.getsize(path) > MOST_UPDATED_BYTES:
+            raise WouldHarmFile(f"had `{path}` open for writing, which is too large to copy first")
+        if action != "extend":
+            self._backup.keep(path)
+
+    def _is_backed_up(self, path: str) -> bool:
+        return path in self._backup.created or path in self._backup.copies
 
     def _is_scratch(self, path: str) -> bool:
         places = [Path(path), *Path(path).parents]
         return any(p.name == "__pycache__" or str(p) in self._temporary for p in places)
 
-    def _keep(self, path: str) -> None:
-        copy = None if _is_folder(path) else os.path.join(self._folder, str(len(self._copies)))
-        try:
-            if copy:
-                shutil.copy2(path, copy, follow_symlinks=False)
-        except OSError as error:
-            raise WouldHarmFile(f"replaced `{path}`, which could not be copied") from error
-        self._copies[path] = copy
+
+@contextmanager
+def guarding_files(touched: Set[str]) -> Iterator[None]:
+    """Guard the files for the length of a trial in this process, and then put them back."""
+    backup = Backup.under(Path.cwd())
+    lease = tempfile.TemporaryDirectory(prefix="inplace_magic-")
+    guard = Guard(touched, backup, os.getpid(), Path(lease.name))
+    try:
+        with (
+            lease,
+            disconnecting(guard.heard),
+            keeping_log_handlers(),
+            watching_files(guard),
+            wrapped(os, "mkdir", guard.making_again),
+        ):
+            yield
+    finally:
+        backup.put_back()
+    if backup.refusal:
+        raise CannotRun(f"a trial would have {backup.refusal}")
 
 
-def _is_folder(path: str) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
+@contextmanager
+def accounting_for_files(touched: Set[str], tell: Callable[[str], object]) -> Iterator[None]:
+    """After some trials, tell the user of the files that are not as the real run left them."""
+    folder = Path.cwd()
+    listing = Listing(folder)
+    try:
+        yield
+    finally:
+        for words in (*listing.remarks(touched), *left_over(folder)):
+            tell(words)

@@ -1,10 +1,13 @@
-"""Keeps a trial out of the files that were open before the cell began."""
+"""Deals with files that stay open: from before a hidden run into it, or from it onwards."""
 
 from __future__ import annotations
 
+import gc
 import io
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+import logging
+import os
+from collections.abc import Iterable, Iterator, Set
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from inplace_magic.torch_compat.patching import replaced
@@ -55,3 +58,66 @@ def _sparing(variable: str, file: Any, raw: io.FileIO) -> Iterator[None]:
     finally:
         if not file.closed:
             getattr(file, "buffer", file).seek(position)
+
+
+def flush_files(paths: Set[str]) -> None:
+    """Write out what this process holds in its buffers for these files."""
+    for file in _open_to_write(_LAYERS.keys()):
+        with suppress(OSError):
+            if _path_of(file) in paths:
+                file.flush()
+
+
+@contextmanager
+def disconnecting(paths: Set[str]) -> Iterator[None]:
+    """Afterwards, lead to nowhere each of these files that the block has left open.
+
+    Whoever holds one, such as a library's logger, would later write over the real content.
+    """
+    earlier = set(_open_to_write({io.FileIO}))
+    try:
+        yield
+    finally:
+        left = [file for file in _open_to_write({io.FileIO}) if file not in earlier]
+        for file in [file for file in left if _path_of(file) in paths]:
+            nowhere = os.open(os.devnull, os.O_RDWR)
+            os.dup2(nowhere, file.fileno(), inheritable=False)
+            os.close(nowhere)
+
+
+@contextmanager
+def keeping_log_handlers() -> Iterator[None]:
+    """Give each logger its handlers back after the block, which cannot close them meanwhile."""
+    earlier = {logger: list(logger.handlers) for logger in _loggers()}
+    kept = {handler for handlers in earlier.values() for handler in handlers}
+    with ExitStack() as stack:
+        for handler in kept:
+            stack.enter_context(replaced(handler, "close", lambda: None))
+        try:
+            yield
+        finally:
+            for logger in _loggers():
+                added = [handler for handler in logger.handlers if handler not in kept]
+                for handler in added:
+                    handler.close()
+                # A library that the block has imported needs its NullHandler to stay quiet.
+                quiet = [handler for handler in added if type(handler) is logging.NullHandler]
+                logger.handlers[:] = earlier.get(logger, quiet)
+
+
+def _loggers() -> list[logging.Logger]:
+    named = list(logging.root.manager.loggerDict.values())
+    return [logging.root, *(each for each in named if isinstance(each, logging.Logger))]
+
+
+def _open_to_write(classes: Set[type]) -> Iterator[Any]:
+    for file in [each for each in gc.get_objects() if type(each) in classes]:
+        with suppress(ValueError):  # it is closed or detached
+            if file.writable():
+                yield file
+
+
+def _path_of(file: Any) -> str | None:
+    name = getattr(file, "name", None)
+    is_path = isinstance(name, str | bytes | os.PathLike)
+    return os.path.realpath(os.fsdecode(name)) if name and is_path else None

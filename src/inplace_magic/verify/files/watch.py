@@ -1,26 +1,28 @@
-"""Hears of each change to a file just before this thread, or a newer one, makes it."""
+"""Hears of each change to a file just before this thread, a newer one or a worker makes it."""
 
 from __future__ import annotations
 
 import functools
-import importlib
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
+from multiprocessing.process import BaseProcess
 from typing import Any, Literal
 
-from inplace_magic.torch_compat.patching import Function, wrapped
-from inplace_magic.torch_compat.torch_api import file_writers, hide_from_compiler
+from inplace_magic.torch_compat.patching import Function, replaced, wrapped
+from inplace_magic.torch_compat.torch_api import hide_from_compiler
+from inplace_magic.verify.files.native import announcing_native_writes
 
-# To "extend" keeps what the file holds. A "temporary" is a name that `tempfile` has picked.
+# To "extend" keeps what the file holds. A file that is open to "update" can be written anywhere
+# and at any time, also through a memory map. A "temporary" is a name that `tempfile` has picked.
 # For "run" the path is a command line.
-Action = Literal["extend", "overwrite", "delete", "temporary", "run"]
+Action = Literal["extend", "update", "overwrite", "delete", "temporary", "run"]
 Listener = Callable[[Action, str], None]
 
 _WRITING = os.O_WRONLY | os.O_RDWR
-_SAFETENSORS = ("safetensors.torch", "safetensors.numpy")
+_REPLACING = os.O_WRONLY | os.O_TRUNC
 
 
 class _Watch:
@@ -31,24 +33,57 @@ class _Watch:
 
 
 _watches: list[_Watch] = []
+_LASTING = ExitStack()
 
 
 @contextmanager
 def watching_files(listener: Listener) -> Iterator[None]:
-    """Tell `listener` the absolute path of each change. If it raises, the change is not made."""
+    """Tell `listener` the absolute path of each change. If it raises, the change is not made.
+
+    Each worker process gets a copy of the listener, which therefore has to bear pickling.
+    """
     _add_audit_hook()
     watch = _Watch(listener)
-    with ExitStack() as undo:
-        for owner, name, path_of in _native_writers():
-            undo.enter_context(wrapped(owner, name, functools.partial(_announcing, path_of)))
+    with (
+        announcing_native_writes(_announce_write),
+        wrapped(BaseProcess, "start", _Handover(listener).with_each_start),
+    ):
         _watches.append(watch)
-        undo.callback(_watches.remove, watch)
-        yield
+        try:
+            yield
+        finally:
+            _watches.remove(watch)
+
+
+def watch_until_exit(listener: Listener) -> None:
+    _LASTING.enter_context(watching_files(listener))
+
+
+class _Handover:
+    """Unpickling this starts a watch. A worker that is not forked unpickles its `Process`."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+
+    def __reduce__(self) -> tuple[Function, tuple[Listener]]:
+        return watch_until_exit, (self._listener,)
+
+    def with_each_start(self, original: Function) -> Function:
+        def start(process: BaseProcess) -> Any:
+            with replaced(process, f"_file_watch_{id(self)}", self):
+                return original(process)
+
+        return start
 
 
 def announce_command(command: str) -> None:
     """Announce a program that is started in a way that Python does not audit with its command."""
     _audit("os.system", (command,))
+
+
+def announce_update(path: str) -> None:
+    """Announce a file that may have been open since before the listener cared."""
+    _audit("open", (path, "r+", os.O_RDWR))
 
 
 @functools.cache  # an audit hook cannot be removed, so there is one, and it idles between watches
@@ -57,31 +92,8 @@ def _add_audit_hook() -> None:
     sys.addaudithook(_audit)
 
 
-def _native_writers() -> Iterator[tuple[Any, str, Function]]:
-    """Yield the functions that write a file without `open`, each with a reader of its path."""
-    yield from ((owner, name, _second_argument) for owner, name in file_writers())
-    for name in _SAFETENSORS:
-        with suppress(ImportError):  # now, or the watched code could import it unwrapped
-            yield importlib.import_module(name), "serialize_file", _second_argument
-    yield getattr(sys.modules.get("tokenizers"), "Tokenizer", None), "save", _second_argument
-    yield sys.modules.get("cv2"), "imwrite", functools.partial(_second_argument, None)
-    yield (
-        sys.modules.get("h5py._hl.files"),
-        "make_fid",
-        lambda path, mode, *_, **__: mode != "r" and path,
-    )
-
-
-def _second_argument(*args: Any, **kwargs: Any) -> Any:
-    return args[1] if len(args) > 1 else kwargs.get("filename", kwargs.get("path"))
-
-
-def _announcing(path_of: Function, original: Function) -> Function:
-    def write(*args: Any, **kwargs: Any) -> Any:
-        _audit("open", (path_of(*args, **kwargs), "w", os.O_WRONLY | os.O_TRUNC))
-        return original(*args, **kwargs)
-
-    return write
+def _announce_write(path: Any) -> None:
+    _audit("open", (path, "w", _REPLACING))
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -104,7 +116,19 @@ def _opened(path: Any, mode: object, flags: int) -> Changes:
     if flags & _WRITING and isinstance(path, str | bytes | os.PathLike):
         real = os.path.realpath(os.fsdecode(path))
         if os.path.isfile(real) or not os.path.exists(real):  # not a device or a pipe
-            yield "overwrite" if flags & os.O_TRUNC else "extend", real
+            yield _action_of(flags), real
+
+
+def _action_of(flags: int) -> Action:
+    if flags & _REPLACING == _REPLACING:
+        return "overwrite"
+    return "extend" if flags & os.O_APPEND and not flags & os.O_TRUNC else "update"
+
+
+def _connected(database: Any) -> Changes:
+    """Count a database as extended: others may be using it, so no copy can be put in its place."""
+    if database not in (":memory:", ""):
+        yield from _opened(database, "a", os.O_RDWR | os.O_APPEND)
 
 
 def _removed(path: Any, folder: int | None) -> Changes:
@@ -156,7 +180,8 @@ def _tree(top: str) -> Iterator[str]:
 
 _EVENTS: dict[str, Callable[..., Iterable[tuple[Action, str]]]] = {
     "open": _opened,
-    "os.truncate": lambda path, _: _opened(path, "w", os.O_WRONLY | os.O_TRUNC),
+    "os.truncate": lambda path, _: _opened(path, "w", _REPLACING),
+    "_winapi.CopyFile2": lambda _, path, __: _opened(path, "w", _REPLACING),  # `shutil.copy2`
     "os.remove": _removed,
     "os.rmdir": _removed,
     "shutil.rmtree": _removed_tree,
@@ -164,9 +189,10 @@ _EVENTS: dict[str, Callable[..., Iterable[tuple[Action, str]]]] = {
     "os.mkdir": lambda path, _, folder: _made(path, folder),
     "os.symlink": lambda _, path, folder: _made(path, folder),
     "os.link": _linked,
-    "sqlite3.connect": lambda path: () if path == ":memory:" else _opened(path, "a", os.O_RDWR),
+    "sqlite3.connect": _connected,
     "tempfile.mkstemp": lambda path: [("temporary", _entry(path))],
     "tempfile.mkdtemp": lambda path: [("temporary", _entry(path))],
     "os.system": _started,
+    "os.exec": lambda _, command, __: _started(command),
     "subprocess.Popen": lambda _, command, *__: _started(command),
 }
