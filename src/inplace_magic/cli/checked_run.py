@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from inplace_magic.check import Check, ReportBuilder
@@ -46,7 +46,6 @@ class Result:
     status: int  # that Python would exit with
     detail: str  # the first line of what was raised, or what the guard prevented
     steps_to_fault: int = 0  # before the last of its faults first showed, if it is to run again
-    touched: set[str] = field(default_factory=set)
     has_workers: bool = False
 
     @property

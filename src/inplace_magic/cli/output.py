@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from inplace_magic.check import without_aftermath
+from inplace_magic.cli import taking
 from inplace_magic.cli.checked_run import Ending, Result
 from inplace_magic.cli.options import Options
 from inplace_magic.cli.terminal import own_stream, refuse, say, write
@@ -16,7 +17,7 @@ from inplace_magic.render.text import as_text
 from inplace_magic.render.unified_diff import unified_diff
 from inplace_magic.report import EditedSource, Report
 from inplace_magic.rewrite import disk
-from inplace_magic.source.files import patch_root
+from inplace_magic.source.files import patch_root, short_name
 from inplace_magic.words import counted
 
 
@@ -24,31 +25,9 @@ def show(result: Result, options: Options) -> None:
     report = result.report
     if result.ending is Ending.STEPS and options.steps:
         say(f"ended the script after {counted(options.steps, 'training step')}.")
-    result.builder.suggest_next_step(_next_step(result, options))
+    result.builder.suggest_next_step(taking.next_step(result, options))
     if report.operations or report.findings or not result.status:
         write(as_text(without_aftermath(report), own_stream(), is_brief=True))
-
-
-def _next_step(result: Result, options: Options) -> str:
-    report = result.report
-    if report.fix is None and report.alternatives:
-        return "Make the edit that you mean by hand: `--fix` takes no choice."
-    if report.fix is None or options.fix:
-        return ""
-    ways = _ways_to_take_fix(result, options)
-    return f"Run again with {', or '.join(ways)}." if ways else ""
-
-
-def _ways_to_take_fix(result: Result, options: Options) -> list[str]:
-    can_run_again = not result.has_workers and result.report.rank is None
-    ways = []
-    if can_run_again:
-        ways.append("`--fix` to apply it")
-    if not options.diff:
-        ways.append("`--diff FILE` for a patch")
-    if can_run_again and not options.verify:
-        ways.append("`--verify` to try it first")
-    return ways
 
 
 def save(report: Report, options: Options, applied: Sequence[EditedSource] = ()) -> None:
@@ -57,18 +36,16 @@ def save(report: Report, options: Options, applied: Sequence[EditedSource] = ())
         text = json.dumps(report.to_dict(), indent=2) + "\n"
         _write(_for_rank(options.json, report), text.encode())
     if options.diff:
-        sources = applied or (report.fix.sources if report.fix else ())
-        path = _for_rank(options.diff, report)
-        _save_diff(sources, path, options.folder, is_applied=bool(applied))
+        _save_diff(report, options, _for_rank(options.diff, report), applied)
 
 
 def _save_diff(
-    sources: Sequence[EditedSource], path: Path, folder: Path, *, is_applied: bool
+    report: Report, options: Options, path: Path, applied: Sequence[EditedSource]
 ) -> None:
-    name = os.path.relpath(path, folder) if path.is_relative_to(folder) else str(path)
+    folder = options.folder
+    name = short_name(path, folder)
     try:
-        if not sources:
-            raise disk.CannotApply("there is no recommended fix")
+        sources = applied or taking.sources_to_write(report, options)
         files = [disk.as_bytes(source, folder) for source in sources]
     except disk.CannotApply as obstacle:
         if path.exists():
@@ -82,7 +59,7 @@ def _save_diff(
         git, argument = "git", name
     else:
         git, argument = f"git -C {shlex.quote(str(root))}", str(path)
-    purpose, action = ("undo the fix", "apply -R") if is_applied else ("apply it", "apply")
+    purpose, action = ("undo the fix", "apply -R") if applied else ("apply it", "apply")
     say(f"wrote {name}. To {purpose}: {git} {action} {shlex.quote(argument)}")
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import NoReturn
 
 from inplace_magic.cli import signals
@@ -12,7 +11,6 @@ from inplace_magic.cli.checked_run import SIGTERM, CheckedRun, Ending, Result
 from inplace_magic.cli.options import Options
 from inplace_magic.cli.script import Script, exit_as_python_would, is_missing_module, show_error
 from inplace_magic.cli.workers import Workers
-from inplace_magic.verify.files.guard import recording_files
 
 SECONDS_FOR_THREADS = 5
 
@@ -23,7 +21,6 @@ def run_and_exit(options: Options, deliver: Callable[[Result], None]) -> NoRetur
     def conclude(result: Result, error: BaseException | None) -> None:
         if not is_missing_module(error):
             workers.merge_into(result)
-            result.touched = set(touched)
             if not isinstance(error, SIGTERM):
                 show_error(error, is_explained=result.ending is Ending.FAULT)
             deliver(result)
@@ -32,10 +29,8 @@ def run_and_exit(options: Options, deliver: Callable[[Result], None]) -> NoRetur
         with workers.checking():
             script.run()
 
-    with ExitStack() as stack:
-        touched = stack.enter_context(recording_files()) if options.runs_again else set()
-        script = Script(options)
-        result, error = CheckedRun(script.home, script.namespace, options, conclude).run(run)
+    script = Script(options)
+    result, error = CheckedRun(script.home, script.namespace, options, conclude).run(run)
     status = result.exit_status(strict=options.strict)
     if result.ending is Ending.STEPS and any(map(_holds_up_exit, threading.enumerate())):
         # The script never got to the line that tells its threads to stop.

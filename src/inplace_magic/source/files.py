@@ -14,6 +14,11 @@ def encoding_of(content: bytes) -> str:
     return encoding.removesuffix("-sig")
 
 
+def short_name(path: str | Path, folder: Path) -> str:
+    """Return the path from `folder` if it lies there, and else the whole path."""
+    return str(Path(path).relative_to(folder) if Path(path).is_relative_to(folder) else path)
+
+
 def patch_root(paths: Iterable[Path], here: Path) -> Path:
     """Return the root of the files' repository, or else the folder that they share with `here`."""
     folders = [path.resolve().parent for path in paths]

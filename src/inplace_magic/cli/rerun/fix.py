@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from inplace_magic.cli import output, taking
 from inplace_magic.cli.checked_run import Ending, Result
 from inplace_magic.cli.options import Options
-from inplace_magic.cli.rerun import verify
+from inplace_magic.cli.rerun import containment, verify
 from inplace_magic.cli.rerun.children import Children
 from inplace_magic.cli.rerun.jobs import FURTHER_STEPS, FurtherRun
 from inplace_magic.cli.terminal import say, write
@@ -20,6 +20,7 @@ from inplace_magic.report import EditedSource, Report
 from inplace_magic.rewrite import disk
 from inplace_magic.rewrite.planned import AS_WRITTEN, Rewrite
 from inplace_magic.rewrite.symptoms import new_lines, persisting
+from inplace_magic.source.files import short_name
 from inplace_magic.words import counted, listed, listed_code
 
 MOST_FIXES = 20
@@ -45,7 +46,6 @@ class Fixer:
         """`began` is when the real run started, in nanoseconds."""
         self.result = real  # of the files as they now are
         self.is_refused = False  # `--choose` named a choice that does not exist
-        self._touched = real.touched
         self._began = began
         self._options = options
         self._children = children
@@ -84,7 +84,7 @@ class Fixer:
         """Show the latest report, and try its fixes until one holds. Tell whether one did."""
         result = self.result
         if self._options.verify:
-            result.builder.take_verdict(verify.verify(result, self._touched, self._children))
+            result.builder.take_verdict(verify.verify(result, self._children))
         output.show(result, self._options)
         rewrites = self._chosen() or self._recommended()
         if not rewrites or len(self._applied) == MOST_FIXES:
@@ -95,8 +95,9 @@ class Fixer:
             if attempt:
                 say(f"trying instead: {rewrite.summary}.")
                 write("".join(map(unified_diff, rewrite.sources)))
-            if self._holds(rewrite):
-                return True
+            with containment.on_trial(rewrite.sources, self._options.folder):
+                if self._holds(rewrite):
+                    return True
         return False
 
     def _chosen(self) -> list[Rewrite]:
@@ -126,7 +127,7 @@ class Fixer:
             steps = self._options.steps or before.steps_to_fault + FURTHER_STEPS
             say(f"edited {_names(rewrite.sources)}. Running again, with the output hidden.")
             began = time.time_ns()
-            after, status = self._children.run(FurtherRun(self._touched, steps))
+            after, status = self._children.run(FurtherRun(steps))
             if self._children.signal:
                 objection = "the run was interrupted"
             elif after is None:
@@ -147,13 +148,13 @@ class Fixer:
 
     def _require_repeatable(self, steps: int) -> None:
         """Raise if a further run ends before the fault without a fix too: no fix is to blame."""
-        again, _ = self._children.run(FurtherRun(self._touched, steps))
+        again, _ = self._children.run(FurtherRun(steps))
         if again is None or self._children.signal or not _ends_before_fault(self.result, again):
             return
         reason = "no fix can be tried, since a further run ends early without one too"
-        left = [p for p in self._touched if os.path.exists(p) and "__pycache__" not in p]
+        left = [p for p in self._children.touched if os.path.exists(p) and "__pycache__" not in p]
         if left and again.ending is not Ending.GUARD:
-            names = listed_code(sorted(os.path.relpath(p, self._options.folder) for p in left))
+            names = listed_code(sorted(short_name(p, self._options.folder) for p in left))
             reason += f". What the first run left may be stopping it: {names}"
         raise disk.CannotApply(reason)
 

@@ -29,7 +29,7 @@ def supervise(options: Options) -> NoReturn:
                 status = fixer.result.exit_status(strict=options.strict)
         elif result:
             if result.report.findings:
-                verdict = verify.verify(result, result.touched, children)
+                verdict = verify.verify(result, children)
                 result.builder.take_verdict(verdict)
             output.show(result, options)
             output.save(result.report, options)

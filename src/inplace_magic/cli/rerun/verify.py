@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Set
 
 from inplace_magic.cli.checked_run import Ending, Result
 from inplace_magic.cli.rerun.children import Children
@@ -25,13 +24,13 @@ def obstacle(result: Result, children: Children) -> str | None:
     return None
 
 
-def verify(result: Result, touched: Set[str], children: Children) -> Verdict:
+def verify(result: Result, children: Children) -> Verdict:
     plan = result.builder.plan
     if result.limits is None or not (plan.fixes or plan.choices):
         return untried(plan, NotRun())
     if reason := obstacle(result, children):
         return untried(plan, Blocked(reason))
-    trials = _Trials(children, touched, result.limits)
+    trials = _Trials(children, result.limits)
     verdict = search(plan, trials.run, trials.reference, say, runs_every_source=True)
     if any(isinstance(why, Differed) for why in verdict.refutations) and not trials.repeats():
         say("the script gives other numbers in each run, so there is no reference")
@@ -44,16 +43,15 @@ def _quiet(words: str) -> None:
 
 
 class _Trials:
-    def __init__(self, children: Children, touched: Set[str], limits: TrialLimits) -> None:
+    def __init__(self, children: Children, limits: TrialLimits) -> None:
         self._children = children
-        self._touched = touched
         self._limits = limits
         self._outcomes: dict[object, Outcome] = {}
         self.reference = functools.cache(self._compute_reference)
 
     def run(self, rewrite: Rewrite) -> Outcome:
         if rewrite.sources not in self._outcomes:
-            self._outcomes[rewrite.sources] = self._run(Trial(self._touched, self._limits, rewrite))
+            self._outcomes[rewrite.sources] = self._run(Trial(self._limits, rewrite))
         return self._outcomes[rewrite.sources]
 
     def repeats(self) -> bool:
@@ -71,7 +69,7 @@ class _Trials:
             return None
         say("computing the reference gradients")
         try:
-            return self._run(Trial(self._touched, self._limits, AS_WRITTEN, is_reference=True))
+            return self._run(Trial(self._limits, AS_WRITTEN, is_reference=True))
         except CannotRun:
             return None
 

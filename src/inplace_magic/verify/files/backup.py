@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from inplace_magic.source.files import short_name
 from inplace_magic.verify.files.shared_log import SharedLog
 from inplace_magic.words import listed, listed_code
 
@@ -120,10 +121,6 @@ def left_over(working_folder: Path) -> Iterator[str]:
                 "is still running, it was killed or could not write to them. "
                 + Backup(folder).instructions(working_folder)
             )
-
-
-def short_name(path: str | Path, folder: Path) -> str:
-    return str(Path(path).relative_to(folder) if Path(path).is_relative_to(folder) else path)
 
 
 def _home(working_folder: Path) -> Path:

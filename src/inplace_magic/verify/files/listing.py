@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from pathlib import Path
 
-from inplace_magic.verify.files.backup import short_name
+from inplace_magic.source.files import short_name
 from inplace_magic.words import listed, listed_code
 
 MOST_ENTRIES = 20_000
