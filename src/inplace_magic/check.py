@@ -65,7 +65,8 @@ class ReportBuilder:
         report.fix, report.partial_fix = shown.fix, shown.partial_fix
         report.alternatives = shown.alternatives
         report.question, report.advice = shown.question, shown.advice
-        report.declined = list(self.plan.declined)
+        report.declined = list(verdict.plan.declined)
+        report.flow = verdict.flow or report.flow
 
     def withdraw_rewrites(self, advice: list[str]) -> None:
         """Drop the plan, and give `advice` instead."""

@@ -84,7 +84,7 @@ def _advice(plan: Plan, verdict: Verdict) -> Iterator[str]:
     if best is None:
         yield from (f"No rewrite held up in a trial: {_why(r)}." for r in verdict.refutations[:1])
     fixed = set(plan.symptoms) - set(_left_by(verdict.fix.rewrite, plan)) if verdict.fix else ()
-    reasons = sorted(verdict.held_back.items(), key=lambda item: item[0] in fixed)
+    reasons = sorted(verdict.plan.held_back.items(), key=lambda item: item[0] in fixed)
     yield from [*dict.fromkeys(words for _, words in reasons)][:MOST_REASONS]
     fullest = next(iter(verdict.others), best)
     left = _left_by(fullest.rewrite, plan) if fullest else plan.symptoms

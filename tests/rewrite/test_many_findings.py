@@ -86,3 +86,33 @@ def stale(write, backward):
 def test_a_fault_persists_only_at_the_same_backward(after, found, persists):
     source = EditedSource("f", "step()\na.backward()\nb.backward()", after, is_cell=False)
     assert bool(persisting([stale(1, 2)], [source], [found])) is persists
+
+
+def test_all_of_many_findings_are_fixed(notebook):
+    notebook.setup(SETUP)
+    cell = "".join(f"h{n} = w.exp()\nh{n} += 1\nloss = loss + h{n}.sum()\n" for n in range(12))
+    report = notebook.check(f"loss = 0\n{cell}loss.backward()")
+    assert len(report.findings) == 12 and "+=" not in report.fix.sources[0].after
+
+
+def test_verifying_mends_and_compares_faults_that_the_first_run_did_not_reach(notebook):
+    notebook.setup(SETUP)
+    cell = "y = w.exp()\ny += 1\ny.sum().backward()\nz = w.tanh()\nz *= 2\nz.sum().backward()"
+    report = notebook.check(cell, "--verify")
+    assert report.fix.verified and "z = z * 2" in report.fix.sources[0].after
+    assert notebook.check(cell, "--verify --keep-going").fix.verified
+
+
+def test_a_run_that_kept_going_is_rolled_back(notebook):
+    notebook.setup(SETUP)
+    cell = "y = w.exp()\ny += 1\ny.sum().backward()\nopt.step()"
+    assert notebook.check(cell, "--rollback --keep-going").has_error and notebook.error is None
+    assert notebook["w.tolist(), w.grad"] == ([1, 1, 1], None)
+
+
+@pytest.mark.parametrize(("net", "warns"), [("torch.nn.Linear(3, 1)", False), ("net.train()", True)])
+def test_gradients_of_a_model_that_the_cell_builds_cannot_count_twice(notebook, net, warns):
+    notebook.setup("net = torch.nn.Linear(3, 1)")
+    first = f"net = {net}\nnet(torch.ones(3)).backward()\n"
+    report = notebook.check(first + "y = net.weight.exp()\ny += 1\ny.sum().backward()")
+    assert ("count twice" in report.aftermath[0]) is warns

@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from inplace_magic.cli.terminal import say
@@ -53,10 +54,14 @@ class Announcer(Listener):
         failures, bad_writes = self._trace.failures, self._trace.bad_writes
         if (len(failures), len(bad_writes)) == self._looked_at:
             return
-        has_raised = any(failure.raised for failure in failures[self._looked_at[0] :])
+        seen_failures, seen_writes = self._looked_at
+        new = replace(
+            self._trace, failures=failures[seen_failures:], bad_writes=bad_writes[seen_writes:]
+        )
+        has_raised = any(failure.raised and not failure.is_passed for failure in new.failures)
         self._looked_at = len(failures), len(bad_writes)
         with suppress(Exception), unobserved():  # the report will name an internal error
-            self._unsaid += self._news()
+            self._unsaid += self._news(new)
         if not has_raised:
             self._speak()
         elif self._unsaid:
@@ -64,9 +69,9 @@ class Announcer(Listener):
             later.daemon = True
             later.start()
 
-    def _news(self) -> Iterator[str]:
+    def _news(self, new: Trace) -> Iterator[str]:
         # With no home, the message names the file of each line.
-        diagnosis = diagnose(self._trace, "", SOURCES.history)
+        diagnosis = diagnose(new, "", SOURCES.history)
         for finding in diagnosis.all_findings:
             key = (finding.kind, *finding.writes, *finding.saves)
             if key not in self._known:

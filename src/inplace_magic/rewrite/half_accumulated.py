@@ -26,7 +26,11 @@ def may_count_twice(diagnosis: Diagnosis) -> bool:
     case = next(single_cases(diagnosis), None)
     if case is None or not case.program.entries:
         return True
-    return bool(not_cleared_first(case.program, accumulated))
+    frame = case.program.entries[0]
+    made_anew = _leaves_made_anew(frame, ()) if frame.is_top_level else set()
+    # `net = net.train()` looks the same, so the run must have been seen to make them.
+    made_anew &= {memory for detail in case.trace.details() for memory in detail.born}
+    return bool(not_cleared_first(case.program, accumulated) - made_anew)
 
 
 def clearing_lines(diagnosis: Diagnosis, remade: Collection[str]) -> list[str]:

@@ -21,6 +21,9 @@ from inplace_magic.rewrite.symptoms import Symptom, symptoms
 
 MAX_FIXES = 6
 MAX_CHOICES = 4
+# A rule may read the whole program. Findings beyond these get the first fix that is found, since
+# there is no room to show their alternatives.
+ASKED_IN_FULL = 5
 
 
 @dataclass(frozen=True)
@@ -65,12 +68,16 @@ def _options(diagnosis: Diagnosis, all_symptoms: list[Symptom]) -> list[_Options
         for number, (_, fault) in enumerate(diagnosis.findings, first)
         for piece in _pieces(fault)
     }
-    found = []
-    for case, situation in cases(diagnosis):
-        if situation is not None:
-            own = sorted({numbers[piece] for piece in _pieces(case.fault)})
-            found.append((own, _ask_rules(case, situation, [all_symptoms[n] for n in own])))
-    return [options for _, options in sorted(found, key=lambda pair: pair[0])]
+    numbered = [
+        (sorted({numbers[piece] for piece in _pieces(case.fault)}), case, situation)
+        for case, situation in cases(diagnosis)
+        if situation is not None
+    ]
+    numbered.sort(key=lambda each: each[0])
+    return [
+        _ask_rules(case, situation, [all_symptoms[n] for n in own], in_full=index < ASKED_IN_FULL)
+        for index, (own, case, situation) in enumerate(numbered)
+    ]
 
 
 def _pieces(fault: Fault) -> Sequence[object]:
@@ -78,8 +85,13 @@ def _pieces(fault: Fault) -> Sequence[object]:
     return fault.pairs if isinstance(fault, Overwrite) else [fault]
 
 
-def _ask_rules(case: Case, situation: Situation, own: list[Symptom]) -> _Options:
-    answers = [rule.ask(case) for rule in RULES_BY_SITUATION[situation]]
+def _ask_rules(case: Case, situation: Situation, own: list[Symptom], *, in_full: bool) -> _Options:
+    answers: list[Answer] = []
+    is_settled = False
+    for rule in RULES_BY_SITUATION[situation]:
+        if in_full or rule.doubts_writes or not is_settled:
+            answers.append(rule.ask(case))
+            is_settled |= any(not (c.is_choice or c.is_last_resort) for c in answers[-1].candidates)
     ranked = rank(answers)
     fixes = [candidate for candidate in ranked if not candidate.is_choice]
     choices = [candidate for candidate in ranked if candidate.is_choice]

@@ -23,7 +23,7 @@ from inplace_magic.verify.live_code import compile_document, swapped
 from inplace_magic.verify.observed_run import TrialLimits, TrialRun
 from inplace_magic.verify.outcome import CannotRun, Outcome
 from inplace_magic.verify.reference import without_compiling
-from inplace_magic.verify.search import Verdict, search, untried
+from inplace_magic.verify.search import Verdict, is_worth_searching, search, untried
 from inplace_magic.verify.undo.undo import Undo, named
 from inplace_magic.verify.verification import Blocked, NotRun
 
@@ -133,7 +133,7 @@ class Trials:
 
 def verify(diagnosis: Diagnosis, plan: Plan, host: Host, cell: Document, undo: Undo) -> Verdict:
     """Search the plan with trials of the cell. The namespace ends as the real run left it."""
-    if not (plan.fixes or plan.choices):
+    if not is_worth_searching(plan):
         return untried(plan, NotRun())
     if compile_document(cell, "<cell>").co_flags & inspect.CO_COROUTINE:
         return untried(

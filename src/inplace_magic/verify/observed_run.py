@@ -14,6 +14,7 @@ from typing import Any
 from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from inplace_magic.diagnose.flow import flow_rows
 from inplace_magic.diagnose.overwrites import Overwrite
 from inplace_magic.diagnose.summary import Diagnosis
 from inplace_magic.model.events import Trace
@@ -27,7 +28,7 @@ from inplace_magic.verify.outcome import CannotRun, Outcome
 from inplace_magic.verify.recording import Recording, Unchanged
 from inplace_magic.verify.reference import AfterEachBackward, copying_saved_tensors
 
-EXTRA_PASSES = 16  # backward passes that a trial runs beyond the one that failed
+EXTRA_PASSES = 16  # that a trial runs each backward line for, beyond the fault
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class TrialLimits:
     """What trials need to know of the real run."""
 
     failing_pass: int
+    failing_iteration: int  # no backward line had run more often by then
     has_reference: bool
     without_checkpoints: bool  # in the reference, because a recomputation would repeat the fault
 
@@ -44,8 +46,12 @@ class TrialLimits:
         failing = [failure.backward.number for failure in trace.failures if failure.backward]
         overwrites = [fault for _, fault in real.findings if isinstance(fault, Overwrite)]
         keepers = {save.keeper for overwrite in overwrites for save in overwrite.saves}
+        failing_pass = max(failing, default=trace.backward_passes)
+        backwards = [*trace.backwards, *(failure.backward for failure in trace.failures)]
+        runs = max((each.visit.site.count for each in backwards if each), default=0)
         return cls(
-            failing_pass=max(failing, default=trace.backward_passes),
+            failing_pass=failing_pass,
+            failing_iteration=min(runs, failing_pass),
             has_reference=len(overwrites) == len(real.findings),
             without_checkpoints="checkpoint" in keepers,
         )
@@ -54,7 +60,8 @@ class TrialLimits:
 class TrialRun:
     """A trial run executes the code under a tracer of its own, and records each backward pass.
 
-    It ends the code a few passes after the one that failed. Call `execute` and then `outcome`.
+    It goes on past faults where it can, and ends the code a few iterations after the one that
+    failed. Call `execute` and then `outcome`.
     """
 
     def __init__(
@@ -75,7 +82,7 @@ class TrialRun:
             listening(AfterEachBackward(self._after_backward)),
             register_optimizer_step_pre_hook(self._recording.note_step),
         ):
-            tracer, error = Tracer(ledger=Ledger()), None
+            tracer, error = Tracer(ledger=Ledger(), keep_going=not is_reference), None
             tracer.start()
             try:
                 with copying if is_reference else nullcontext():
@@ -107,6 +114,7 @@ class TrialRun:
         variables = self._namespace if variables is None else variables
         results = self._recording.finish(variables, existed, unchanged)
         outcome = Outcome(make_plan(diagnosis), results)
+        outcome.flow = flow_rows(diagnosis.names)
         outcome.stopped_after = passes if self._ending else None
         outcome.error, outcome.failing_code = self._error, self._failing_code
         return outcome
@@ -121,7 +129,8 @@ class TrialRun:
             caller = tuple((frame.f_code.co_filename, frame.f_lasti) for frame, _ in frames)
             self._callers[caller] += 1
             # This stops where an iteration's first backward ends: a fix may reorder the rest.
-            if self._callers[caller] > self._limits.failing_pass + EXTRA_PASSES:
+            is_beyond = self._callers[caller] > self._limits.failing_iteration + EXTRA_PASSES
+            if is_beyond and self._callers.total() > self._limits.failing_pass + EXTRA_PASSES:
                 raise TrialEnded("run on")
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from inplace_magic.report import FlowRow
 from inplace_magic.rewrite.planned import Plan, Rewrite
 
 
@@ -43,6 +44,7 @@ class Outcome:
     error: str | None = None  # the first line of what it raised
     failing_code: str | None = None  # the user's innermost line that raised it, stripped
     stopped_after: int | None = None  # backward passes, if the run was cut short
+    flow: list[FlowRow] = field(default_factory=list)
 
 
 class CannotRun(Exception):

@@ -6,8 +6,9 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from inplace_magic.report import FlowRow
 from inplace_magic.rewrite.planned import AS_WRITTEN, Plan, Rewrite
-from inplace_magic.rewrite.symptoms import Symptom, new_lines, persisting, recurrences
+from inplace_magic.rewrite.symptoms import new_lines, persisting, recurrences
 from inplace_magic.verify.outcome import CannotRun, Outcome, Run
 from inplace_magic.verify.verification import (
     Blocked,
@@ -37,11 +38,12 @@ class Tried:
 class Verdict:
     """A verdict holds the rewrites that are left to show, and what refuted the others."""
 
+    plan: Plan = field(default_factory=Plan)  # from which they were drawn
     fix: Tried | None = None  # it may be partial
     others: list[Tried] = field(default_factory=list)
     question: str = ""
-    held_back: dict[Symptom, str] = field(default_factory=dict)
     refutations: list[Verification] = field(default_factory=list)
+    flow: list[FlowRow] = field(default_factory=list)  # of a run that went on past the faults
 
 
 def untried(plan: Plan, verification: Verification) -> Verdict:
@@ -49,7 +51,12 @@ def untried(plan: Plan, verification: Verification) -> Verdict:
     fix = Tried(plan.fixes[0], verification) if plan.fixes else None
     note = NotRun() if fix else verification
     others = [Tried(choice, note) for choice in plan.choices]
-    return Verdict(fix, others, plan.question, plan.held_back)
+    return Verdict(plan, fix, others, plan.question)
+
+
+def is_worth_searching(plan: Plan) -> bool:
+    """Even without a rewrite, a run that goes on past a failed backward may show one."""
+    return bool(plan.fixes or plan.choices) or any(each.backward for each in plan.symptoms)
 
 
 def search(
@@ -69,10 +76,11 @@ def search(
     """
     try:
         show_progress("running the code again as written")
-        informed = run(AS_WRITTEN).plan
-        if not _signatures(plan) <= _signatures(informed):
+        control = run(AS_WRITTEN)
+        if not _signatures(plan) <= _signatures(control.plan):
             raise CannotRun("the unedited code does not fail the same way when it is run again")
-        return _Search(run, reference, show_progress, runs_every_source).verdict(informed)
+        verdict = _Search(run, reference, show_progress, runs_every_source).verdict(control.plan)
+        return replace(verdict, flow=control.flow)
     except CannotRun as obstacle:
         return untried(plan, Blocked(str(obstacle)))
 
@@ -104,7 +112,7 @@ class _Search:
         fix = surviving.pop(0) if surviving and not surviving[0].rewrite.is_choice else None
         if fix and not fix.rewrite.is_partial and not plan.question:
             surviving += (Tried(choice) for choice in plan.choices if not choice.is_partial)
-        return Verdict(fix, surviving, self._question, plan.held_back, self._refutations)
+        return Verdict(plan, fix, surviving, self._question, self._refutations)
 
     def _surviving(self, base: Rewrite, plan: Plan) -> list[Tried]:
         """Return the best fix that no trial refutes, and the choices for what that leaves."""
