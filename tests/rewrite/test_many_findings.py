@@ -110,7 +110,9 @@ def test_a_run_that_kept_going_is_rolled_back(notebook):
     assert notebook["w.tolist(), w.grad"] == ([1, 1, 1], None)
 
 
-@pytest.mark.parametrize(("net", "warns"), [("torch.nn.Linear(3, 1)", False), ("net.train()", True)])
+@pytest.mark.parametrize(
+    ("net", "warns"), [("torch.nn.Linear(3, 1)", False), ("net.train()", True)]
+)
 def test_gradients_of_a_model_that_the_cell_builds_cannot_count_twice(notebook, net, warns):
     notebook.setup("net = torch.nn.Linear(3, 1)")
     first = f"net = {net}\nnet(torch.ones(3)).backward()\n"

@@ -119,7 +119,7 @@ def test_a_trial_stops_soon_after_the_point_of_failure(notebook, tmp_path):
         "--verify",
     )
     assert report.fix.verified and "for 18 backward passes" in report.fix.verification
-    assert len((tmp_path / "epochs").read_text()) < 50
+    assert len((tmp_path / "epochs").read_text()) == 1 + 3 * 18  # control, trial, reference
 
 
 def test_a_later_unrelated_error_is_not_called_verified(notebook):

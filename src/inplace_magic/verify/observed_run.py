@@ -126,7 +126,8 @@ class TrialRun:
         code = _innermost_code(frames) or ""
         self._recording.note_backward(code, roots, leaves, returned)
         if code not in self._added_passes:
-            caller = tuple((frame.f_code.co_filename, frame.f_lasti) for frame, _ in frames)
+            files = ((frame.f_code.co_filename, line) for frame, line in frames)
+            caller = tuple((file, line) for file, line in files if SOURCES.document(file))
             self._callers[caller] += 1
             # This stops where an iteration's first backward ends: a fix may reorder the rest.
             is_beyond = self._callers[caller] > self._limits.failing_iteration + EXTRA_PASSES
