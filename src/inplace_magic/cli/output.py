@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shlex
+import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from inplace_magic.report import EditedSource, Report
 from inplace_magic.rewrite import disk
 from inplace_magic.source.files import patch_root, short_name
 from inplace_magic.words import counted
+
+_command_line = subprocess.list2cmdline if os.name == "nt" else shlex.join
 
 
 def show(result: Result, options: Options) -> None:
@@ -47,6 +50,8 @@ def _save_diff(
     try:
         sources = applied or taking.sources_to_write(report, options)
         files = [disk.as_bytes(source, folder) for source in sources]
+        if len({file.path.drive for file in files}) > 1:
+            raise disk.CannotApply("the fix edits files on several drives")
     except disk.CannotApply as obstacle:
         if path.exists():
             _write(path, b"")  # an earlier run's diff must not pass for this one's
@@ -56,11 +61,11 @@ def _save_diff(
     root = patch_root(edited_paths, folder)
     _write(path, b"".join(_git_diff(file, root) for file in files))
     if _applies_from(folder, root, edited_paths):
-        git, argument = "git", name
+        git, argument = ["git"], name
     else:
-        git, argument = f"git -C {shlex.quote(str(root))}", str(path)
-    purpose, action = ("undo the fix", "apply -R") if applied else ("apply it", "apply")
-    say(f"wrote {name}. To {purpose}: {git} {action} {shlex.quote(argument)}")
+        git, argument = ["git", "-C", str(root)], str(path)
+    purpose, action = ("undo the fix", ["apply", "-R"]) if applied else ("apply it", ["apply"])
+    say(f"wrote {name}. To {purpose}: {_command_line([*git, *action, argument])}")
 
 
 def _applies_from(folder: Path, root: Path, paths: list[Path]) -> bool:

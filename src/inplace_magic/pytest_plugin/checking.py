@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Generator
 from typing import TYPE_CHECKING
 
@@ -64,9 +65,12 @@ def _kept_error(item: pytest.Item) -> BaseException | None:
 
 def _text(report: Report) -> str:
     from inplace_magic.check import without_aftermath
+    from inplace_magic.render.encoding import encodable
     from inplace_magic.render.text import as_text
 
-    return as_text(without_aftermath(report), is_brief=True)
+    # For one sign that its output lacks, pytest escapes the whole text, with its line ends.
+    text = as_text(without_aftermath(report), is_brief=True)
+    return encodable(text, getattr(sys.__stdout__, "encoding", None))
 
 
 def _headline(report: Report) -> str:

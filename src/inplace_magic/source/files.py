@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 import tokenize
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import TypeVar
+
+AnyPath = TypeVar("AnyPath", bound=PurePath)
 
 
 def encoding_of(content: bytes) -> str:
@@ -24,4 +27,9 @@ def patch_root(paths: Iterable[Path], here: Path) -> Path:
     folders = [path.resolve().parent for path in paths]
     shared = Path(os.path.commonpath(folders))
     repositories = (folder for folder in (shared, *shared.parents) if (folder / ".git").exists())
-    return next(repositories, Path(os.path.commonpath([shared, here.resolve()])))
+    return next(repositories, shared_folder(shared, here.resolve()))
+
+
+def shared_folder(folder: AnyPath, here: AnyPath) -> AnyPath:
+    """Return the innermost folder that holds both, or `folder` if `here` is on another drive."""
+    return next((each for each in (folder, *folder.parents) if here.is_relative_to(each)), folder)

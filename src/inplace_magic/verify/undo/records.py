@@ -295,6 +295,17 @@ def _for_instances(cls: type) -> list[Accessor]:
     return found
 
 
+def _devices_in_use() -> Iterator[tuple[Any, int]]:
+    """Yield each device with a generator of its own, and its backend, such as `torch.mps`."""
+    for backend in list(vars(torch).values()):
+        offered = vars(backend).keys() if is_a(backend, types.ModuleType) else set()
+        if {"get_rng_state", "set_rng_state", "device_count"} <= offered:
+            # Asking for the state would start a backend, which CUDA cannot do again after a fork.
+            is_started = backend.is_initialized() if "is_initialized" in offered else True
+            count = backend.device_count() if is_started else 0
+            yield from ((backend, device) for device in range(count))
+
+
 def of_the_process() -> Iterator[Record]:
     """Yield records of the state that no variable leads to."""
 
@@ -308,15 +319,13 @@ def of_the_process() -> Iterator[Record]:
             del os.environ[name]
         os.environ.update(wanted)
 
-    def set_devices(states: list[Tensor]) -> None:
-        torch.cuda.set_rng_state_all(states)
-
-    def device_states() -> list[Tensor]:
-        return torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-
     yield setting("random", random.getstate, random.setstate)
     yield setting("torch.random", torch.get_rng_state, torch.set_rng_state, torch.equal)
-    yield setting("torch.cuda.random", device_states, set_devices, lambda *_: False)
+    for backend, device in _devices_in_use():
+        read, write = partial(backend.get_rng_state, device), backend.set_rng_state
+        yield setting(
+            f"{backend.__name__}.random", read, partial(write, device=device), torch.equal
+        )
     yield setting("grad mode", torch.is_grad_enabled, torch.set_grad_enabled)
     yield setting("anomaly mode", torch.is_anomaly_enabled, torch.set_anomaly_enabled)
     yield setting("default dtype", torch.get_default_dtype, torch.set_default_dtype)
