@@ -3,6 +3,7 @@
 `UPDATE_SNAPSHOTS=1 pytest tests/test_docs.py` writes the manual's outputs anew.
 """
 
+import importlib
 import os
 import re
 import shlex
@@ -49,8 +50,9 @@ class Reader:
         return f"```{language}\n{text}```"
 
     def run(self, cell):
-        if file := re.match(r"# (\w+\.py)\n", cell):
+        if file := re.match(r"# ([\w/-]+\.py)\n", cell):
             Path(file[1]).write_text(cell, encoding="utf-8")
+            importlib.invalidate_caches()
             return cell
         cell, self.inserted = self.inserted or cell, None
         self.notebook.run(cell, may_fail=True)
@@ -62,8 +64,11 @@ class Reader:
 
 def run_in_terminal(command):
     arguments = shlex.split(command.removeprefix("$ python "))
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, encoding="utf-8")
-    return done.stdout + re.sub(r"(?ms)^Traceback.*?^\w*Error: .*?\n+", "", done.stderr)
+    environment = {**os.environ, "COLUMNS": "100"}
+    done = subprocess.run(
+        [sys.executable, *arguments], capture_output=True, encoding="utf-8", env=environment
+    )
+    return done.stdout + re.sub(r"\ARuntimeError: .*\n+", "", done.stderr)
 
 
 def opening(printed, like):
@@ -81,6 +86,8 @@ def without_measures(text):
 def test_a_page_shows_what_its_code_prints(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("COLUMNS", raising=False)
+    (tmp_path / "site-packages").mkdir()
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
     written = page.read_text(encoding="utf-8")
     with Notebook(extension=False) as notebook:
         follow = Reader(notebook, capsys).follow

@@ -85,6 +85,19 @@ def test_the_headline_names_both_layers(notebook):
     assert not re.search(r"unnamed|internal|bump|relu_", str(report))
 
 
+def test_what_a_large_layer_keeps_inside_is_not_called_its_output(notebook):
+    notebook.run("model = nn.TransformerEncoderLayer(4, 2, 8)\nmodel.dropout.inplace = True")
+    report = notebook.check(BACKWARD)
+    assert "overwrites a tensor in `nn.TransformerEncoderLayer`" in report.findings[0].message
+    assert "keeps the output of its `relu`" in marked(report, "save")[0][1]
+
+
+def test_two_findings_explain_versions_once(notebook):
+    notebook.run("w = torch.ones(2, requires_grad=True)")
+    report = notebook.check("a = w.exp()\na += 1\nb = a.tanh()\nb += 1\nb.sum().backward()")
+    assert len(report.findings) == 2 and str(report).count("makes no copy") == 1
+
+
 def test_an_iteration_is_named_only_where_it_tells_something(notebook):
     loop = "for i in range(3):\n    y = w.exp()\n    if i == {}:\n        y += 1\n    y.backward()"
     notebook.run("w = torch.ones(1, requires_grad=True)")

@@ -122,9 +122,11 @@ def test_lines_that_copy_or_only_rebind_say_so(notebook):
     )
     assert notes(found["picked = grid[[0]]"]) == ["`grid[[0]]` is a copy, not a view"]
     assert notes(found["same = grid"]) == [
-        "only binds a name: `same` is `grid`, and nothing is copied"
+        "`same` is only another name for `grid`: nothing is copied"
     ]
-    assert notes(found["grid = grid + 1"]) == ["rebinds `grid`; the old tensor is not written"]
+    assert notes(found["grid = grid + 1"]) == [
+        "`grid` now names a new tensor; the old one is not changed"
+    ]
     assert [note.kind for note in found["last = grid"].notes] == ["rebinding"]
     assert "other = count" not in found and not found["grid = same + other"].notes
 

@@ -177,6 +177,12 @@ def test_a_narrow_terminal_splits_no_name(name, monkeypatch):
         assert set(re.findall(r"[\w.]*\w", text)) | headings == whole
 
 
+def test_a_diff_has_only_numbers_that_the_editor_shows_now():
+    change = EditedSource("In[1]", "a\nb\nc\nd\n", "a\nnew\nb\nc\nD\nE\n", is_cell=True)
+    shown = as_text(Report(fix=Fix("edit it", True, "", [change]), file="In[1]"))
+    assert shown.splitlines()[-5:] == ["   1   a", "     + new", "   4 - d", "   4 + D", "     + E"]
+
+
 def test_a_moved_line_is_shown_with_the_line_that_it_passes(notebook):
     notebook.run("layer, x = nn.Linear(2, 2), torch.ones(2, requires_grad=True)")
     report = notebook.check("y = layer(x).sum()\nlayer.weight.data.mul_(2)\ny.backward()")

@@ -6,7 +6,7 @@ import ast
 
 from inplace_magic.diagnose.names import Names, layer_phrase, operation_name
 from inplace_magic.diagnose.places import LONGEST_NAME
-from inplace_magic.model.timeline import Save, Site, Write
+from inplace_magic.model.timeline import Library, Save, Site, Write
 from inplace_magic.source import expressions
 
 
@@ -24,7 +24,11 @@ def writing_operation(write: Write) -> str:
 
 def is_output(save: Save, names: Names) -> bool:
     """Tell whether a save kept what the user's expression returned, or what a layer did."""
-    return names.is_result(save) or (save.slot == "result" and _is_only_saver(save, names))
+    if names.is_result(save):
+        return True
+    layer = save.library.module if save.library else None
+    is_torch_layer = layer is not None and layer.kind.startswith("nn.")
+    return is_torch_layer and save.slot == "result" and _is_only_saver(save, names)
 
 
 def is_input(save: Save, names: Names) -> bool:
@@ -37,9 +41,16 @@ def _is_only_saver(save: Save, names: Names) -> bool:
     detail = example.visit.detail if example else None
     if example is None or detail is None:
         return False
-    layer = layer_phrase(example.library)
-    alike = (other for other in detail.saves if layer_phrase(other.library) == layer)
-    return all(other.node == save.node for other in alike)
+    inside = (other for other in detail.saves if _is_within(other.library, example.library))
+    return all(other.node == save.node for other in inside)
+
+
+def _is_within(inner: Library | None, outer: Library | None) -> bool:
+    """Tell whether code ran as part of a layer."""
+    layer, around = (library.module if library else None for library in (inner, outer))
+    if layer and around and layer.path and around.path:
+        return f"{layer.path}.".startswith(f"{around.path}.")
+    return layer_phrase(inner) == layer_phrase(outer)
 
 
 def spelling(site: Site) -> str | None:

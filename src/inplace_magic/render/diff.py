@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import difflib
 import io
+import itertools
 import tokenize
 import warnings
 from collections.abc import Iterable, Iterator
@@ -52,12 +53,22 @@ def diff_rows(source: EditedSource, width: int) -> Iterator[Row]:
     shown = [line for index, line in enumerate(lines) if _is_shown(lines, index)]
     texts = [visible(line.text) for line in shown]
     indent = min((indent_of(text) for text in texts if text.strip()), default=0)
-    for line, text in zip(shown, texts, strict=True):
-        number = line.old if line.sign == "-" else line.new
+    for number, line, text in zip(_editor_numbers(shown), shown, texts, strict=True):
         yield from _numbered(number, line.sign, text[indent:], width)
 
 
-def _numbered(number: int, sign: Sign, code: str, width: int) -> Iterator[Row]:
+def _editor_numbers(lines: list[DiffLine]) -> Iterator[str]:
+    """Number lines as the editor does now. A new line gets that of the line that it replaces."""
+    removed = {line.old for line in lines if line.sign == "-"}
+    for (sign, old), run in itertools.groupby(lines, key=lambda line: (line.sign, line.old)):
+        for offset, _ in enumerate(run, 1):
+            if sign != "+":
+                yield str(old)
+            else:
+                yield str(old + offset) if old + offset in removed else ""
+
+
+def _numbered(number: str, sign: Sign, code: str, width: int) -> Iterator[Row]:
     for index, part in enumerate(wrapped_code(code, width - GUTTER_WIDTH)):
         gutter = " " * GUTTER_WIDTH if index else f"{number:>4} {sign} "
         yield [Piece(gutter + part, SIGN_STYLES[sign])]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -110,7 +111,8 @@ def _installed_lines(finding: Finding, width: int) -> Iterator[MarkedLine | str]
             continue
         if inside.file != last_file:
             release = " ".join(filter(None, [inside.package, inside.version]))
-            yield f"{release or 'installed code'}: {inside.file}"
+            within = inside.file.rpartition(f"site-packages{os.sep}")[2]
+            yield f"{release or 'installed code'}: {within}"
         last_file, code = inside.file, inside.code
         label = "it is kept here" if role == "save" else "the write is here"
         yield from _source([Mark(inside.file, inside.line, code, 0, len(code), role, label)], width)

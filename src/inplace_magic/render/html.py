@@ -83,7 +83,7 @@ def as_html(report: Report) -> str:
     parts = [] if report.rank is None else [f"<div><b>rank {report.rank}</b></div>"]
     if verdict := wording.verdict(report):
         parts.append(_card(verdict[0], _labelled(*verdict)))
-    parts += [_finding(found, report.file) for found in report.findings[: wording.SHOWN_FINDINGS]]
+    parts += [_finding(found, report.file) for found in wording.shown_findings(report)]
     parts += [_flow(report), *_rewrites(report)]
     parts += [_labelled(label, words) for label, words in wording.remarks(report)]
     parts.append(_table(Table(report)))

@@ -105,7 +105,7 @@ def _diagnosis(report: Report, width: int, unfolded: int) -> Iterator[Paragraph]
     """Yield all that stands above the table. Findings past the first `unfolded` get a headline."""
     if verdict := wording.verdict(report):
         yield _labelled(*verdict, width)
-    shown = report.findings[: wording.SHOWN_FINDINGS]
+    shown = wording.shown_findings(report)
     for finding in shown[:unfolded]:
         yield list(_finding(finding, report.file, width))
     yield [row for finding in shown[unfolded:] for row in _headline(finding, width)]

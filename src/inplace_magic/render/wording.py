@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from inplace_magic.render.layout import Style
@@ -10,6 +11,7 @@ from inplace_magic.report import EditedSource, Finding, Fix, Report
 from inplace_magic.words import counted, in_bytes
 
 SHOWN_FINDINGS = 5
+SHORT_NOTE = 100  # characters; a shorter note is a fact of its finding, and not a lesson
 LABEL_STYLES: dict[str, Style] = {
     "error": "bad",
     "warning": "caution",
@@ -21,6 +23,17 @@ LABEL_STYLES: dict[str, Style] = {
 
 def title(finding: Finding) -> str:
     return f"{finding.severity}[{finding.kind}]"
+
+
+def shown_findings(report: Report) -> list[Finding]:
+    """Return the first few findings. What one of them has explained, the next does not repeat."""
+    shown: list[Finding] = []
+    said: set[str] = set()
+    for finding in report.findings[:SHOWN_FINDINGS]:
+        notes = [note for note in finding.notes if note not in said or len(note) < SHORT_NOTE]
+        shown.append(replace(finding, notes=notes))
+        said.update(finding.notes)
+    return shown
 
 
 def label_style(label: str) -> Style:

@@ -104,31 +104,38 @@ def _headline(overwrite: Overwrite, names: Names, home: str) -> str:
         saved = quoted(_saved_name(lead.stale, scope, names))
         return f"a write that was not seen changed {saved}, which {needs}{_for_line(lead, home)}"
     write = lead.writes[0]
-    writer = _writer_words(write, home)
+    writer, for_line = _writer_words(write, home), _for_line(lead, home)
     if _is_written_elsewhere(lead):
         whole = quoted(names.of_write(write, scope))
-        return f"{writer} writes to {whole}, and {needs} another part of it{_for_line(lead, home)}"
+        return f"{writer} writes to {whole}, and {needs} another part of it{for_line}"
     saved = _saved_words(lead, scope, names)
     if overwrite.is_silent:
-        return f"wrong gradient: {writer} changes {saved}, which {needs}{_for_line(lead, home)}"
+        return f"wrong gradient: {writer} changes {saved}, which {needs}{for_line}"
     verb = "reshapes" if write.operation in SHAPE_ONLY else "overwrites"
-    return f"{writer} {verb} {saved}, which {needs}{_for_line(lead, home)}"
+    return f"{writer} {verb} {saved}, which {needs}{for_line}"
 
 
 def _writer_words(write: Write, home: str) -> str:
     """Name the writing line. For a layer, name that, since one line may call a hundred of them."""
-    layer = write.library.module if write.library else None
     return (
-        writing_operation(write) if layer and layer.in_place else line_words(write.visit.site, home)
+        writing_operation(write) if _in_place_layer(write) else line_words(write.visit.site, home)
     )
+
+
+def _in_place_layer(write: Write) -> bool:
+    return bool(write.library and write.library.module and write.library.module.in_place)
 
 
 def _for_line(pair: Pair, home: str) -> str:
     save = pair.stale.save
     if save is None:
         return " for code that was not checked"
-    if pair.writes and line_of(save.visit.site) == line_of(pair.writes[0].visit.site):
-        return ""
+    if pair.writes:
+        write = pair.writes[0]
+        if line_of(save.visit.site) == line_of(write.visit.site):
+            return ""
+        if not _in_place_layer(write):  # the headline has just named that source
+            home = write.visit.site.document.name
     return f" for {line_words(save.visit.site, home)}"
 
 

@@ -100,7 +100,11 @@ def _save_label(save: Save, what: str, names: Names) -> str:
             return f"the checkpoint reads {what} again"
         case "checkpoint-input":
             return f"the checkpoint keeps {'its input' if what == 'a tensor' else what}"
-    return f"{saver} keeps {'its output' if is_output(save, names) else what}"
+    if is_output(save, names):
+        return f"{saver} keeps its output"
+    if what == "a tensor" and save.slot == "result":
+        return f"{saver} keeps the output of its `{operation_name(save.node)}`"
+    return f"{saver} keeps {what}"
 
 
 def _other_factor(save: Save, names: Names) -> str | None:
