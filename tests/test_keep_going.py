@@ -6,6 +6,7 @@ from hypothesis import given, seed, settings
 
 from inplace_magic import last_report
 from inplace_magic.torch_compat.versions import READS_SLOTS
+from inplace_magic.trace import tracer
 from tests.support import Notebook
 from tests.test_cases import FOLDER, outcome, read
 from tests.test_random_programs import NEW, REPEATABLE, START, UNRECORDED, WRITES, programs, run
@@ -71,3 +72,13 @@ def test_a_safe_case_is_unchanged(path, tmp_path, monkeypatch):
     (values, report), (usual_values, usual_report) = checked("--keep-going"), checked("")
     torch.testing.assert_close(values, usual_values, rtol=0, atol=0, equal_nan=True)
     assert report == usual_report
+
+
+def test_an_old_pytorch_declines_in_one_line(monkeypatch):
+    monkeypatch.setattr(tracer, "READS_SLOTS", False)
+    with Notebook() as notebook:
+        notebook.shell.push({"w": torch.ones(2, requires_grad=True)})
+        report = notebook.check("w.exp().add_(1).sum().backward()", "--keep-going")
+        assert notebook.error and len(report.findings) == 1
+    (line,) = report.lending
+    assert "needs torch 2.11" in line

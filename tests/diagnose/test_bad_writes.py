@@ -62,6 +62,8 @@ PROGRAMS = [
     ("transform-write", "def f(x):\n    x.requires_grad_()  # <-\ntorch.func.grad(f)(plain)"),
     ("transform-write", "def f(x):\n    torch.add(x, 1, out=plain)  # <-\ntorch.vmap(f)(batch)"),
     ("transform-write", "torch.vmap(nn.BatchNorm1d(3))(torch.rand(2, 4, 3))  # <-"),
+    ("transform-write", "def f(x):\n    t = plain + 1\n    t += x * 2  # <-\ntorch.vmap(f)(batch)"),
+    ("resize-write", "def f(x):\n    x += batch * x  # <-\ntorch.vmap(f)(batch + 1)"),
     ("resize-write", "h.resize_(4)  # <-"),
     ("resize-write", "torch.from_numpy(np.ones(3)).resize_(9)  # <-"),
     ("resize-write", "plain += batch  # <-"),
@@ -115,3 +117,18 @@ def test_a_fault_that_the_compiler_meets_is_located(notebook, saver):
         torch.compile(block, backend="aot_eager")(torch.ones(3, requires_grad=True))
     """)
     assert summary(report) == [("saved-modified", ["h[0] = 0"], [saver])]
+
+
+@pytest.mark.parametrize("is_between", [False, True])
+def test_retain_graph_is_ruled_out_only_by_an_update_after_the_forward(notebook, is_between):
+    report = notebook.check(f"""
+        model, x = nn.Linear(2, 2), torch.ones(2)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        model(x).sum().backward()
+        optimizer.step()
+        y = model(x).exp().sum()
+        y.backward()
+        {"optimizer.step()" if is_between else "pass"}
+        y.backward()
+    """)
+    assert any("will not help" in note for note in report.findings[0].notes) == is_between

@@ -12,8 +12,9 @@ _REASONS: dict[Obstacle, str] = {
     "growing": "the graph grows with every iteration, so it was followed for only "
     f"{GROWING_PASSES} of them",
     "freed": f"that graph had not been kept. A backward line keeps its first {KEPT_PASSES} "
-    "graphs, and later ones only if one of those was needed again. It keeps none with a "
-    "checkpoint, compiled code, tensors on `ctx` or parts that the check did not see",
+    "graphs, and later ones only if one of those was needed again",
+    "not keepable": "a graph cannot be kept if a part of it was computed outside the check, in a "
+    "checkpoint or in compiled code, or holds tensors on `ctx` or in saved-tensor hooks",
     "idle": f"no second backward had used this line's graph in its first {KEPT_PASSES} passes, so "
     "its large tensors were no longer copied",
     "checkpoint": "a checkpoint computes its forward pass again, and cannot be given old values",
@@ -22,7 +23,7 @@ _REASONS: dict[Obstacle, str] = {
     "hooks": "saved-tensor hooks hold this tensor, so it cannot be given its old values",
     "double backward": "with `create_graph=True`, this tensor cannot be given its old values",
     "reshaped": "the tensor was also reshaped in place, so its old values cannot be put back",
-    "unseen": "the check did not see the write coming, so it has no copy of the old values",
+    "unseen": "the check did not see the tensor being kept, or the write coming, so it has no copy",
 }
 
 
@@ -42,7 +43,7 @@ def lending_notes(trace: Trace, home: str) -> list[str]:
     if lending.stopped_by:
         notes.append(f"PyTorch raised after all: {_REASONS[lending.stopped_by]}.")
     elif trace.error and any(bad_write.message == trace.error for bad_write in trace.bad_writes):
-        notes.append("The run ended at a write that PyTorch refuses, which no copy can get past.")
+        notes.append("The run ended where PyTorch refuses a write, which no copy can get past.")
     return notes
 
 

@@ -74,6 +74,7 @@ class BackwardFailure:
     # Memories with changed saves that PyTorch does not check, in nodes that had not run yet.
     spoiled_unchecked: frozenset[int] = frozenset()
     written: frozenset[int] = frozenset()  # leaves that this run has updated
+    is_behind_update: bool = False  # a leaf below the fault was updated after that part was built
     message: str = ""
     count: int = 1
     is_passed: bool = False

@@ -14,6 +14,7 @@ GROWING_PASSES = 8  # a graph that grows is followed through so many backward pa
 Obstacle = Literal[
     "growing",
     "freed",
+    "not keepable",
     "idle",
     "checkpoint",
     "context",

@@ -9,7 +9,7 @@ from inplace_magic.report import FindingKind
 MODIFIED = "has been modified by an inplace operation"
 FREED = "Trying to backward through the graph a second time"
 BASE_MODIFIED = "its base or another view of its base has been modified inplace"
-SAVES = "saves it"
+SAVES = "keeps it, to compute a gradient later"
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,9 @@ STALE_CAST = Restriction(
 MODIFIED_IN_COMPILED = Restriction(
     "saved-modified",
     (MODIFIED,),
-    "overwrites {name}, which was saved for backward",
+    "overwrites {name}, which backward still needs",
     "`torch.compile` works out the backward pass while it compiles, and met the fault there.",
-    "Make the write out of place. For a rewrite, run the check once without `torch.compile`.",
+    "Compute a new tensor instead. For a rewrite, run the check once without `torch.compile`.",
     SAVES,
 )
 NEGATIVE_SLOPE = Restriction(
@@ -78,16 +78,17 @@ MEMORY_SWAPPED = Restriction(
 SAVED_DETACHED = Restriction(
     "in-place-detach",
     ("saved tensor that has been detached in-place",),
-    "detaches a saved tensor in place",
-    "`detach_()` cuts the very tensor that an operation saved out of the graph.",
-    "Write `x = x.detach()`, which leaves the saved tensor alone.",
+    "detaches a tensor in place, which backward still needs",
+    "`detach_()` cuts the very tensor that an operation kept for backward out of the graph.",
+    "Write `x = x.detach()`, which leaves the kept tensor alone.",
     SAVES,
 )
 LEAF_MOVED = Restriction(
     "leaf-moved",
     ("leaf variable has been moved into the graph interior",),
     "writes to {name}, which the graph had used as a leaf",
-    "A leaf is where gradients end up. The write made it the result of an operation instead.",
+    "A leaf is a tensor that collects a gradient in `.grad`, as a parameter does. The write made "
+    "it the result of an operation instead.",
     "Compute a new tensor, as in `x = x + y`, or make the change under `torch.no_grad()`.",
 )
 PACK_HOOK = Restriction(
@@ -102,17 +103,32 @@ CACHE_MODIFIED = Restriction(
     ("cached during selective activation checkpoint has been mutated",),
     "writes to {name}, which selective checkpointing had cached",
     "The policy keeps that result for the recomputation, and keeps no copy of it.",
-    "Make the write out of place, or let the policy recompute that operation.",
+    "Compute a new tensor instead, or let the policy recompute that operation.",
     "computes the cached result",
 )
 INFERENCE_USED = Restriction(
     "inference-saved",
     ("Inference tensors cannot be saved for backward", "requires_grad=True on inference tensor"),
     "needs {name} for a gradient, but it was made under `inference_mode`",
-    "Such a tensor has no version counter, so autograd could not tell if it were overwritten.",
+    "PyTorch does not notice writes to such a tensor, so it refuses to keep it for backward.",
     "Use a `.clone()` of it here, or make it under `torch.no_grad()` instead. If it is a cache, "
     "build it again for training.",
     "made under `inference_mode`",
+)
+# PyTorch can raise the second of these for the first, since a batch is one more dimension.
+UNBATCHED_TARGET = Restriction(
+    "transform-write",
+    ("is not possible because there exists a Tensor `other`", "inplace randomness"),
+    "writes values for a whole batch into {name}, which `vmap` has not batched",
+    "Under `vmap`, a tensor that does not come from the input has room for one sample only.",
+    "Make it from the input, as in `x.new_zeros(...)`, or `torch.stack` the parts.",
+)
+OTHER_SHAPE = Restriction(
+    "resize-write",
+    ("doesn't match the broadcast shape",),
+    "writes a result of another shape to {name}",
+    "An in-place operation keeps the shape of its target, so only the other side broadcasts.",
+    "Check both shapes. If they are right, compute a new tensor, as in `x = x + y`.",
 )
 
 RESTRICTIONS = (
@@ -172,23 +188,18 @@ RESTRICTIONS = (
         "in-place-detach",
         ("Can't detach views in-place",),
         "calls `detach_()` on {name}, which is a view",
-        "A view takes its history from its base, so it cannot be cut loose on its own.",
+        "A view shares the memory and the history of another tensor, so it cannot be detached "
+        "on its own.",
         "Write `x = x.detach()`.",
     ),
     Restriction(
         "in-place-detach",
         ("you can only change requires_grad flags of leaf variables",),
-        "changes `requires_grad` of {name}, which is not a leaf",
+        "changes `requires_grad` of {name}, which was computed from other tensors",
         "The result of an operation requires grad because its inputs do.",
         "Write `x = x.detach()`, and then set the flag if it is to be a new leaf.",
     ),
-    Restriction(
-        "transform-write",
-        ("is not possible because there exists a Tensor `other`", "inplace randomness"),
-        "writes values for a whole batch into {name}, which `vmap` has not batched",
-        "Under `vmap`, a tensor that does not come from the input has room for one sample only.",
-        "Make it from the input, as in `x.new_zeros(...)`, or `torch.stack` the parts.",
-    ),
+    UNBATCHED_TARGET,
     Restriction(
         "transform-write",
         ("Batch norm got a batched tensor as input",),
@@ -240,13 +251,7 @@ RESTRICTIONS = (
         "The memory is shared with NumPy, a file or another process.",
         "Make a new tensor of the right size, or resize a `.clone()`.",
     ),
-    Restriction(
-        "resize-write",
-        ("doesn't match the broadcast shape",),
-        "writes a result of another shape to {name}",
-        "An in-place operation keeps the shape of its target, so only the other side broadcasts.",
-        "Check both shapes. If they are right, compute a new tensor, as in `x = x + y`.",
-    ),
+    OTHER_SHAPE,
     Restriction(
         "cast-write",
         ("can't be cast to the desired out", "Expected out tensor to have dtype"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from math import inf
 from typing import Any, Literal
 
 from torch import Tensor
@@ -314,10 +315,17 @@ class BackwardPass:
     def _keep(self, failure: BackwardFailure, faulty: list[nodes.Node]) -> None:
         ledger, graph = self._ledger, self._graph
         failures.add_shape(failure, graph, faulty, ledger)
+        failure.is_behind_update = self._is_behind_update(faulty)
         failure.surroundings = copy_surroundings(self._positions, ledger, graph.roots, faulty)
         self._trace.failures.append(failure)
         if failure.is_passed:
             self._listeners.tell(Listener.note_passed_fault, failure)
+
+    def _is_behind_update(self, faulty: list[nodes.Node]) -> bool:
+        records = self._graph.records
+        built = min((records[node].time for node in faulty if node in records), default=inf)
+        memories = map(self._ledger.known_memory, self._graph.leaves_below(faulty))
+        return any(each.last_write.time > built for each in memories if each and each.last_write)
 
     def _mark_used(self, *, failed: bool) -> None:
         records = self._graph.records

@@ -9,6 +9,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
+from inplace_magic.diagnose.findings.layers import in_place_layer_marks
+from inplace_magic.diagnose.findings.wrappers import WRAPPERS_VIEWS, wrapper_notes
 from inplace_magic.diagnose.names import Names, layer_phrase, library_phrase
 from inplace_magic.diagnose.places import (
     caller_marks,
@@ -35,6 +37,8 @@ from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
 from inplace_magic.words import quoted
 
+_WHAT_A_VIEW_IS = "A view shares the memory of another tensor, so a write to it changes both."
+
 
 def restriction_finding(bad_write: BadWrite, names: Names, home: str) -> Finding:
     """Word the finding with the restriction's own sentences."""
@@ -49,6 +53,7 @@ def restriction_finding(bad_write: BadWrite, names: Names, home: str) -> Finding
     if site.line:
         finding.writes = operation_places([(site, bad_write.library)])
         finding.marks = [_write_mark(bad_write), *caller_marks(bad_write.visit)]
+        finding.marks += in_place_layer_marks(bad_write.library, names.trace)
     if origin := bad_write.origin:
         finding.marks.append(mark(origin.site, "cause", restriction.origin))
         if restriction.origin == SAVES:
@@ -110,6 +115,7 @@ def target_finding(
     finding = Finding(bad_write.kind, "error", "", operation_places([(site, library)]))
     finding.marks = [mark(site, "write", label + iteration_words(write.visit, None), node)]
     finding.marks += caller_marks(write.visit)
+    finding.marks += in_place_layer_marks(library, names.trace)
 
     writer = line_words(site, home) if site.line else "installed code"
     name = quoted(_target_name(bad_write, node, names))
@@ -122,9 +128,10 @@ def target_finding(
             _explain_overlap(finding, bad_write, writer, name, documents)
         case "out-argument":
             finding.message = f"{writer} uses `out=` while a tensor in the call requires grad"
-            finding.notes = ["PyTorch records no gradient for a call with `out=`, so it refuses."]
+            finding.notes = ["PyTorch cannot compute a gradient through `out=`, so it refuses."]
         case _:
             _explain_inference(finding, bad_write, writer, name)
+    finding.notes += wrapper_notes([library])
     return _without_unseen_marks(finding)
 
 
@@ -160,9 +167,11 @@ def _explain_leaf(finding: Finding, bad_write: BadWrite, writer: str, name: str)
     what = "a view of a leaf" if is_view else "a leaf"
     finding.message = f"{writer} writes in place to {name}, {what} that requires grad"
     finding.notes = [
-        "A leaf is where gradients end up: a parameter, or a tensor marked `requires_grad`. "
-        "Autograd cannot both record a change to it and keep it as a starting point."
+        "A leaf is a tensor that collects a gradient in `.grad`: a parameter, or one marked "
+        "`requires_grad`. PyTorch lets you change it only inside `torch.no_grad()`."
     ]
+    if is_view:
+        finding.notes.append(_WHAT_A_VIEW_IS)
     finding.marks += view_marks(target_chain(bad_write))
     if bad_write.made_leaf:
         visit, hook = bad_write.made_leaf
@@ -174,8 +183,7 @@ def _explain_leaf(finding: Finding, bad_write: BadWrite, writer: str, name: str)
 
 
 def _explain_view(finding: Finding, bad_write: BadWrite, writer: str, name: str, home: str) -> None:
-    origin, reason = _sort_of_view(bad_write.message)
-    finding.notes = [reason]
+    origin, *finding.notes = _sort_of_view(bad_write.message)
     if "its base or another view" in bad_write.message:
         # PyTorch let the write pass, and raised when the view was next used.
         user = bad_write.visit.site
@@ -192,28 +200,32 @@ def _explain_view(finding: Finding, bad_write: BadWrite, writer: str, name: str,
         finding.marks.append(_view_maker_mark(view))
 
 
-def _sort_of_view(error: str) -> tuple[str, str]:
+def _sort_of_view(error: str) -> tuple[str, ...]:
     """Read from PyTorch's error where the view came from, and say why that forbids a write."""
+    for function, words in WRAPPERS_VIEWS.items():
+        if function in error:
+            return words
     if "BackwardHookFunction" in error:
         return (
             "came from a module with a full backward hook",
-            "The hook wraps the module's tensors in views, and a write would bypass it.",
+            "The hook waits for the gradient of this very tensor, and a write would bypass it.",
         )
     if "custom Function" in error:
         return (
-            "a custom Function returned as a view",
-            "Recording the write would replace the Function's own backward, so PyTorch refuses.",
+            "a custom Function returned without copying it",
+            "After a write, the Function's own `backward` would be skipped, so PyTorch refuses.",
         )
     if "multiple views" in error:
         return (
             "is one of several views made at once",
-            "`chunk`, `split`, `unbind` and iterating over a tensor make views that share one "
-            "graph node, and autograd cannot rewrite that node for one of them.",
+            "`chunk`, `split`, `unbind` and a loop over a tensor give views: parts that share its "
+            "memory. PyTorch computes their gradients together, so none may be changed in place.",
         )
     mode = "inference_mode" if "inference mode" in error else "no_grad"
     return (
         f"is a view made under `{mode}`",
-        "The view has no link to the graph, so autograd cannot record a write through it.",
+        _WHAT_A_VIEW_IS,
+        "This one was made while gradients were off, so PyTorch could not follow the change.",
     )
 
 
@@ -244,6 +256,6 @@ def _explain_overlap(
 
 def _explain_inference(finding: Finding, bad_write: BadWrite, writer: str, name: str) -> None:
     finding.message = f"{writer} writes to {name}, which was made under `inference_mode`"
-    finding.notes = ["Such a tensor has no version counter, so outside it is read-only."]
+    finding.notes = ["Outside `inference_mode`, such a tensor can only be read."]
     if bad_write.origin and bad_write.origin.site.line:
         finding.marks.append(mark(bad_write.origin.site, "cause", "made under `inference_mode`"))

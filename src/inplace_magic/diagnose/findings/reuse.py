@@ -8,7 +8,6 @@ from inplace_magic.diagnose.places import (
     iteration_words,
     line_of,
     line_words,
-    loop_between,
     mark,
     places,
 )
@@ -17,7 +16,10 @@ from inplace_magic.model.timeline import Visit
 from inplace_magic.report import Finding, Mark
 from inplace_magic.words import listed_code
 
-BACKWARD_FREES = "Each backward frees the saved tensors of all that it goes through."
+BACKWARD_FREES = (
+    "Operations keep tensors to compute their gradients later. Each backward frees those of all "
+    "that it goes through."
+)
 _MARKED_BUILDERS = 3
 
 
@@ -34,18 +36,18 @@ def reuse_finding(failure: BackwardFailure, home: str) -> Finding:
     finding = Finding("graph-reused", "error", message, saves=places([built.site]))
     builders = first_of_each((visit for visit, _ in failure.freed), key=lambda v: line_of(v.site))
     for visit in builders[:_MARKED_BUILDERS]:
-        label = "builds this part of the graph" + iteration_words(visit, now)
+        label = "keeps tensors, to compute a gradient later" + iteration_words(visit, now)
         finding.marks.append(mark(visit.site, "save", label))
     finding.marks += caller_marks(built)
     finding.marks += _pass_marks(freed_by.visit, now)
-    finding.notes = carried_notes(failure)
-    if failure.leaves_below_fault & failure.written:
+    finding.notes = [BACKWARD_FREES, *carried_notes(failure)]
+    if failure.is_behind_update:
         finding.notes.append(
-            "`retain_graph=True` will not help: parameters of that part have been updated since, "
-            "so it would give the in-place error, or train on an old graph."
+            "`retain_graph=True` will not help: the parameters behind that result have been "
+            "updated since, so it would fail in another way, or train on out-of-date values."
         )
-    elif loop_between(freed_by.visit, now):
-        finding.notes.append(BACKWARD_FREES)
+    if failure.count > 1:
+        finding.notes.append(f"This happened in {failure.count:,} backward passes.")
     return finding
 
 
@@ -53,16 +55,16 @@ def _unseen_graph_finding(failure: BackwardFailure, now: Visit, home: str) -> Fi
     if freed_by := failure.freed_unseen_by:
         marks = _pass_marks(freed_by.visit, now)
         note = (
-            "That part of the graph was built before the check began, or where it cannot look. "
+            "That part was computed before the check began, or where it cannot look. "
             "Run the forward pass under the check too, to see its lines."
         )
     else:
-        marks = [mark(now.site, "backward", "needs saved tensors that are gone")]
+        marks = [mark(now.site, "backward", "needs tensors that an earlier backward has freed")]
         note = (
             "The backward pass that freed it was not observed. Run the forward pass and each "
             "backward under the check (`%autograd_check on` checks every cell) to see the lines."
         )
-    message = f"{line_words(now.site, home)} runs backward through a freed graph"
+    message = f"{line_words(now.site, home)} runs backward through what an earlier one has freed"
     return Finding("graph-reused", "error", message, notes=[note], marks=marks)
 
 
@@ -71,7 +73,9 @@ def carried_notes(failure: BackwardFailure) -> list[str]:
     paths = dict.fromkeys(path for join in failure.joins for path in _carriers(join))
     if not paths:
         return []
-    return [f"This backward reaches the graph of an earlier one through {listed_code(paths)}."]
+    return [
+        f"This backward reaches what an earlier one went through, by way of {listed_code(paths)}."
+    ]
 
 
 def _carriers(join: GraphJoin) -> list[str]:
@@ -85,7 +89,7 @@ def _carriers(join: GraphJoin) -> list[str]:
 
 
 def _pass_marks(earlier: Visit, now: Visit) -> list[Mark]:
-    first = f"frees its saved tensors{iteration_words(earlier, now)}"
+    first = f"frees the kept tensors{iteration_words(earlier, now)}"
     again = f"needs them again{iteration_words(now, earlier)}"
     if line_of(earlier.site) == line_of(now.site):
         return [mark(now.site, "write", f"{first}, and {again}")]

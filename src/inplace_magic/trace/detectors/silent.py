@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from inplace_magic.model.wrappers import is_refill
 from inplace_magic.torch_compat import nodes
 from inplace_magic.torch_compat.torch_api import C, set_data
 from inplace_magic.torch_compat.versions import is_held_by_node
@@ -55,7 +56,7 @@ class SilentWatch:
         """Return the memories whose changed values a failed pass did not come to."""
         watched = (node for node in self._handles if node not in self._entered)
         slots = (slot for node in watched for slot in self._graph.records[node].slots)
-        changed = (slot for slot in slots if not slot.is_stale and slot.compare()[0])
+        changed = (slot for slot in slots if _has_changed_silently(slot))
         return frozenset(slot.first_memory.serial for slot in changed)
 
     def close(self) -> None:
@@ -78,7 +79,7 @@ class SilentWatch:
         changed = self._changed[node] = [
             slot
             for slot in self._graph.records[node].slots
-            if not (slot.is_stale or slot in self.used) and slot.compare()[0]
+            if slot not in self.used and _has_changed_silently(slot)
         ]
         if changed and nodes.is_custom(node):
             self._recorder.reads = set()
@@ -102,6 +103,13 @@ class SilentWatch:
         handed = slot.loan.handed if slot.loan else None
         memory = slot.memory if handed is None else self._ledger.known_memory(handed)
         return slot.array is not None or (memory is not None and memory.serial in reads)
+
+
+def _has_changed_silently(slot: Slot) -> bool:
+    """The fingerprint of a weight that FSDP was about to refill shows only unset memory."""
+    if slot.is_stale or not slot.compare()[0]:
+        return False
+    return not any(map(is_refill, slot.first_memory.history or ()))
 
 
 def _swappable_tensor(node: nodes.Node, slot: Slot) -> Tensor | None:

@@ -13,15 +13,22 @@ from inplace_magic.model.torch_errors import (
     LEAF_MOVED,
     MEMORY_SWAPPED,
     NEGATIVE_SLOPE,
+    OTHER_SHAPE,
     PACK_HOOK,
     SAVED_DETACHED,
+    UNBATCHED_TARGET,
     Restriction,
     broken_restriction,
 )
 from inplace_magic.source.live_objects import is_a, own_attributes
 from inplace_magic.source.variables import local_variables
-from inplace_magic.trace.errors.compiler_errors import read_compiler_error
-from inplace_magic.trace.errors.targets import describe_target, split_traceback, tensors_at_hand
+from inplace_magic.trace.errors.compiler_errors import compiled_library, read_compiler_error
+from inplace_magic.trace.errors.targets import (
+    describe_target,
+    lacks_a_batch,
+    split_traceback,
+    tensors_at_hand,
+)
 from inplace_magic.trace.ledger import Memory
 from inplace_magic.trace.parts import Parts
 from inplace_magic.trace.stack import FramePosition
@@ -49,9 +56,13 @@ class BadWriteReader:
             return self.read(error.__cause__) if error.__cause__ else None
         positions, below = split_traceback(self._stack, error)
         visit = self._stack.revisit(positions, self._ledger.time)
+        if restriction is OTHER_SHAPE and positions and lacks_a_batch(visit.site, positions[-1][0]):
+            restriction = UNBATCHED_TARGET
         bad_write = self._earlier_write(restriction, below)
         if bad_write is None:
-            bad_write = BadWrite(restriction, visit, self._scopes.library(below))
+            bad_write = BadWrite(
+                restriction, visit, compiled_library(error) or self._scopes.library(below)
+            )
         bad_write.noticed, bad_write.message = visit, str(error)
         bad_write.scope = self._scopes.everything(positions)
         bad_write.has_rules = restriction.needs_target

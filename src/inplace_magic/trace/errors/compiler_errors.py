@@ -14,8 +14,9 @@ import torch
 from torch import Tensor
 
 from inplace_magic.model.events import BadWrite
-from inplace_magic.model.timeline import Site, Visit
+from inplace_magic.model.timeline import Library, Site, Visit
 from inplace_magic.model.torch_errors import MODIFIED, MODIFIED_IN_COMPILED
+from inplace_magic.model.wrappers import compiled
 from inplace_magic.source.expressions import is_in_place_name
 from inplace_magic.source.live_objects import is_a
 from inplace_magic.source.registry import SOURCES
@@ -39,6 +40,14 @@ def read_compiler_error(error: BaseException) -> BadWrite | None:
             if _is_stale(node, name):
                 return _bad_write(operations, node, name, saved)
     return None
+
+
+def compiled_library(error: BaseException) -> Library | None:
+    """Name the function that was being compiled, if the compiler met a refused write there."""
+    stack = getattr(error, "real_stack", None)
+    if not stack:
+        return None
+    return compiled(re.sub(r"^torch_dynamo_resume_in_(.*)_at_\d+$", r"\1", stack[0].name))
 
 
 def _captured_graph(error: BaseException) -> Any:

@@ -16,8 +16,9 @@ from inplace_magic.source import expressions
 from inplace_magic.source.live_objects import is_a
 from inplace_magic.source.registry import PACKAGE_FOLDER, is_top_level
 from inplace_magic.source.variables import local_variables, look_up
+from inplace_magic.torch_compat.compiled import up_to_compiled, without_compiled
 from inplace_magic.torch_compat.operators import tensors_in
-from inplace_magic.torch_compat.torch_api import is_out_of_date, leaf_behind
+from inplace_magic.torch_compat.torch_api import C, is_out_of_date, leaf_behind
 from inplace_magic.trace.ledger import Ledger, Memory
 from inplace_magic.trace.stack import FramePosition, Stack
 
@@ -102,13 +103,30 @@ def split_traceback(
         elif not frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
             below.insert(0, frame)
         entry = entry.tb_next
-    return positions, below
+    is_from_compiler = hasattr(error, "real_stack")
+    own = up_to_compiled(positions) if is_from_compiler else without_compiled(positions)
+    return own, [*below, *(frame for frame, _ in reversed(positions[len(own) :]))]
 
 
 def tensors_at_hand(site: Site, frame: FrameType, below: list[FrameType]) -> list[Tensor]:
     """List the tensors of the expression that raised, then of its statement, then of a library."""
     own = _tensors(list(ast.walk(site.node)), frame) if site.node else []
     return [*own, *_operands(site.statement, frame), *_in_library(below)]
+
+
+def lacks_a_batch(site: Site, frame: FrameType) -> bool:
+    """Tell whether `vmap` has batched a tensor of the statement, but not the one that it writes."""
+    given = set().union(*map(_batch_levels, _operands(site.statement, frame)))
+    return any(given - _batch_levels(target) for target in _written(site, frame))
+
+
+def _batch_levels(tensor: Tensor) -> set[int]:
+    levels = set()
+    while C._functorch.is_functorch_wrapped_tensor(tensor):
+        if C._functorch.is_batchedtensor(tensor):
+            levels.add(C._functorch.maybe_get_level(tensor))
+        tensor = C._functorch.get_unwrapped(tensor)
+    return levels
 
 
 def _in_library(below: list[FrameType]) -> list[Tensor]:

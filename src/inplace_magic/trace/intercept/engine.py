@@ -90,6 +90,7 @@ class Engine(Listener):
 
         def on_call(frame: FrameType, event: str, argument: object) -> Any:
             try:
+                self._stack.note_call(frame)
                 # Saved-tensor hooks are active while a checkpoint recomputes, which we have seen.
                 if has_mode(mode) or not self._is_of_interest(frame) or saved_tensor_hooks():
                     return None

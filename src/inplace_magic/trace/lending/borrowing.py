@@ -107,7 +107,7 @@ class Borrowing:
         if not self._keep_going.lender.is_lending:
             self._lending.stopped_by = "growing"
         elif failure.raised == "freed":
-            self._lending.stopped_by = "freed"
+            self._lending.stopped_by = self._keep_going.graphs.obstacle(failure)
         else:
             slots = (slot for record in self._graph.records.values() for slot in slots_of(record))
             self._lending.stopped_by = self._first_obstacle(s for s in slots if s.is_stale)

@@ -6,7 +6,8 @@ import weakref
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 
-from inplace_magic.model.lending import KEPT_PASSES, Lending
+from inplace_magic.model.events import BackwardFailure
+from inplace_magic.model.lending import KEPT_PASSES, Lending, Obstacle
 from inplace_magic.model.timeline import Backward, Site
 from inplace_magic.torch_compat import nodes
 from inplace_magic.torch_compat.slot_handles import replace_saved
@@ -32,6 +33,7 @@ class KeptGraphs:
         self._lender = lender
         self._passes: Counter[Site] = Counter()
         self._needed: set[Site] = set()
+        self._refused: set[Site] = set()
         self._generations: defaultdict[Site, deque[Generation]] = defaultdict(deque)
 
     def before_pass(self, graph: Graph, event: Backward) -> bool:
@@ -44,8 +46,18 @@ class KeptGraphs:
                 self._needed.add(record.used_by.visit.site)
         site = event.visit.site
         self._passes[site] += 1
-        is_wanted = self._lender.is_lending and self._is_wanted(site)
-        return is_wanted and not event.retains and _can_be_kept(graph)
+        if event.retains or not (self._lender.is_lending and self._is_wanted(site)):
+            return False
+        if _can_be_kept(graph):
+            return True
+        self._refused.add(site)
+        return False
+
+    def obstacle(self, failure: BackwardFailure) -> Obstacle:
+        """Say why the graph that a pass found freed had not been kept."""
+        passes = [*(freed_by for _, freed_by in failure.freed), failure.freed_unseen_by]
+        sites = {each.visit.site for each in passes if each}
+        return "freed" if sites and sites.isdisjoint(self._refused) else "not keepable"
 
     def after_pass(self, graph: Graph, event: Backward, *, has_kept: bool) -> None:
         """Take over the slots of a kept graph, before its records are marked as freed."""
@@ -79,7 +91,7 @@ class KeptGraphs:
             memory = slot.memory
             if memory.is_shared_with_numpy and not slot.threatened:
                 self._lender.lend_now(slot)
-            elif not slot.threatened:
+            elif not slot.threatened and _is_allocated(memory):
                 memory.kept = memory.kept or weakref.WeakSet()
                 memory.kept.add(slot)
             slot.release()
@@ -94,6 +106,12 @@ def _can_be_kept(graph: Graph) -> bool:
         and all(slot.keeper == "node" for slot in record.slots)
         for node, record in graph.records.items()
     )
+
+
+def _is_allocated(memory: Memory) -> bool:
+    """FSDP shrinks a weight's storage to nothing, and will refill it for the next pass."""
+    storage = memory.storage()
+    return storage is not None and storage.nbytes() > 0
 
 
 def _spare_large_slots(records: Iterable[NodeRecord]) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from inplace_magic.model.lending import Lending
 from inplace_magic.model.timeline import Layout, Write
+from inplace_magic.model.wrappers import is_ddp, is_refill
 from inplace_magic.torch_compat.operators import OPERATORS
 from inplace_magic.torch_compat.slot_handles import replace_saved
 from inplace_magic.torch_compat.torch_api import is_plain, plain_dispatch, storage_of
@@ -44,7 +45,7 @@ class Lender:
         operands: Sequence[Tensor],
     ) -> None:
         """`operands` are those of an operator that autograd records."""
-        if threatened or memory.kept or memory.journal:
+        if (threatened or memory.kept or memory.journal) and not is_refill(write):
             with plain_dispatch():
                 self._make_loans(target, memory, write, threatened)
         if write.route == "assignment" or _reshapes(write.operation):
@@ -121,7 +122,7 @@ def _is_silent(write: Write, target: Tensor, slot: Slot) -> bool:
     What lay in its storage until then is not what was saved.
     """
     if write.route == "counted":
-        return not is_counter_of(slot.counter, target)
+        return is_ddp(write.library) or not is_counter_of(slot.counter, target)
     return write.route != "uncounted" or write.operation in _MAPPINGS
 
 

@@ -1,0 +1,41 @@
+"""Knows the code that `torch.compile` runs in place of one of the user's functions."""
+
+from __future__ import annotations
+
+import sys
+from types import CodeType, FrameType
+
+
+def original_of(code: CodeType) -> CodeType | None:
+    """Return the code that the compiler rewrote into `code`, if it did."""
+    originals = getattr(sys.modules.get("torch._dynamo.utils"), "orig_code_map", None)
+    return originals.get(code) if originals else None
+
+
+def without_compiled(positions: list[tuple[FrameType, int]]) -> list[tuple[FrameType, int]]:
+    """End the user's frames at the call of a compiled function, if its graph is running.
+
+    The compiler runs a graph from the first line of the function that it rewrote, which is the
+    decorator, or the line of a graph break. Neither has anything to do with what the graph does.
+    """
+    return up_to_compiled(positions) if positions and _runs_graph(positions[-1][0]) else positions
+
+
+def up_to_compiled(positions: list[tuple[FrameType, int]]) -> list[tuple[FrameType, int]]:
+    """Drop the innermost frames that the compiler has rewritten."""
+    end = len(positions)
+    while end > 1 and original_of(positions[end - 1][0].f_code):
+        end -= 1
+    return positions[:end]
+
+
+def compiled_function(frames: list[FrameType]) -> str | None:
+    """Name the compiled function whose graph runs in `frames`, which are listed innermost first."""
+    rewritten = [(frame, code) for frame in frames if (code := original_of(frame.f_code))]
+    if not rewritten or not _runs_graph(rewritten[0][0]):
+        return None
+    return rewritten[-1][1].co_qualname.rpartition("<locals>.")[2]
+
+
+def _runs_graph(frame: FrameType) -> bool:
+    return frame.f_lineno == frame.f_code.co_firstlineno
