@@ -32,7 +32,7 @@ def readers(program: Program, call: ast.AST, leaves: frozenset[int]) -> list[Rea
     frame = program.entries[-1]
     flow = _Pending(program, frame, call, leaves, found, ())
     pending = flow.through(frame.statements, frozenset())
-    if not frame.is_top_level:  # installed code, or a test, may call it again
+    if program.is_called_again:
         flow.through(frame.statements, pending)
     return [Reader(node, frame, memories) for (node, frame), memories in found.items()]
 
@@ -43,6 +43,15 @@ def not_cleared_first(program: Program, leaves: frozenset[int]) -> frozenset[int
     frame = program.entries[0]
     flow = _Pending(program, frame, None, leaves, found, (), enters_loops=True)
     return flow.through(frame.statements, leaves).union(*found.values())
+
+
+def is_cleared_first(
+    program: Program, statements: list[ast.stmt], frame: Frame, leaves: frozenset[int]
+) -> bool:
+    """Tell whether the statements clear the leaves' gradients before anything reads them."""
+    found: dict[tuple[ast.AST, Frame], frozenset[int]] = {}
+    left = _Pending(program, frame, None, leaves, found, ()).through(statements, leaves)
+    return not (left or found)
 
 
 @dataclass

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import nn
 from torch.optim import Optimizer
@@ -67,14 +67,36 @@ def demand_at(case: Case, call: ast.Call, frame: Frame, reached: frozenset[int])
             "a reentrant `checkpoint` hides its part of the graph, and forbids `inputs=`"
         )
     # A branch that has not run yet may lead to more of what a step updates.
-    reachable = reached | program.used_by_other_branches
-    all_readers = readers(program, call, program.leaves | reached)
+    needed, cleared = _seen_in_run(case, call)
+    reachable = reached | needed | program.used_by_other_branches
+    all_readers = [
+        replace(reader, memories=reader.memories - cleared) if _has_run(case, reader) else reader
+        for reader in readers(program, call, program.leaves | reached)
+    ]
     found = [reader for reader in all_readers if reader.memories & reachable]
     if optimizer := _varying_optimizer(call, frame, found):
         leaves = values.parameters(frame.current(optimizer) or OPAQUE)
     else:
-        leaves = frozenset().union(*(reader.memories for reader in found))
+        leaves = needed.union(*(reader.memories for reader in found))
     return Demand(call, frame, leaves, program.freezes, optimizer)
+
+
+def _seen_in_run(case: Case, call: ast.Call) -> tuple[frozenset[int], frozenset[int]]:
+    """Return the leaves whose gradient from `call` the run needed, and those it only cleared."""
+    outcomes = [
+        (leaf.memory, outcome, site.count > 1)  # the first iteration may be unlike the rest
+        for site, found in case.trace.flow.outcomes.items()
+        if site.node is call
+        for leaf, outcome in found.items()
+    ]
+    needed = frozenset(memory for memory, outcome, _ in outcomes if outcome.is_needed)
+    cleared = {memory for memory, outcome, is_usual in outcomes if is_usual and outcome.cleared_by}
+    return needed, frozenset(cleared - needed)
+
+
+def _has_run(case: Case, reader: Reader) -> bool:
+    """What ran is judged by what it did. Only code that has not run is judged by reading it."""
+    return case.program.has_run(reader.node, reader.frame)
 
 
 def _varying_optimizer(call: ast.Call, frame: Frame, found: list[Reader]) -> ast.expr | None:
@@ -217,15 +239,20 @@ def keeping_freed_graphs(case: Case) -> list[Edit]:
     return [keeping_graph(backward_call_at(case, site), case.frame(site)) for site in sites]
 
 
-def without_retain_graph(case: Case) -> list[Edit]:
-    """Remove `retain_graph=` from a program's only backward call, where it just hid the error."""
-    site = case.backward.visit.site
-    calls = {
+def all_backward_calls(case: Case) -> set[ast.Call]:
+    """Return the calls that were seen to run a backward pass, and those that may run one."""
+    seen = (each.visit.site.node for each in case.trace.backwards)
+    return {node for node in seen if isinstance(node, ast.Call)} | {
         node
         for frame in case.program.frames
         for node in own_nodes(*frame.statements)
         if isinstance(node, ast.Call) and any(map(is_backward_or_grad, frame.callees(node)))
     }
+
+
+def without_retain_graph(case: Case) -> list[Edit]:
+    """Remove `retain_graph=` from a program's only backward call, where it just hid the error."""
+    site, calls = case.backward.visit.site, all_backward_calls(case)
     flag = expressions.keyword(site.node, "retain_graph")
     if flag is None or calls != {site.node}:
         return []

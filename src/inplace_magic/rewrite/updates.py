@@ -69,16 +69,18 @@ def hides_old_weights(case: Case) -> bool:
     if not updated or not case.failure.backward or not case.backward.accumulates:
         return False
     try:
-        return bool(updated & demand_of(case, case.backward).leaves) or is_in_vain(case)
+        return bool(updated & demand_of(case, case.backward).leaves) or trains_nothing(case)
     except Declined as unknown:
         reason = "a copy may only hide that this line computes gradients for outdated weights"
         raise Declined(reason, at=case.backward.visit.site) from unknown
 
 
-def is_in_vain(case: Case) -> bool:
+def trains_nothing(case: Case) -> bool:
     """Tell whether a loop clears all that the failing backward computes before a step reads it."""
     backward = case.backward
-    is_read = backward.leaves & demand_of(case, backward).leaves
-    if is_read or not loop_passes(backward.visit):
+    if not (backward.accumulates and loop_passes(backward.visit)):
         return False
-    return not Interruption(case).has_own_gradients
+    try:
+        return not backward.leaves & demand_of(case, backward).leaves
+    except Declined:
+        return False

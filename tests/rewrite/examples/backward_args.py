@@ -11,8 +11,40 @@ from tests.rewrite.examples.programs import (
     two_players,
 )
 
+ACTOR_CRITIC = loop(
+    "advantage = 1 - D(x)",
+    "critic = advantage.pow(2).sum()",
+    "actor = (G(x) * advantage).sum()",
+    "d.zero_grad()",
+    "critic.backward(retain_graph=True)",
+    "d.step()",
+    "g.zero_grad()",
+    "actor.backward()",
+    "g.step()",
+)
+NAMED_GAN = loop(
+    "fake = G(x)",
+    "d.zero_grad()",
+    "output = D(fake)",
+    "own = output.sum()",
+    "own.backward()",
+    "d.step()",
+    "g.zero_grad()",
+    "output = D(fake)",
+    "other = output.mean()",
+    "other.backward()",
+    "g.step()",
+)
+TWICE = "part = G(x).sum()\npart.backward()\n(part + D(x).sum()).backward()"
+
 # Each cell stands with a piece of the rewritten text.
 FIXES = {
+    "detach_input": [
+        (ACTOR_CRITIC, "(G(x) * advantage.detach()).sum()"),
+        (ACTOR_CRITIC, "critic.backward()"),
+        (NAMED_GAN, "output = D(fake.detach())\n    own"),
+    ],
+    "drop_backward": [(TWICE, "part = G(x).sum()\n(part")],
     "restrict_backward": [(shared_features("g.step()"), "inputs=list(D.parameters())")],
     "restrict_first_backward": [(GAN, ".sum().backward(inputs=list(D.parameters()))")],
     "retain_graph": [
@@ -26,6 +58,26 @@ FIXES = {
 
 # Each cell stands with a piece of the reason, and the code of the line that the reason names.
 LEAVES = {
+    "detach_input": [
+        (two_players(), "gradient for `G.0.weight`", "other.backward()"),
+        (
+            ACTOR_CRITIC + "    actor.mul(2).backward()\n",
+            "would meet the same fault",
+            "actor.mul(2).backward()",
+        ),
+        (
+            NAMED_GAN.replace("    own.b", "    if i: own = own + D(fake * 2).sum()\n    own.b"),
+            "in other iterations",
+            "if i: own = own + D(fake * 2).sum()",
+        ),
+    ],
+    "drop_backward": [
+        (
+            TWICE.replace("\n(part", "\nsize = G[0].bias.grad.norm()\n(part"),
+            "may need the gradients",
+            "part.backward()",
+        )
+    ],
     "restrict_backward": [
         (two_players(), "gradient for `G.0.weight`", "other.backward()"),
         (SAME_WEIGHTS, "gradient for `G.0.weight`", "second.backward()"),
@@ -38,6 +90,7 @@ LEAVES = {
         ),
     ],
     "retain_graph": [
+        (TWICE, "count twice", None),
         (RNN, "may update `cell.weight_hh`", "for i in range(3):"),
         (shared_features("g.step()"), "between the two backward passes", "g.step()"),
         (ONCE.replace("o.step()", "if i == 9: o.step()"), "may update `w`", "for i in range(3):"),

@@ -2,6 +2,13 @@
 
 from tests.rewrite.examples.programs import BACK, ONCE, SAME_WEIGHTS, STATISTICS, loop, two_players
 
+NO_SECOND_STEP = SAME_WEIGHTS.split("    g.step()")[0] + "    g.step()\n    second.backward()\n"
+SLOPES = "x.requires_grad_()\n" + SAME_WEIGHTS.replace(
+    "first, second = out.sum(), out.pow(2).sum()",
+    "(slope,) = th.autograd.grad(out.sum(), x, create_graph=True)\n"
+    "    first, second = out.sum(), slope.pow(2).sum()",
+)
+
 # Each cell stands with a piece of the rewritten text.
 FIXES = {
     "write_after_backward": [("y = w * b\nb += 1\nk = b.sum()" + BACK, "()\nb += 1\nk = b.sum()")],
@@ -24,8 +31,15 @@ FIXES = {
             "loss.backward()\n    g.step()",
         )
     ],
-    "new_forward": [(SAME_WEIGHTS, "g.step()\n    out = G(x)")],
-    "one_step": [(SAME_WEIGHTS, "(retain_graph=True)\n    second.backward()")],
+    "swap_updates": [(two_players(), "g.step()\n    d.zero_grad()\n    own.backward()")],
+    "new_forward": [
+        (SAME_WEIGHTS, "first.backward()\n    g.step()\n    out = G(x)"),
+        (SLOPES, "g.step()\n    out = G(x)\n    (slope,) ="),
+    ],
+    "one_step": [
+        (SAME_WEIGHTS, "(retain_graph=True)\n    second.backward()"),
+        (NO_SECOND_STEP, "second.backward()\n    g.step()"),
+    ],
     "one_backward": [(ONCE, "o.zero_grad()\ntotal_loss.backward()\no.step()")],
 }
 
@@ -79,7 +93,12 @@ LEAVES = {
     "step_after_backward": [
         (two_players(), "follows a backward of its own", "d.step()"),
     ],
+    "swap_updates": [
+        (two_players("if i == 2: continue"), "may skip the lines below", "if i == 2: continue"),
+        (two_players().replace("D(x).pow", "D(G(x)).pow"), "also needs `G.0", "own.backward()"),
+    ],
     "new_forward": [
+        (NO_SECOND_STEP, "no step was found", "second.backward()"),
         (
             two_players()
             .replace("    own, o", "    z = x\n    own, o")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from inplace_magic.rewrite.rule import Rule
+from inplace_magic.rewrite.rules.backward_args.detach_input import detach_input
+from inplace_magic.rewrite.rules.backward_args.drop_backward import drop_backward
 from inplace_magic.rewrite.rules.backward_args.restrict_backward import restrict_backward
 from inplace_magic.rewrite.rules.backward_args.restrict_first_backward import (
     restrict_first_backward,
@@ -39,6 +41,7 @@ from inplace_magic.rewrite.rules.reorder.one_step import one_step
 from inplace_magic.rewrite.rules.reorder.split_backward import split_backward
 from inplace_magic.rewrite.rules.reorder.step_after_backward import step_after_backward
 from inplace_magic.rewrite.rules.reorder.steps_last import steps_last
+from inplace_magic.rewrite.rules.reorder.swap_updates import swap_updates
 from inplace_magic.rewrite.rules.reorder.write_after_backward import write_after_backward
 from inplace_magic.rewrite.rules.views.copy_parts import copy_parts
 from inplace_magic.rewrite.rules.views.index_parts import index_parts
@@ -63,8 +66,10 @@ RULES_BY_SITUATION: dict[Situation, tuple[Rule, ...]] = {
         new_forward,
     ),
     Situation.STEP_BEFORE_BACKWARD: (
+        detach_input,
         restrict_backward,
         steps_last,
+        swap_updates,
         step_after_backward,
         copy_saved,
         gradients_before_step,
@@ -74,6 +79,8 @@ RULES_BY_SITUATION: dict[Situation, tuple[Rule, ...]] = {
     ),
     Situation.FORWARD_BEFORE_LAST_STEP: (restrict_backward, new_forward, one_backward),
     Situation.SECOND_BACKWARD: (
+        drop_backward,
+        detach_input,
         restrict_first_backward,
         retain_graph,
         restrict_backward,

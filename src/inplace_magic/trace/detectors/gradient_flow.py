@@ -38,7 +38,8 @@ class GradientFlow(Listener):
     written to. It is cleared when the gradient is dropped or set to zero before that.
 
     A loop soon repeats itself. So passes are followed only for a while after a backward, a step or
-    a `zero_grad` has run on a new line: for as long again as the run has lasted, and a little more.
+    a `zero_grad` has run on a new line, or a backward has reached a new number of leaves: for as
+    long again as the run has lasted, and a little more.
     """
 
     def __init__(self, recorder: Recorder, parts: Parts) -> None:
@@ -59,11 +60,6 @@ class GradientFlow(Listener):
     # Backward passes.
 
     def around_backward(self, call: BackwardCall, run: Run) -> Any:
-        if call.accumulates:
-            self._passes += 1
-            self.note_call(call.frame, None)
-        if self._passes > self._last_followed and not self._running:
-            return run()
         has_failed = True
         self._running.append((call, []))
         try:
@@ -71,13 +67,18 @@ class GradientFlow(Listener):
             has_failed = False
             return result
         finally:
-            self._recorder.peek(self._after_pass, self._running.pop()[1], has_failed)
+            if reached := self._running.pop()[1]:
+                self._recorder.peek(self._after_pass, reached, has_failed)
 
     def before_pass(self, graph: Graph) -> None:
         """Open the shares now, since a hook may step and clear before the pass has ended."""
         if not self._running or not self._running[-1][0].accumulates:
             return
         call, reached = self._running[-1]
+        self._passes += 1
+        self._note_call(call.frame, len(graph.leaves))
+        if self._passes > self._last_followed:
+            return
         caller, positions = self._recorder.call_at(call.frame)
         site = caller.visit.site
         strangers = [tensor for tensor in graph.leaves if not self._names.find(tensor)]
@@ -134,7 +135,7 @@ class GradientFlow(Listener):
                     action(account, tensor, line)
             self._index()
 
-        position = self.note_call(frame, owner)
+        position = self._note_call(frame, id(owner))
         if self._open:
             self._recorder.peek(for_each_parameter)
 
@@ -144,14 +145,14 @@ class GradientFlow(Listener):
         if tensor.grad is not None:
             account.use(line, self._ledger.time)
 
-    def note_call(self, frame: FrameType | None, owner: object) -> tuple[CodeType, int] | None:
+    def _note_call(self, frame: FrameType | None, variant: int) -> tuple[CodeType, int] | None:
         """Return where the user's code is, and follow the next passes if it is there anew."""
         try:  # `peek` would cost more than all the rest
             positions = self._recorder.positions_at(frame)
         except Exception as error:
             self._recorder.fail(error)
             return None
-        key = (id(owner), *[(id(each.f_code), each.f_lineno) for each, _ in positions])
+        key = (variant, *[(id(each.f_code), each.f_lineno) for each, _ in positions])
         if key not in self._known_calls and len(self._known_calls) < MOST_CALLS:
             self._known_calls.add(key)
             self._last_followed = 2 * self._passes + FOLLOWED_PASSES

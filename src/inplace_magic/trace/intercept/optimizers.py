@@ -35,7 +35,7 @@ def patches() -> Iterator[Patch]:
         yield wrapped(sys.modules.get(f"torch.optim.{name}"), name, _around_update)
     for owner in (Optimizer, nn.Module):
         yield wrapped(owner, "zero_grad", _around_zero_grad)
-    for entry in (_after_step, GradientFlow.after_zero_grad, GradientFlow.note_call):
+    for entry in (_after_step, GradientFlow.after_zero_grad):
         hide_from_compiler(entry.__code__, callees_too=True)
     yield register_optimizer_step_post_hook(_after_step)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
+from inplace_magic.model.objects import nodes_below
 from inplace_magic.rewrite.backward_calls import (
     GRADIENTS_UNUSED,
     SAME_UPDATES,
@@ -18,8 +19,9 @@ from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.old_graph import spoiled_leaves
+from inplace_magic.rewrite.retaining import without_needless_retaining
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.backward_args.shared_graph import later_backwards
+from inplace_magic.rewrite.rules.backward_args.shared_graph import later_backwards, leading_to
 
 
 @rule("pass `inputs=` to the failing backward")
@@ -56,8 +58,10 @@ def restrict_backward(case: Case) -> Iterator[Candidate]:
             later = demand_at(case, call, demand.frame, case.program.leaves)
             if not later.leaves & spoiled:
                 found.append(passing_inputs(later))
+    graph = nodes_below(case.surroundings.roots)
+    running = leading_to({node for node in graph if node.leaf in demand.leaves}, graph)
     yield Candidate(
-        found,
+        (*found, *without_needless_retaining(case, running)),
         "ask backward only for the gradients that a step uses",
         Standing.READING,
         f"{SAME_UPDATES} Other parameters no longer collect gradients from this loss.",

@@ -18,6 +18,7 @@ from inplace_magic.rewrite.backward_calls import (
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
+from inplace_magic.rewrite.mistakes import counts_twice, is_repeated_by_caller, repeated_backward
 from inplace_magic.rewrite.old_graph import OldGraph, in_use, old_graph
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.backward_args.shared_graph import (
@@ -62,8 +63,22 @@ def retain_graph(case: Case) -> Iterator[Candidate]:
     if old and old.is_accumulated and old.is_made_in_loop:
         when = "if each backward should go through the earlier iterations too"
         yield Candidate(found, summary, Standing.CHOICE, "Their gradients count again.", when)
+    elif _would_count_twice(case):
+        effect = "The first loss then counts twice, since both calls add its gradient."
+        yield Candidate(found, summary, Standing.CHOICE, effect, "if it should count twice")
     else:
         yield Candidate(found, summary, Standing.SAME_VALUES)
+
+
+def _would_count_twice(case: Case) -> bool:
+    """Tell whether a gradient is added again. Decline if a trainer repeats the user's backward."""
+    first = repeated_backward(case)
+    if first is None:
+        return False
+    if is_repeated_by_caller(case, first):
+        reason = "this line runs backward, and the code that calls it then does so again"
+        raise Declined(reason, at=first.visit.site)
+    return counts_twice(case, first)
 
 
 def _require_reusable_in_one_iteration(case: Case) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from inplace_magic.analysis.frames import Frame
-from inplace_magic.model.objects import TensorObject, nodes_below
+from inplace_magic.model.objects import GraphNode, TensorObject, nodes_below
 from inplace_magic.rewrite.backward_calls import in_words, is_backward_or_grad
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined
@@ -20,6 +20,20 @@ def require_no_update_between(case: Case) -> None:
         weights = in_words(case, interruption.updated)
         reason = f"this line may update {weights} between the two backward passes"
         raise Declined(reason, at=interruption.order.earlier[0])
+
+
+def leading_to(targets: set[GraphNode], graph: set[GraphNode]) -> set[GraphNode]:
+    """Return the targets, and the nodes of `graph` from which a gradient flows to one."""
+    parents: dict[GraphNode, list[GraphNode]] = {}
+    for node in graph:
+        for child in node.children:
+            parents.setdefault(child, []).append(node)
+    reached, waiting = set(targets), list(targets)
+    while waiting:
+        above = set(parents.get(waiting.pop(), ())) - reached
+        reached |= above
+        waiting += above
+    return reached
 
 
 def later_backwards(case: Case) -> list[ast.Call]:

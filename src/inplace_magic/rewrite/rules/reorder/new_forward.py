@@ -14,18 +14,26 @@ from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.liveness import is_read
 from inplace_magic.diagnose.overwrites import Overwrite
 from inplace_magic.diagnose.places import loop_between
+from inplace_magic.model.objects import nodes_below
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.backward_calls import demand_of
+from inplace_magic.rewrite.backward_calls import GRADIENTS_UNUSED, demand_of
 from inplace_magic.rewrite.blocks import Order, order_of, statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.old_graph import faulty_and_above
+from inplace_magic.rewrite.retaining import without_needless_retaining
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.reorder.moving import require_movable, step_between_backwards, this
+from inplace_magic.rewrite.rules.reorder.moving import (
+    require_known,
+    require_no_backward,
+    require_no_jump,
+    step_between_backwards,
+    this,
+)
 from inplace_magic.rewrite.situations import is_update
-from inplace_magic.rewrite.updates import Interruption
+from inplace_magic.rewrite.updates import Interruption, trains_nothing
 from inplace_magic.source.names import names_bound, names_read, own_nodes
 from inplace_magic.words import listed_code
 
@@ -63,6 +71,11 @@ def new_forward(case: Case) -> Iterator[Candidate]:
     text = "".join(edits.lines_of(document, statement) for statement in order.earlier)
     found = [edits.insert_lines_after(document, order.last, text)]
     found += edits.delete(document, [each for each in order.earlier if each not in staying])
+    if is_step:
+        if trains_nothing(case):
+            raise Declined(GRADIENTS_UNUSED, at=case.backward.visit.site)
+        running = nodes_below(case.surroundings.roots) - faulty_and_above(case)
+        found += without_needless_retaining(case, running)
     yield _candidate(case, found, order.earlier[-1], is_step=is_step)
 
 
@@ -190,7 +203,10 @@ def _still_needed(order: Order) -> set[ast.stmt]:
 def _require_repeatable(case: Case, order: Order, statement: ast.stmt, *, stays: bool) -> None:
     """Decline unless `statement` does the same after the write, apart from the written values."""
     effects = case.effects([statement], order.frame)
-    require_movable(statement, effects)
+    require_known(statement, effects)
+    require_no_jump(statement, effects)
+    if effects.accumulates:  # an `autograd.grad` in a loss is part of the forward pass
+        require_no_backward(statement, effects)
     if effects.touches("gradient"):
         reason = f"{this(statement)} would run again, and may use or change gradients"
         raise Declined(reason, at=statement)

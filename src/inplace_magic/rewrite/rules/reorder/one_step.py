@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from inplace_magic.analysis.effects import locations
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.backward_calls import demand_of, in_words, keeping_freed_graphs
 from inplace_magic.rewrite.blocks import Order
@@ -13,11 +14,14 @@ from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.reorder.moving import require_no_backward, step_between_backwards
+from inplace_magic.rewrite.updates import trains_nothing
 
 
 @rule("take one step on both losses")
 def one_step(case: Case) -> Iterator[Candidate]:
     """Drop the first of two steps, so that the second one uses the gradients of both losses.
+
+    If there is no second step, the first one moves below the later backward.
 
     Before:
         out = model(x)
@@ -35,35 +39,47 @@ def one_step(case: Case) -> Iterator[Candidate]:
     """
     interruption = step_between_backwards(case)
     order, updated = interruption.order, interruption.updated
-    if untrained := updated - demand_of(case, case.backward).leaves:
+    has_later_step = _has_same_step_later(case, order)
+    trained = demand_of(case, case.backward).leaves if has_later_step else case.backward.leaves
+    if untrained := updated - trained:
         weights = in_words(case, untrained)
         reason = f"this loss does not seem to train {weights}, which the earlier step updates"
         raise Declined(reason, at=case.backward.visit.site)
-    _require_same_step_later(case, order)
 
-    dropped = [*order.earlier, *_clearing_after_step(case, order, updated)]
-    for statement in dropped:
+    clearing = _clearing_after_step(case, order, updated)
+    for statement in (*order.earlier, *clearing):
         if hasattr(statement, "body"):
             reason = "this whole block would have to be deleted, and it may do more"
             raise Declined(reason, at=statement)
         require_no_backward(statement, case.effects([statement], order.frame))
+    document, effect = order.frame.document, "the two gradients add up before the step."
+    if has_later_step:
+        found = edits.delete(document, [*order.earlier, *clearing])
+    else:
+        found = edits.move_after(document, [*order.earlier, *clearing], order.last)
+    if trains_nothing(case):
+        effect += " As written, no step uses the second one."
     yield Candidate(
-        (*keeping_freed_graphs(case), *edits.delete(order.frame.document, dropped)),
+        (*keeping_freed_graphs(case), *found),
         "take one step, on the sum of both losses",
         Standing.CHOICE,
-        "This changes the computation: the two gradients add up before the step.",
+        f"This changes the computation: {effect}",
         "if the two losses should be learnt together",
     )
 
 
-def _require_same_step_later(case: Case, order: Order) -> None:
+def _has_same_step_later(case: Case, order: Order) -> bool:
+    """Tell whether the step comes again below the backward. Decline if another one does."""
     stepped = case.effects(order.earlier, order.frame).steps
     if not stepped:
         reason = "this line does not seem to update the weights with an optimizer's `step()`"
         raise Declined(reason, at=order.earlier[0])
-    if not stepped <= case.effects(order.below(order.last), order.frame).steps:
-        reason = "no step below the failing backward updates all the weights that this one does"
-        raise Declined(reason, at=order.earlier[0])
+    later = case.effects([order.last, *order.below(order.last)], order.frame).steps
+    if not stepped <= later and later & locations("memory", case.backward.leaves):
+        unshared = in_words(case, (each.key for each in stepped - later if type(each.key) is int))
+        reason = f"this loss does not seem to train {unshared}, which the earlier step updates"
+        raise Declined(reason, at=case.backward.visit.site)
+    return stepped <= later
 
 
 def _clearing_after_step(case: Case, order: Order, updated: frozenset[int]) -> list[ast.stmt]:

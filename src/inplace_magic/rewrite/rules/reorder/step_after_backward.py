@@ -16,7 +16,7 @@ from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.reorder.moving import require_known, require_movable
-from inplace_magic.rewrite.updates import Interruption, is_in_vain
+from inplace_magic.rewrite.updates import Interruption, trains_nothing
 
 
 @rule("move the step below its own backward")
@@ -42,7 +42,7 @@ def step_after_backward(case: Case) -> Iterator[Candidate]:
     frame, step = order.frame, order.earlier[0]
     if interruption.has_own_gradients:
         raise Declined("this step already follows a backward of its own", at=step)
-    if not (interruption.updated & demand_of(case, case.backward).leaves or is_in_vain(case)):
+    if not (interruption.updated & demand_of(case, case.backward).leaves or trains_nothing(case)):
         raise Declined("this step does not seem to use the failing backward's gradients", at=step)
 
     # Clipping stays just ahead of the step, whichever side of the backward it is on.
