@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from inplace_magic.analysis.effects import NONE, Location
 from inplace_magic.analysis.frames import Frame
@@ -26,7 +27,8 @@ from inplace_magic.rewrite.rules.backward_args.shared_graph import (
     leading_to,
     require_no_update_between,
 )
-from inplace_magic.source.names import own_nodes
+from inplace_magic.source import expressions
+from inplace_magic.source.names import is_store, own_nodes
 from inplace_magic.words import listed_code
 
 _NO_CARRIER = "no variable carries all of the gradient that this loss does not need"
@@ -125,7 +127,7 @@ def _cuts(
     while waiting:
         node, made = waiting.pop()
         if node in faulty:
-            raise Declined(_NO_CARRIER, at=made and made.site)
+            raise Declined(_NO_CARRIER, at=made.site if made else None)
         if node in kept:
             continue
         kept.add(node)
@@ -152,10 +154,9 @@ def _cut_at(case: Case, made: Visit, node: GraphNode) -> Cut | None:
     return None
 
 
-def _is_use(node: ast.AST, frame: Frame) -> bool:
+def _is_use(node: ast.AST, frame: Frame) -> TypeGuard[ast.expr]:
     """Tell whether `node` reads a variable, an attribute or an item that is always a tensor."""
-    is_path = isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
-    if not is_path or not isinstance(node.ctx, ast.Load):  # type: ignore[attr-defined]
+    if not isinstance(node, ast.Name | ast.Attribute | ast.Subscript) or is_store(node):
         return False
     if getattr(frame.document.parent(node), "attr", None) in _WITHOUT_GRAPH:
         return False
@@ -170,7 +171,9 @@ def _require_no_other_branch(case: Case, cut: Cut, detached: Collection[ast.expr
     branches = (node for node in own_nodes(*frame.statements) if isinstance(node, ast.If))
     for block in (block for branch in branches for block in (branch.body, branch.orelse)):
         if taken.isdisjoint(block) and not case.effects(block, frame).runs_backward:
-            values = (n.value for n in own_nodes(*block) if isinstance(n, ast.Assign | ast.AugAssign))
+            values = (
+                n.value for n in own_nodes(*block) if isinstance(n, ast.Assign | ast.AugAssign)
+            )
             for use in own_nodes(*values):
                 if use not in detached and _is_use(use, frame) and ast.unparse(use) in paths:
                     raise Declined("this line may use the same tensor in other iterations", use)
@@ -200,10 +203,11 @@ def _follow_results(
     reader = case.program.reading_backwards({backward.visit.site.node: NONE})
     written = reader.of([start], frame).writes
     results |= _variables(written) if is_source else _variables(written, "variable")
-    for statement in own_nodes(*frame.statements):
-        is_simple = isinstance(statement, ast.stmt) and not hasattr(statement, "body")
-        if not is_simple or statement.lineno < start.lineno or statement is start:  # type: ignore[attr-defined]
-            continue
+    nodes = (node for node in own_nodes(*frame.statements) if not hasattr(node, "body"))
+    simple = sorted((node for node in nodes if isinstance(node, ast.stmt)), key=expressions.start)
+    for statement in (
+        each for each in simple if expressions.start(each) > expressions.start(start)
+    ):
         effects = reader.of([statement], frame)
         if results.isdisjoint(effects.reads):
             results -= _variables(effects.writes, "variable")

@@ -74,8 +74,9 @@ def new_forward(case: Case) -> Iterator[Candidate]:
     if is_step:
         if trains_nothing(case):
             raise Declined(GRADIENTS_UNUSED, at=case.backward.visit.site)
-        running = nodes_below(case.surroundings.roots) - faulty_and_above(case)
-        found += without_needless_retaining(case, running)
+        graph = nodes_below(case.surroundings.roots)
+        remade = {node for node in graph if node.made and statement_in(order.earlier, node.made)}
+        found += without_needless_retaining(case, graph - remade)
     yield _candidate(case, found, order.earlier[-1], is_step=is_step)
 
 
