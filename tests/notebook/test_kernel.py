@@ -2,60 +2,15 @@
 
 import re
 import time
-from dataclasses import dataclass, field
 
 import pytest
-from jupyter_client.manager import start_new_kernel
 
+from tests.notebook.kernels import Kernel
 from tests.notebook.training import DATA, IMPORTS, NET, OPTIMIZER, TRAIN
 
 MAGIC = "%%autograd_check\n"
 FAULT = "y = w.exp()\ny[0] = 1\ny.sum().backward()"
 IS_OFF = "(torch._C._len_torch_dispatch_stack(), 'numpy' in vars(torch.Tensor))"
-
-
-@dataclass
-class Reply:
-    content: dict = field(default_factory=dict)
-    outputs: list = field(default_factory=list)
-
-    def of(self, kind):
-        return [content for found, content in self.outputs if found == kind]
-
-    @property
-    def value(self):
-        return [result["data"]["text/plain"] for result in self.of("execute_result")]
-
-    @property
-    def printed(self):
-        return "".join(stream["text"] for stream in self.of("stream"))
-
-    @property
-    def report(self):
-        (display,) = self.of("display_data")
-        return (self.of("update_display_data") or [display])[-1]["data"]["text/plain"]
-
-    @property
-    def traceback(self):
-        return re.sub(r"\x1b\[[\d;]*m", "", "\n".join(self.of("error")[0]["traceback"]))
-
-
-class Kernel:
-    def __init__(self, folder):
-        self.manager, self.client = start_new_kernel(cwd=folder)
-
-    def run(self, code, interrupt_at=None):
-        reply = Reply()
-
-        def collect(message):
-            reply.outputs.append((message["msg_type"], message["content"]))
-            if interrupt_at and interrupt_at in message["content"].get("text", ""):
-                time.sleep(0.2)
-                self.manager.interrupt_kernel()
-
-        run = self.client.execute_interactive
-        reply.content = run(code, output_hook=collect, timeout=120, stop_on_error=False)["content"]
-        return reply
 
 
 @pytest.fixture(scope="module")
@@ -67,8 +22,7 @@ def folder(tmp_path_factory):
 def running(folder):
     kernel = Kernel(folder)
     yield kernel
-    kernel.client.stop_channels()
-    kernel.manager.shutdown_kernel(now=True)
+    kernel.stop()
 
 
 @pytest.fixture
@@ -93,7 +47,7 @@ def test_shell_lines_magics_and_await(kernel):
     cell = "import asyncio\n!echo from-shell\n%pwd\nawait asyncio.sleep(0)\n" + FAULT
     reply = kernel.run(MAGIC + cell)
     assert "from-shell" in reply.printed
-    assert "line 7 overwrites `y`, which line 6 saved" in reply.report
+    assert "line 7 overwrites `y`, which backward still needs for line 6" in reply.report
 
 
 def test_pytorchs_error_fails_the_cell_without_burying_the_report(kernel):

@@ -3,42 +3,21 @@
 import os
 import re
 import subprocess
-import textwrap
 
 import pytest
 from IPython.core.error import UsageError
 
 from inplace_magic import last_report
 from inplace_magic.torch_compat.versions import READS_SLOTS
-from tests.notebook.training import DATA, NET, OPTIMIZER, TRAIN
+from tests.notebook.training import DATA, NET, OPTIMIZER, TRAIN, assert_trains, run_all
 
 FAULT = "h = torch.tanh(w)\nh[0] = 0\nh.sum().backward()"
 W = "w = torch.ones(3, requires_grad=True)"
-
-
-@pytest.fixture
-def fix(notebook, capsys):
-    """Runs `%autograd_fix`, and returns the inserted cell, if any, and what was printed."""
-
-    def run(arguments=""):
-        inserted = []
-        notebook.shell.set_next_input = inserted.append
-        capsys.readouterr()
-        notebook.shell.run_line_magic("autograd_fix", arguments)
-        assert len(inserted) <= 1
-        return next(iter(inserted), None), capsys.readouterr().out
-
-    return run
-
-
-def run_all(notebook, *cells):
-    for cell in cells:
-        notebook.run(cell)
-
-
-def assert_trains(notebook):
-    assert notebook.error is None and last_report().ok
-    assert notebook["losses[-1] < losses[0] / 2"]
+FIT = """saves = []
+def fit(model, opt):
+    model.last.bias.sum().backward()
+    opt.step()
+    saves.append(1)"""
 
 
 @pytest.mark.parametrize(
@@ -65,18 +44,21 @@ def test_other_errors_and_checked_cells_get_none(notebook, capsys, cell):
     assert notebook.error and capsys.readouterr().err == ""
 
 
-def test_one_cell_holds_the_class_the_model_and_the_optimizer(notebook, fix):
-    run_all(notebook, NET, DATA, "model = Net()\nprint(model)", "model", OPTIMIZER)
+def test_one_cell_gives_the_model_its_new_class_and_keeps_all_its_state(notebook, fix):
+    adam = OPTIMIZER.replace("SGD", "Adam")
+    run_all(notebook, NET, DATA, "model = Net()\nprint(model)", adam, FIT, "results = {}")
+    run_all(notebook, "fit(model, opt)", "results['first'] = 1")
     notebook.run(TRAIN, may_fail=True)
     assert "%autograd_fix" in str(notebook.check(TRAIN))
-    notebook.run("unrelated = 1")
-    model = notebook["model"]
+    model, opt = notebook["model"], notebook["opt"]
     cell, printed = fix()
-    assert notebook["model"] is model and "weights start over" in printed
-    assert cell.count("class Net") == cell.count("opt =") == 1
-    assert "print(" not in cell and "randn" not in cell
+    assert "start over" not in printed and "In[2] still holds the old text" in printed
+    assert cell.count("class Net") == 1 and "fit(" not in cell and "randn" not in cell
     notebook.run(cell)
     assert_trains(notebook)
+    assert notebook["model"] is model and notebook["opt"] is opt and notebook["type(model) is Net"]
+    assert notebook["opt.state[model.last.bias]['step']"] == 21 and notebook["results"]
+    assert notebook["saves"] == [1]
 
 
 def test_apply_keeps_the_weights(notebook, fix):
@@ -91,16 +73,21 @@ def test_apply_keeps_the_weights(notebook, fix):
     assert "h = h + 1" in [line.code for line in report.lines]
 
 
-def test_apply_names_the_cells_to_run_for_an_edit_to_a_constructor(notebook, fix):
-    build = (
-        "def build():\n    return nn.Sequential(nn.Linear(2, 1), nn.Tanh(), nn.ELU(inplace=True))"
-    )
-    run_all(notebook, build, DATA, "model = build()", OPTIMIZER)
+BUILD = "def build():\n    return nn.Sequential(nn.Linear(2, 1), *LAYERS)"
+LAYERS = "(nn.Tanh(), nn.ELU(inplace=True))"
+MANY = "(m for _ in range(5) for m in (nn.Tanh(), nn.ELU(inplace=True)))"
+
+
+@pytest.mark.parametrize("flag", ["", "--apply"])
+@pytest.mark.parametrize("layers", [LAYERS, MANY])
+def test_a_layer_that_was_built_in_place_is_switched_and_not_rebuilt(notebook, fix, flag, layers):
+    run_all(notebook, BUILD.replace("LAYERS", layers), DATA, "model = build()", OPTIMIZER)
     notebook.check(TRAIN)
-    cell, printed = fix("--apply")
-    assert "already run" in printed and "In[2], In[4], In[5], In[6]" in printed
-    notebook.run(cell)
-    assert last_report().ok
+    model = notebook["model"]
+    cell, printed = fix(flag)
+    assert ("model[2].inplace = False" in printed) is (layers == LAYERS)
+    notebook.run(cell or TRAIN)
+    assert notebook["model"] is model and not model[2].inplace
 
 
 def test_a_function_that_is_only_called_needs_nothing_else_again(notebook, fix):
@@ -122,6 +109,9 @@ def test_state_that_the_failed_run_spoiled_starts_over(notebook, fix, failed_bef
     notebook.check(train)
     cell, _ = fix()
     assert "h = torch.zeros(16, 1)" in cell and "RNNCell" not in cell
+    if failed_before == "":  # that run built the graph unchecked, so this cell is to check it
+        assert notebook.check_as_typed(cell).fix
+        cell, _ = fix()
     notebook.run(cell)
     assert_trains(notebook)
 
@@ -135,7 +125,7 @@ def test_state_inside_a_model_is_detached_and_the_model_kept(notebook, fix):
     run_all(notebook, DATA, stream, "model = Stream(2, 1)", OPTIMIZER)
     notebook.check(TRAIN)
     cell, _ = fix()
-    assert "Stream(" not in cell
+    assert "Stream(2" not in cell
     notebook.run(cell)
     assert_trains(notebook)
 
@@ -174,6 +164,11 @@ def test_a_mended_class_with_an_old_instance_gets_no_second_fix(notebook):
     assert report.fix is None and not report.alternatives
     assert "`model` still uses the old `Net`" in report.advice[0]
     assert "In[4] and In[5]" in report.advice[0]
+    model = notebook["model"]
+    run_all(notebook, re.search("`(%autograd_fix .*?)`", report.advice[0])[1])
+    notebook.check(TRAIN)
+    assert_trains(notebook)
+    assert notebook["model"] is model
 
 
 def test_a_choice_is_taken_by_its_number(notebook, fix):
@@ -286,177 +281,6 @@ def test_a_file_outside_the_folder_gets_a_diff_or_is_changed_live(notebook, modu
     assert notebook.check("net(w).sum().backward()").ok
 
 
-GROUPS = """decay, plain = [], []
-for name, p in model.named_parameters():
-    (plain if name.endswith("bias") else decay).append(p)
-opt = torch.optim.SGD([{"params": decay}, {"params": plain}], lr=0.1)"""
-LOADED = """model = Net()
-weights = Net().state_dict()
-model.load_state_dict(weights)
-del weights"""
-BUILDS = {
-    "parameter groups": ["model = Net()", GROUPS],
-    "a list that is extended": [
-        "model = Net()",
-        "ps = []\nps.extend(model.parameters())\nopt = torch.optim.SGD(ps, lr=0.1)",
-    ],
-    "a timed line": ["model = Net()", f"%time {OPTIMIZER}"],
-    "a deleted name": [LOADED, OPTIMIZER],
-    "a name used again": ["model = Net()", "k = 0.1", OPTIMIZER.replace("0.1", "k"), "k = 50"],
-    "a corrected typo": ["model = Net()", OPTIMIZER.replace("meters", "mters"), OPTIMIZER],
-    "a failed call": ["model = Net()", OPTIMIZER, "out = 0", "kept = model(x.T)\nout = model"],
-    "the class run again": ["model = Net()", OPTIMIZER, NET],
-}
-
-
-@pytest.mark.parametrize("cells", BUILDS.values(), ids=BUILDS)
-def test_the_inserted_cell_trains_however_the_notebook_got_there(notebook, fix, cells):
-    for cell in (NET, DATA, *cells):
-        notebook.run(cell, may_fail=True)
-    numbers = {name: v for name, v in notebook.shell.user_ns.items() if type(v) is int}
-    notebook.check(TRAIN)
-    cell, printed = fix()
-    assert cell.count("class Net") == cell.count("opt =") == 1
-    assert "This builds `model` anew" in printed
-    notebook.run(cell)
-    assert_trains(notebook)
-    assert numbers.items() <= notebook.shell.user_ns.items()
-
-
-def trained_by_fix(notebook, fix, *later, train=TRAIN):
-    """Checks, runs the `later` cells and the inserted one; returns that, and the comments."""
-    notebook.check(train)
-    run_all(notebook, *later)
-    cell, printed = fix()
-    notebook.run(cell)
-    assert_trains(notebook)
-    return cell, printed.removeprefix(cell)
-
-
-SIZED = "model = Net() if x.shape[1] else None"
-
-
-@pytest.mark.parametrize(
-    ("cells", "first", "words"),
-    [
-        ([DATA, SIZED, "x.clamp_(-1, 1)\nx = x / 2"], "", "`x` has been assigned again"),
-        ([DATA, "raw = x\nx = raw * 2", SIZED, "x = x / 2"], "x = x.cpu()\n", "as it is now"),
-        ([DATA, "model = Net()", "x = x.to(model.first.weight.device)"], "", ""),
-        ([DATA, "model = Net()", "x = x * len(model.last.bias)"], "", "change `x` a second time"),
-    ],
-    ids=["prepared later", "moved by the cell", "moved", "scaled"],
-)
-def test_the_data_stays_as_it_is(notebook, fix, cells, first, words):
-    run_all(notebook, NET, *cells, OPTIMIZER)
-    data = notebook["x"]
-    _, comments = trained_by_fix(notebook, fix, train=first + TRAIN)
-    assert notebook["x"] is data and words in comments
-
-
-BASE = """base = nn.Linear(2, 2)
-base_opt = torch.optim.SGD(base.parameters(), lr=0.1)"""
-PRETRAIN = """for epoch in range(2):
-    for step in range(10):
-        loss = F.mse_loss(base(x), x)
-        base_opt.zero_grad()
-        loss.backward()
-        base_opt.step()
-    print(loss.item())"""
-HEAD = OPTIMIZER.replace("model.", "model[1].")
-OTHER_MODELS = {
-    "moved": ([PRETRAIN, "model = nn.Sequential(base, Net())", HEAD, "base = base.to('cpu')"], ""),
-    "given a head": (
-        [PRETRAIN, "model = nn.Sequential(base, nn.Identity())", "model[1] = Net()", HEAD],
-        "builds `model[1]` anew",
-    ),
-    "unrelated": ([PRETRAIN, "model = Net()", OPTIMIZER], ""),
-    "taught by the model": (
-        ["model = Net()", PRETRAIN.replace(", x)", ", x + model(x).detach())"), OPTIMIZER],
-        "line 1 is left out: it would train `base` again",
-    ),
-}
-
-
-@pytest.mark.parametrize(("cells", "words"), OTHER_MODELS.values(), ids=OTHER_MODELS)
-def test_a_model_that_the_edit_did_not_touch_keeps_its_weights(notebook, fix, cells, words):
-    run_all(notebook, NET, DATA, BASE, *cells)
-    base, weights = notebook["base"], notebook["base.weight.tolist()"]
-    epochs = "for epoch in range(1):\n" + textwrap.indent(TRAIN + "\nprint(loss.item())", "    ")
-    cell, comments = trained_by_fix(notebook, fix, train=epochs)
-    assert notebook["base"] is base and notebook["base.weight.tolist()"] == weights
-    assert "base_opt" not in cell and "loss.detach" not in cell and words in comments
-
-
-def test_state_that_an_earlier_training_left_is_detached(notebook, fix):
-    train = TRAIN.replace(
-        "loss = F.mse_loss(model(x), y)", "h = model(x, h)\n    loss = F.mse_loss(h, y.tanh())"
-    )
-    warm_up = train.replace("20", "1").replace("losses", "warm")
-    run_all(notebook, DATA, "model = nn.RNNCell(2, 1)", OPTIMIZER, "h = None", warm_up)
-    cell, _ = trained_by_fix(notebook, fix, train=train)
-    assert "warm" not in cell
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "rate"),
-    [
-        (["cfg = {'lr': 0}", "cfg['lr'] = 0.1"], ["cfg = {'n': 1}", "cfg['n'] += 1"], 0.1),
-        (["cfg = {'lr': 0}", "cfg.update(lr=0.1)"], ["cfg = {'lr': 0.09}"], 0.09),
-        (["cfg = {'lr': 0.1}"], ["cfg = dict(lr=0.09)"], 0.09),
-        (["cfg = dict(lr=0)", "cfg.update(lr=0.1)"], ["del cfg"], 0.1),
-    ],
-    ids=["plain", "changed by a call", "made by a call since", "deleted"],
-)
-def test_an_older_setting_comes_back_whole_or_is_named(notebook, fix, before, after, rate):
-    optimizer = OPTIMIZER.replace("0.1", "cfg['lr']")
-    run_all(notebook, NET, DATA, *before, "model = Net()", optimizer, *after)
-    present = notebook.shell.user_ns.get("cfg")
-    _, comments = trained_by_fix(notebook, fix)
-    assert notebook["opt.defaults['lr']"] == rate and present in (None, notebook["cfg"])
-    assert ("`cfg` has been assigned again" in comments) is (rate != 0.1)
-
-
-@pytest.mark.parametrize("again", ["", "model = Net()\nmodel.last.bias.requires_grad_(False)\n"])
-def test_what_was_rebuilt_since_the_check_counts_and_what_was_looked_at_does_not(
-    notebook, fix, again
-):
-    run_all(notebook, NET, DATA, "model = Net()", OPTIMIZER)
-    looks = "shapes = [p.shape for p in model.parameters()]\nfor p in model.parameters(): p.grad"
-    cell, _ = trained_by_fix(notebook, fix, looks, again + OPTIMIZER.replace("SGD", "Adam"))
-    assert notebook["type(opt).__name__"] == "Adam" and "for p in" not in cell
-    assert notebook["model.last.bias.requires_grad"] == (not again)
-
-
-def test_a_name_that_now_holds_another_model_is_not_set_back(notebook, fix):
-    older = "net = Net()\nnet_opt = torch.optim.SGD(net.parameters(), lr=0.1)"
-    run_all(notebook, NET, DATA, older, "net = nn.Linear(2, 1)", "model = Net()", OPTIMIZER)
-    net = notebook["net"]
-    trained_by_fix(notebook, fix)
-    assert notebook["net"] is net
-
-
-def test_a_class_that_was_changed_since_the_check_is_named(notebook, fix):
-    run_all(notebook, NET, DATA, "model = Net()", OPTIMIZER)
-    _, comments = trained_by_fix(notebook, fix, NET.replace("4", "5"), "model = Net()", OPTIMIZER)
-    assert "This replaces the newer `Net` of In[7]" in comments
-
-
-@pytest.mark.parametrize(
-    ("building", "name"),
-    [
-        ("models = {}\nfor key in 'ab':\n    models[key] = Net()", "models[key]"),
-        ("models = {key: Net() for key in 'ab'}", "models"),
-        ("def build():\n    global models\n    models = {'a': Net()}\nbuild()", "models"),
-    ],
-)
-def test_weights_that_start_over_are_named_wherever_they_are_kept(notebook, fix, building, name):
-    cells = [NET, DATA, building, OPTIMIZER, TRAIN]
-    *cells, train = (re.sub(r"\bmodel\b", "models['a']", cell) for cell in cells)
-    run_all(notebook, *cells)
-    _, comments = trained_by_fix(notebook, fix, train=train)
-    assert f"This builds `{name}` anew" in comments
-
-
 def test_it_says_why_there_is_nothing_to_insert(notebook, fix, monkeypatch):
     monkeypatch.setattr("inplace_magic.notebook.execution.last_report", lambda: None)
     run_all(notebook, "%autograd_check on", W)
@@ -468,17 +292,8 @@ def test_it_says_why_there_is_nothing_to_insert(notebook, fix, monkeypatch):
 @pytest.mark.skipif(not READS_SLOTS, reason="the light check needs torch 2.11")
 def test_a_light_finding_leads_to_the_full_check(notebook, fix):
     notebook.run(W)
-    notebook.check(FAULT, "--light")
-    with pytest.raises(UsageError, match=r"run In\[3\] again with `%%autograd_check`"):
-        fix()
-
-
-def test_a_save_that_would_run_again_is_named(notebook, fix, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    saving = "for epoch in range(1):\n    torch.save(model.state_dict(), 'best.pt')"
-    run_all(notebook, NET, DATA, "model = Net()", OPTIMIZER, saving)
-    notebook.check(TRAIN)
-    assert "This runs `torch.save(model.state_dict(), 'best.pt')` again" in fix()[1]
+    assert "`%autograd_fix`" in notebook.check(FAULT, "--light").advice[0]
+    assert fix()[0] == "%%autograd_check\n" + FAULT
 
 
 @pytest.mark.parametrize(
@@ -504,16 +319,6 @@ def test_it_asks_for_zeroed_gradients_only_where_the_cell_would_not(notebook, fi
     notebook.run(W)
     report = notebook.check(f"{first}\nw.sum().backward()\n{FAULT}")
     assert ("count twice" in report.aftermath[0]) is warns
-
-
-def test_what_a_failed_cell_did_before_its_error_is_done_again(notebook, fix):
-    run_all(notebook, NET, DATA)
-    freezing = "model = Net()\nmodel.last.bias.requires_grad_(False)"
-    notebook.run(f"{freezing}\n{OPTIMIZER}\nmodel(x).sum().backward()", may_fail=True)
-    notebook.check(TRAIN)
-    notebook.run(fix()[0])
-    assert_trains(notebook)
-    assert not notebook["model.last.bias.requires_grad"]
 
 
 def test_gradients_that_a_rollback_brings_back_are_cleared(notebook, fix):
@@ -542,7 +347,5 @@ FLAGGED = NET.replace("(self):", "(self, in_place=True):\n        self.flag = in
 def test_any_change_to_the_class_is_noticed(notebook, cells, again):
     run_all(notebook, DATA, *cells, OPTIMIZER)
     report = notebook.check(TRAIN)
-    assert (
-        report.fix is None
-        and f"old `Net`, from before you changed the class. Run {again}" in report.advice[0]
-    )
+    assert report.fix is None and "the old `Net`" in report.advice[0]
+    assert f"run {again}" in report.advice[0]

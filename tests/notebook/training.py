@@ -1,5 +1,7 @@
 """The cells of a notebook whose model has a fault."""
 
+from inplace_magic import last_report
+
 IMPORTS = "import torch, torch.nn.functional as F\nfrom torch import nn\ntorch.manual_seed(0);"
 NET = """class Net(nn.Module):
     def __init__(self):
@@ -18,3 +20,13 @@ for step in range(20):
     loss.backward()
     opt.step()
     losses.append(loss.item())"""
+
+
+def run_all(notebook, *cells):
+    for cell in cells:
+        notebook.run(cell)
+
+
+def assert_trains(notebook):
+    assert notebook.error is None and last_report().ok
+    assert notebook["losses[-1] < losses[0] / 2"]

@@ -26,7 +26,8 @@ from inplace_magic.source.document import Document
 from inplace_magic.torch_compat.patching import Function, replaced, wrapped
 from inplace_magic.torch_compat.torch_api import UnsupportedTorchError
 from inplace_magic.trace.errors.tracebacks import hide_own_frames
-from inplace_magic.verify.files.guard import recording_files
+from inplace_magic.verify.files.guard import accounting_for_files
+from inplace_magic.verify.files.record import recording_files
 from inplace_magic.verify.files.watch import announce_command
 from inplace_magic.verify.in_notebook import verify
 from inplace_magic.verify.interrupts import Interrupts
@@ -66,7 +67,8 @@ class CellCheck:
         except UnsupportedTorchError as error:
             raise UsageError(str(error)) from None
         self._builder = self._check.builder
-        self.offer = Offer(self._check.report)
+        self.offer = Offer(self._check.report, cell)
+        self.updates = ExitStack()  # takes back each `%autograd_fix --update` of the running code
 
     @property
     def namespace(self) -> dict[str, Any]:
@@ -102,42 +104,55 @@ class CellCheck:
         # IPython starts the debugger only with a whole traceback.
         return is_explained and not self._shell.call_pdb
 
-    def finish(self) -> None:
+    def finish(self, earlier: Offer | None) -> None:
+        """End the check and show its report. `earlier` is the offer that stood until now."""
         with self.interrupts if self._undo else nullcontext():
-            self._finish()
+            self._finish(earlier)
 
-    def _finish(self) -> None:
-        result = self._shell.last_execution_result
-        self._stop(result.error_in_exec if result and result is not self._earlier_result else None)
-        self._patches.close()
+    def _finish(self, earlier: Offer | None) -> None:
+        with self._patches:
+            result = self._shell.last_execution_result
+            is_own = result and result is not self._earlier_result
+            self._stop(result.error_in_exec if is_own else None)
         report = self._check.report
         if self.is_quiet and not (report.findings or report.operations):
             return
         self._check.publish()
         try:
-            self._complete_report()
+            self._complete_report(earlier)
         except Exception as internal_error:
             self._builder.note_internal_error(first_line(internal_error))
         self._show(report)
 
-    def _complete_report(self) -> None:
+    def _complete_report(self, earlier: Offer | None) -> None:
         report = self._check.report
-        if report.findings and (advice := next_steps.advice_on_old_code(report, self._cells)):
-            self._builder.withdraw_rewrites(advice)
+        if report.findings:
+            self._withdraw_doubtful_rewrites(earlier)
         if not self.is_quiet:
-            self._builder.suggest_verifying("Not run yet: add `--verify`.")
+            self._builder.suggest_verifying(next_steps.UNTRIED)
         self._use_undo()
         if report.findings:
             self._make_offer()
+
+    def _withdraw_doubtful_rewrites(self, earlier: Offer | None) -> None:
+        """Drop rewrites of code that is out of date, or of a fault that was seen only in part."""
+        offer = self.offer
+        advice = next_steps.advice_on_old_code(offer, self._cells)
+        if not advice:
+            advice = next_steps.advice_on_unseen_lines(offer, earlier, self._cells)
+            offer.needs_check = bool(advice)
+        if advice:
+            self._builder.withdraw_rewrites(advice)
 
     def _show(self, report: Report) -> None:
         if not self.is_quiet or report.has_error:
             self._display.show(report)
         elif report.findings:
-            print(visible(f"warning: {report.findings[0].message}, in case a backward follows."))
+            print(visible(next_steps.on_warning(report.findings[0])))
 
     def _make_offer(self) -> None:
         self.offer.diagnosis = self._check.diagnosis
+        self.offer.first_error = next_steps.as_first_error(self._check.report.findings[0])
         if self._error is not None:
             remade = whole_cell(self._cell).assigns
             self.offer.hooks = leftovers.hooks_since(self._first_hook, self.namespace, remade)
@@ -162,30 +177,38 @@ class CellCheck:
     def _use_undo(self) -> None:
         """Do what `--verify` and `--rollback` ask for, and let go of the copies."""
         undo, self._undo = self._undo, None
-        if undo is None or isinstance(self._error, KeyboardInterrupt):
+        if undo is None:
+            return
+        if isinstance(self._error, KeyboardInterrupt):
+            if self._options.rollback:
+                self._builder.add_aftermath("The cell was interrupted, so nothing was rolled back.")
             return
         is_verifying = self._options.verify and self._check.report.findings
-        if is_verifying and self._check.diagnosis:
-            self._verify(self._check.diagnosis, undo)
-        if self._options.rollback:
-            self._roll_back_if_failed(undo)
+        harm: list[str] = []  # what the trials left, which no rollback puts back
+        try:
+            if is_verifying and self._check.diagnosis:
+                self._verify(self._check.diagnosis, undo, harm)
+            if self._options.rollback:
+                self._roll_back_if_failed(undo)
+        finally:
+            self._builder.add_aftermath(*harm)
         del undo
         if is_verifying:
             gc.collect()  # what trials built, their workers included, may lie in reference cycles
 
-    def _verify(self, diagnosis: Diagnosis, undo: Undo) -> None:
+    def _verify(self, diagnosis: Diagnosis, undo: Undo, harm: list[str]) -> None:
         try:
-            verdict = verify(diagnosis, self._builder.plan, self, self._cell, undo)
+            with accounting_for_files(self.touched_files, harm.append):
+                verdict = verify(diagnosis, self._builder.plan, self, self._cell, undo)
         finally:
             if undo.failed:
-                self._builder.add_aftermath(
-                    f"A trial changed {named(undo.failed)}, and that could not be undone."
-                )
+                harm.append(f"A trial changed {named(undo.failed)}, and that could not be undone.")
         self._builder.take_verdict(verdict)
 
     def _roll_back_if_failed(self, undo: Undo) -> None:
         has_failed = self._error is not None or self._check.report.has_error
-        if has_failed and not self.interrupts.has_come:
+        if has_failed:
+            self.updates.close()
             gaps = undo.roll_back(self._check.tracer.trace)
             self._builder.take_rollback(next_steps.on_rollback(gaps, self.touched_files))
             self.offer.is_rolled_back = not gaps
@@ -198,14 +221,16 @@ class CellCheck:
 
     @contextmanager
     def muted(self) -> Iterator[None]:
-        """Hide what the block prints, logs and plots."""
+        """Hide what a trial prints, logs and plots, and take back its updates of live code."""
+        real_updates = self.updates.pop_all()
         figures = _open_figures()
         level = logging.root.manager.disable
         try:
             logging.disable(logging.CRITICAL)
-            with capture_output(), _announcing_commands():
+            with capture_output(), _announcing_commands(), self.updates:
                 yield
         finally:
+            self.updates = real_updates
             logging.disable(level)
             for number in _open_figures() - figures:
                 sys.modules["matplotlib.pyplot"].close(number)

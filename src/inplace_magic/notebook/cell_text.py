@@ -77,3 +77,20 @@ def only_calls_wrapper(compiled: str) -> bool:
 def body_of(text: str) -> str:
     lines = text.splitlines(keepends=True)
     return "".join(lines[head_of(lines).length :])
+
+
+def head_text(text: str) -> str:
+    return text.removesuffix(body_of(text))
+
+
+def fully_checked(head: str) -> str:
+    """Return the head of a cell with the full check in it, in place of a light one or none."""
+    lines = head.splitlines(keepends=True)
+    flags = head_of(lines).flags
+    if flags is not None and "--light" not in flags:
+        return head
+    return "".join(["%%autograd_check\n", *(n for n in lines if not _MAGIC_LINE.fullmatch(n))])
+
+
+def has_same_code(first: str, second: str) -> bool:
+    return body_of(first).strip() == body_of(second).strip()

@@ -33,6 +33,7 @@ class ShellCells:
         self.shell = shell
         self.running: Document | None = None
         self.applied: dict[str, Document] = {}  # rewritten texts whose functions are live
+        self.unsaved: dict[str, str] = {}  # what a file held when its live code got ahead of it
         self.failed: dict[str, int] = {}  # by its name, the line at which a cell raised
         self.outdated: set[str] = set()  # files whose code was seen to differ from their text
         self._documents: dict[tuple[str, str], Document] = {}
@@ -63,17 +64,20 @@ class ShellCells:
             return found
         if code.co_filename in _TIMED:  # every timed cell has this name
             timed = (cell for cell in self.history() if "%%time" in cell.text)
-            return next((cell for cell in timed if code_objects.holds(cell, code)), found)
-        if found.is_cell or not os.path.isfile(code.co_filename):
-            return found
-        return self._for_code_of_file(code, found)
+            return next((cell for cell in timed if _has_own_lines(cell, code)), found)
+        is_file = code.co_filename in self.applied or os.path.isfile(code.co_filename)
+        return self._for_code_of_file(code, found) if is_file and not found.is_cell else found
 
     def _for_code_of_file(self, code: CodeType, file: Document) -> Document:
-        """Return a document with no text if the file was edited after `code` was imported."""
-        if code_objects.holds(file, code):
-            return file
-        if reloaded := code_objects.reloaded(file, code):
-            return reloaded
+        """Return a document with no text if the function was edited after it was imported."""
+        versions = [file]
+        if code.co_filename in self.applied:  # `%autoreload` keeps this name for what it loads
+            saved = SOURCES.document(str(SOURCES.path_of(file.name)))
+            if saved and saved.text != self.unsaved.get(file.name):
+                versions.insert(0, saved)
+        for version in versions:
+            if match := code_objects.find(version, code):
+                return match.document
         self.outdated.add(file.name)
         return self._documents.setdefault((file.name, ""), Document(file.name, ""))
 
@@ -106,7 +110,9 @@ class ShellCells:
     def begin(self, text: str, *, is_next: bool = False) -> Document:
         """Note the cell that runs now. With `is_next`, history has yet to take it in."""
         name = (
-            f"In[{len(self.shell.history_manager.input_hist_raw)}]" if is_next else self._name(text)
+            f"In[{len(self.shell.history_manager.input_hist_raw)}]"
+            if is_next
+            else self.name_of(text)
         )
         self.running = self._documents[name, text.rstrip("\n")] = self.as_cell(name, text)
         return self.running
@@ -114,12 +120,17 @@ class ShellCells:
     def note_failure(self, text: str, error: BaseException | None) -> None:
         frames = traceback.walk_tb(error.__traceback__ if error else None)
         lines = (line for frame, line in frames if is_top_level(frame.f_code))
-        self.failed[self._name(text)] = next(lines, 0)
+        self.failed[self.name_of(text)] = next(lines, 0)
 
-    def _name(self, text: str) -> str:
+    def name_of(self, text: str) -> str:
         """Name the cell that has just run. History drops its last newline, and may lack it."""
         typed = self.shell.history_manager.input_hist_raw
         return f"In[{len(typed) - 1}]" if typed[-1] == text.rstrip("\n") else "this cell"
+
+
+def _has_own_lines(cell: Document, code: CodeType) -> bool:
+    match = code_objects.find(cell, code)
+    return match is not None and match.document is cell
 
 
 def _may_be_cell(filename: str) -> bool:

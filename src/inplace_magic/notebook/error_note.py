@@ -9,13 +9,14 @@ from inplace_magic.trace.errors.unchecked import WrittenTensor, find_written_ten
 from inplace_magic.words import quoted
 
 
-def note_on(error: BaseException | None) -> str | None:
+def fact_about(error: BaseException | None) -> str | None:
+    """Say what happened, if this is an error that a check can explain."""
     message = message_of(error)
     if error is None or not message:
         return None
     if MODIFIED in message:
         tensor = _words(find_written_tensor(error))
-        fact = f"{tensor} was changed in place after it was saved for backward."
+        fact = f"{tensor} was changed in place, but backward still needs its old values."
     elif refused_kind(message):
         fact = f"PyTorch refused an in-place write to {_words(find_written_tensor(error))}."
     elif FREED in message:
@@ -24,10 +25,7 @@ def note_on(error: BaseException | None) -> str | None:
         fact = "this error comes from an in-place operation."
     else:
         return None
-    return (
-        f"inplace_magic: {fact}\nTo see the lines and a fix, put `%%autograd_check` on the first "
-        "line of this cell and run it again."
-    )
+    return fact
 
 
 def _words(tensor: WrittenTensor) -> str:

@@ -16,10 +16,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from inplace_magic.check import last_report
-from inplace_magic.notebook import cell_text, cells
+from inplace_magic.model.torch_errors import MODIFIED
+from inplace_magic.notebook import cell_text, cells, next_steps
 from inplace_magic.notebook.cell_check import CellCheck
-from inplace_magic.notebook.error_note import note_on
+from inplace_magic.notebook.error_note import fact_about
 from inplace_magic.notebook.fix.offer import Offer
+from inplace_magic.notebook.fix.update import update
 from inplace_magic.report import Report
 
 
@@ -61,11 +63,25 @@ class Execution:
 
     @property
     def offer(self) -> Offer | None:
-        """The offer of the last check that was asked for, or that found an error."""
+        """The offer for the latest fault. Cells without one leave it in place."""
         report = last_report()
         if report is not None and report is not self._published:  # from `autograd_check()`
-            self._offer, self._published = Offer(report), report
+            self._published = report
+            self._consider(Offer(report))
         return self._offer
+
+    def _consider(self, offer: Offer) -> None:
+        if offer.has_fault or self._offer is None or not self._offer.has_fault:
+            self._offer = offer
+
+    def update(self, names: list[str]) -> None:
+        """Do `%autograd_fix --update`, so that a trial or a rollback of this cell can undo it."""
+        runs, offer = self._runs, self.offer
+        check = runs.finishing or next((run.check for run in runs.stack if run.check), None)
+        undo = check.updates if check else contextlib.ExitStack()
+        faulty = offer.sources_at_fault() if offer else set()
+        for name in names:
+            update(name, cells.attach(self._shell), faulty, undo)
 
     def install(self) -> None:
         self._shell.input_transformers_cleanup.insert(0, self._transform)
@@ -129,12 +145,12 @@ class Execution:
         earlier = self.offer
         try:
             self._runs.finishing = check
-            check.finish()
+            check.finish(earlier)
         finally:
             self._runs.finishing = None
         self._published = last_report()
         if not check.is_quiet or _outweighs(check.offer, earlier):
-            self._offer = check.offer
+            self._consider(check.offer)
 
     def _after_cell(self, result: Any) -> None:
         if result is None or result.success:
@@ -143,15 +159,29 @@ class Execution:
             cells.attach(self._shell).note_failure(result.info.raw_cell, result.error_in_exec)
         if not self._runs.was_checked and self._runs.finishing is None:
             with contextlib.suppress(Exception):  # the traceback matters more than a note on it
-                if note := note_on(result.error_in_exec):
-                    print(note, file=sys.stderr)
+                self._note_error(result.info.raw_cell, result.error_in_exec)
+
+    def _note_error(self, text: str, error: BaseException | None) -> None:
+        """Say under the traceback of an unchecked cell what happened, and what to do next."""
+        fact = fact_about(error)
+        if fact is None:
+            return
+        shell_cells, earlier = cells.attach(self._shell), self.offer
+        cell = shell_cells.as_cell(shell_cells.name_of(text), text)
+        offer = Offer(Report(file=cell.name), cell, needs_check=True)
+        offer.first_error = fact if MODIFIED in str(error) else ""
+        if earlier and earlier.has_rewrites and earlier.is_for(cell) and not earlier.taken:
+            step = next_steps.on_known_error(earlier)
+        else:
+            self._offer, step = offer, next_steps.on_unchecked_error(offer, shell_cells)
+        print(f"inplace_magic: {fact}\n{step}", file=sys.stderr)
 
 
 def _outweighs(unasked: Offer, earlier: Offer | None) -> bool:
     """Tell whether the offer of a watched cell is to replace the earlier one."""
     if unasked.report.has_error:
         return True
-    return not unasked.report.ok and (earlier is None or earlier.report.ok)
+    return not unasked.report.ok and (earlier is None or not earlier.has_fault)
 
 
 def _running_cells() -> int:

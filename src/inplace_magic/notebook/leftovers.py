@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from inplace_magic.report import Finding
@@ -45,7 +45,7 @@ def hooks_since(
                 if key in handles:
                     removal = f"{handles[key]}.remove()"
                 else:
-                    removal = f"{_as_code(path)}.{table}.pop({key}, None)"
+                    removal = f"{as_code(path)}.{table}.pop({key}, None)"
                 name = code.co_qualname.rpartition("<locals>.")[2].strip("<>")
                 found.setdefault(key, LeftHook(name, path, removal))
     return list(found.values())
@@ -77,7 +77,7 @@ def _own_code(hook: Any) -> types.CodeType | None:
     return code if code and SOURCES.document(code.co_filename) else None
 
 
-def _as_code(path: str) -> str:
+def as_code(path: str) -> str:
     return re.sub(r"\.(\d+)", r"[\1]", path)
 
 
@@ -86,25 +86,29 @@ def has_gradients(variables: Mapping[str, Any]) -> bool:
     return any(is_leaf(tensor) and tensor.grad is not None for tensor in tensors)
 
 
+def is_weight(tensor: Tensor) -> bool:
+    return is_a(tensor, nn.Parameter) or (tensor.requires_grad and is_leaf(tensor))
+
+
 def graph_holders(names: Collection[str], variables: Mapping[str, Any]) -> dict[str, str]:
     """Map each path from these variables to a tensor with a graph to its variable."""
     survey = Survey({name: variables[name] for name in names if name in variables})
     return {
-        _as_code(path): root
+        as_code(path): root
         for path, root, value in survey.found
         if is_a(value, Tensor) and value.requires_grad and leaf_behind(value) is None
     }
 
 
-def old_instances(findings: list[Finding], variables: Mapping[str, Any]) -> dict[str, str]:
-    """Map each variable that leads to an object of a faulty, since redefined class to its name."""
+def old_instances(findings: list[Finding], variables: Mapping[str, Any]) -> dict[str, type]:
+    """Map each variable that leads to an object of a faulty, since redefined class to the class."""
     marked = {(mark.file, mark.line) for finding in findings for mark in finding.marks}
     objects = _objects(variables)
-    found: dict[str, str] = {}
+    found: dict[str, type] = {}
     for cls in dict.fromkeys(base for _, value in objects for base in type(value).__mro__):
-        if _is_redefined(cls, variables) and not marked.isdisjoint(_lines_of(cls)):
+        if _is_redefined(cls) and not marked.isdisjoint(_lines_of(cls)):
             variable = next(name for name, value in objects if is_a(value, cls))
-            found[variable] = cls.__name__
+            found[variable] = cls
     return found
 
 
@@ -114,25 +118,38 @@ def _objects(variables: Mapping[str, Any]) -> list[tuple[str, Any]]:
     return nested + [(name, value) for name, value in variables.items() if not name.startswith("_")]
 
 
-def _is_redefined(cls: type, variables: Mapping[str, Any]) -> bool:
+def newer_class(cls: type) -> Any:
+    """Return what the name of this class now stands for, in the module that defined it."""
+    return own_attributes(sys.modules.get(cls.__module__)).get(cls.__name__)
+
+
+def _is_redefined(cls: type) -> bool:
     """Tell whether the name of this class of the user's now stands for one that acts otherwise."""
-    in_module = own_attributes(sys.modules.get(cls.__module__)).get(cls.__name__)
-    newer = variables.get(cls.__name__, in_module)
+    newer = newer_class(cls)
     if not isinstance(newer, type) or newer is cls or not is_user_class(cls):
         return False
-    return list(_behaviour(newer)) != list(_behaviour(cls))
+    return list(_behaviour(*methods_of(newer))) != list(_behaviour(*methods_of(cls)))
 
 
-def _methods(cls: type) -> Iterator[types.FunctionType]:
+def is_built_alike(cls: type) -> bool:
+    """Tell whether the newer class of this name has the same `__init__`."""
+    old, new = (
+        list(_behaviour(*(each for each in methods_of(version) if each.__name__ == "__init__")))
+        for version in (cls, newer_class(cls))
+    )
+    return old == new
+
+
+def methods_of(cls: type) -> Iterator[types.FunctionType]:
     for member in vars(cls).values():
         member = member.__func__ if is_a(member, (staticmethod, classmethod)) else member
         if isinstance(member, types.FunctionType):
             yield vars(member).get("__wrapped__", member)
 
 
-def _behaviour(cls: type) -> Iterator[object]:
+def _behaviour(*methods: types.FunctionType) -> Iterator[object]:
     """Yield what the methods do, apart from the lines that they stand on."""
-    for method in _methods(cls):
+    for method in methods:
         code = method.__code__
         defaults = (*(method.__defaults__ or ()), *(method.__kwdefaults__ or {}).values())
         yield (
@@ -144,6 +161,6 @@ def _behaviour(cls: type) -> Iterator[object]:
 
 
 def _lines_of(cls: type) -> Iterator[tuple[str, int]]:
-    for code in (method.__code__ for method in _methods(cls)):
+    for code in (method.__code__ for method in methods_of(cls)):
         if document := SOURCES.document_of(code):
             yield from ((document.name, document.typed_line(n)) for *_, n in code.co_lines() if n)

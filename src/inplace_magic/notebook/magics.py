@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -14,6 +16,8 @@ from inplace_magic.notebook import cells
 from inplace_magic.notebook.cell_text import THIS_CELL
 from inplace_magic.notebook.execution import Execution
 from inplace_magic.notebook.fix import fix_magic
+from inplace_magic.notebook.fix.offer import Offer
+from inplace_magic.verify.files.backup import left_over
 
 
 @magics_class
@@ -66,7 +70,9 @@ class AutogradMagics(Magics):
         `%autograd_check on` checks every cell and speaks only when it finds something;
         `%autograd_check off` ends that. `%autograd_fix` inserts the suggested rewrite.
         """
-        word, _, flags = line.strip().partition(" ")
+        words = line.partition("#")[0].split()
+        word = next((each for each in words if each in (THIS_CELL, "on", "off")), None)
+        flags = " ".join(each for each in words if each != word)
         if cell is not None:  # called through `run_cell_magic`, or beneath another cell magic
             self._options(line)
             self._run_nested(f"%%autograd_check {line}".rstrip() + f"\n{cell}")
@@ -93,24 +99,51 @@ class AutogradMagics(Magics):
         action="store_true",
         help="Put edited functions and methods into the live objects, which keep their weights.",
     )
+    @argument(
+        "--write",
+        action="store_true",
+        help="Do as --apply, and also make the edit in your .py files.",
+    )
+    @argument(
+        "--update",
+        nargs="+",
+        metavar="NAME",
+        help="Give existing objects the present code of a class, a function or a .py file. The "
+        "inserted cell uses this, so that a model keeps its weights.",
+    )
     @no_var_expand
     @line_magic
     def autograd_fix(self, line: str) -> None:
         """Insert the last report's rewrite as one new cell, and print it.
 
-        The cell has the edited definitions, and what has to run again after them. For a file, a
-        diff is printed that `git apply` accepts. Without `--apply`, nothing is changed or run.
+        The cell gives your live objects the edited definitions, and runs the checked cell again.
+        For a file, a diff is printed. Without a flag, nothing is changed or run. After an error
+        that no full check has seen, the cell holds what is needed to check it.
         """
         options = parse_argstring(self.autograd_fix, line.partition("#")[0])
-        offer = self.execution.offer
-        if offer is None and self.execution.watching:
+        shell_cells = cells.attach(self.shell)
+        if options.update:
+            self.execution.update(options.update)
+            return
+        offer = self._offer()
+        if offer.needs_check:
+            fix_magic.insert_check(offer, shell_cells)
+            return
+        fix = fix_magic.chosen(offer.report, options.choice)
+        command = f"%autograd_fix {options.choice or ''}".strip()
+        if options.apply or options.write:
+            fix_magic.apply(offer, fix, shell_cells, command, writes=options.write)
+        else:
+            fix_magic.insert(offer, fix, shell_cells, command)
+
+    def _offer(self) -> Offer:
+        if offer := self.execution.offer:
+            return offer
+        if self.execution.watching:
             raise UsageError(
                 "No cell has had a finding since `%autograd_check on`: nothing to fix."
             )
-        if offer is None:
-            raise UsageError("There is no report yet: run a cell with %%autograd_check first.")
-        action = fix_magic.apply if options.apply else fix_magic.insert
-        action(offer, fix_magic.chosen(offer.report, options.choice), cells.attach(self.shell))
+        raise UsageError("There is no report yet: run a cell with %%autograd_check first.")
 
     def _options(self, flags: str) -> Namespace:
         options: Namespace = parse_argstring(self.autograd_check, flags.partition("#")[0])
@@ -135,6 +168,8 @@ def load(shell: Any) -> None:
     magics = AutogradMagics(shell)
     shell.register_magics(magics)
     magics.execution.install()
+    for words in left_over(Path.cwd()):  # by a kernel that was killed during a trial
+        print(words, file=sys.stderr)
 
 
 def unload(shell: Any) -> None:

@@ -9,6 +9,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from functools import cached_property
+from types import CodeType
 
 Loop = ast.For | ast.AsyncFor | ast.While
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -106,6 +107,10 @@ class Document:
     def typed_line(self, compiled_line: int) -> int:
         """Return the editor's number for a line that Python numbers `compiled_line`."""
         return self._typed_line_numbers.get(compiled_line, compiled_line)
+
+    def first_line_of(self, code: CodeType) -> int:
+        """Return the line of `compiled` on which a running function of this document begins."""
+        return code.co_firstlineno
 
     def line_text(self, line: int) -> str:
         return self.lines[line - 1].rstrip("\r\n") if 0 < line <= len(self.lines) else ""

@@ -67,6 +67,11 @@ class SourceRegistry:
             return found
         return self.cells.for_code(code, found)
 
+    def path_of(self, name: str) -> Path:
+        """Return where the file of this name lies, even if the current folder has changed since."""
+        known = (filename for filename, file in reversed(self._files.items()) if file.name == name)
+        return Path(os.path.abspath(next(known, name)))
+
     def torch_names(self, document: Document) -> frozenset[str]:
         """Return the names that `document` has for PyTorch. Cells share their imports."""
         others = self.history() if document.is_cell else ()
@@ -114,7 +119,10 @@ def distribution_of(filename: str) -> importlib.metadata.Distribution | None:
 
 def _is_command(path: Path) -> bool:
     """Tell whether it is a launcher such as `bin/pytest`, which is below all that it runs."""
-    return not path.suffix and path.parent == Path(sysconfig.get_path("scripts")).resolve()
+    if path.parent.suffix == ".exe":  # on Windows, pip puts a `__main__.py` inside `pytest.exe`
+        return True
+    is_launcher = not path.suffix or path.name.endswith("-script.py")  # as conda names it there
+    return is_launcher and path.parent == Path(sysconfig.get_path("scripts")).resolve()
 
 
 @functools.cache

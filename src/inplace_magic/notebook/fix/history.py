@@ -3,42 +3,41 @@
 from __future__ import annotations
 
 import ast
-import pickle
 import textwrap
 import types
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from inplace_magic.analysis import torch_facts
+from inplace_magic.notebook import leftovers
+from inplace_magic.notebook.fix.consequences import DEFINITIONS, Consequences
 from inplace_magic.source.document import Document
-from inplace_magic.source.expressions import called_name, root_name, walk
+from inplace_magic.source.expressions import (
+    called_name,
+    mentions_attribute,
+    root_name,
+    write_target,
+)
 from inplace_magic.source.live_objects import is_a
 from inplace_magic.source.names import (
     bindings_of,
     free_names,
     globals_bound,
-    is_load,
-    is_store,
+    loop_variables,
     names_bound,
     names_left_by,
     names_read,
+    names_rebound,
     own_nodes,
 )
-from inplace_magic.source.variables import MISSING, Survey, look_up
+from inplace_magic.source.variables import Survey
 
-DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_MEMBERS = (ast.Attribute, ast.Subscript)
-_ADDING = ("register_", "add", "append", "extend", "insert", "update", "setdefault")
-_SETTING = ("add_module", "register_module", "register_buffer", "register_parameter")
-_MOVING = ("to", "cpu", "cuda", "float", "double", "half", "bfloat16", "train", "eval")
-_TRAINING = frozenset({"backward", "step", "fit"})
+_ADDING = ("append", "extend", "insert", "update", "setdefault", "add", "push", "store")
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,16 @@ class PastStatement:
 
     @cached_property
     def binds(self) -> set[str]:
-        return names_left_by(self.statement) | self.globals_set
+        """Return the names that it gives a new object. `+=` counts as a write to the old one."""
+        updated = names_bound(self.statement) - names_rebound(self.statement)
+        return (names_left_by(self.statement) - updated) | self.globals_set
+
+    @property
+    def defines(self) -> bool:
+        return isinstance(self.statement, (*DEFINITIONS, ast.Import, ast.ImportFrom))
+
+    def is_like(self, other: PastStatement) -> bool:
+        return ast.dump(self.statement) == ast.dump(other.statement)
 
     @property
     def assigns(self) -> set[str]:
@@ -65,7 +73,7 @@ class PastStatement:
 
 
 def whole_cell(cell: Document) -> PastStatement:
-    return PastStatement(cell, ast.If(ast.Constant(True), cell.tree.body, []))
+    return PastStatement(cell, ast.With([], cell.tree.body))
 
 
 def statements(cell: Document) -> Iterator[ast.stmt]:
@@ -106,7 +114,11 @@ class History:
         self._definitions = {each.name: each for _, each in ran if isinstance(each, DEFINITIONS)}
         self._bodies = {name: free_names(each) for name, each in self._definitions.items()}
         self._globals = {name: globals_bound(each) for name, each in self._definitions.items()}
+        self._modules = {name for name, each in variables.items() if is_a(each, types.ModuleType)}
+        self._inputs: dict[ast.AST, frozenset[str]] = {}
+        self._graphs: dict[str, bool] = {}
         self._weights: dict[str, set[int]] = {}
+        self._consequences: dict[PastStatement, Consequences] = {}
         self.steps = [PastStatement(cell, each, self._set_by_calls(each)) for cell, each in ran]
 
     def _set_by_calls(self, statement: ast.stmt) -> frozenset[str]:
@@ -117,16 +129,30 @@ class History:
         earlier = self.steps[: self.steps.index(before)] if before else self.steps
         return next((past for past in reversed(earlier) if name in past.binds), None)
 
-    def subclasses(self, bases: Collection[str]) -> list[PastStatement]:
-        """Return the classes in force that derive from an outdated version of one of `bases`."""
-        return [
-            past
-            for past in self.steps
-            if isinstance(past.statement, ast.ClassDef)
-            and self.maker_of(past.statement.name) is past
-            for base in self.uses(past.statement).intersection(bases)
-            if self.maker_of(base, past) is not self.maker_of(base)
+    def life_of(self, name: str, before: PastStatement | None = None) -> list[PastStatement]:
+        """Return the statement that bound `name`, and those that then altered its object."""
+        maker = self.maker_of(name, before)
+        if maker is None:
+            return []
+        later = self.steps[
+            self.steps.index(maker) + 1 : self.steps.index(before) if before else None
         ]
+        users = (past for past in later if name in self.inputs(past.statement))
+        return [maker, *(past for past in users if name in self.alters(past))]
+
+    def lineage(self, cell: Document) -> set[PastStatement]:
+        """Return the statements to which the cell's inputs, and their optimizers, owe something."""
+        needed = self.inputs(cell.tree)
+        weights = set().union(*map(self.weights, needed))
+        trainers = (n for n, each in self.variables.items() if is_a(each, (Optimizer, LRScheduler)))
+        needed |= {name for name in trainers if self.weights(name) & weights}
+        found = set()
+        for past in reversed(self.steps):
+            inputs = self.inputs(past.statement)
+            if past.binds & needed or (inputs & needed and self.alters(past) & needed):
+                found.add(past)
+                needed = (needed - past.binds) | inputs
+        return found
 
     def uses(self, node: ast.AST) -> set[str]:
         """Return the names that running `node` may read, also in the notebook's definitions."""
@@ -141,6 +167,11 @@ class History:
 
     def inputs(self, node: ast.AST) -> set[str]:
         """Return the names that `node` uses before it assigns them. Each loop is taken to run."""
+        if node not in self._inputs:
+            self._inputs[node] = frozenset(self._used_before_assigned(node))
+        return set(self._inputs[node])
+
+    def _used_before_assigned(self, node: ast.AST) -> set[str]:
         found: set[str] = set()
         assigned: set[str] = set()
         for part in _in_order(node):
@@ -150,29 +181,63 @@ class History:
                 assigned |= names_bound(*targets)
         return found
 
-    def changes(self, past: PastStatement) -> set[str]:
-        """Return the variables whose object the statement adds to, or assigns into."""
-        return self._held(_owners(past.statement), past)
+    def consequences(self, past: PastStatement) -> Consequences:
+        if past not in self._consequences:
+            self._consequences[past] = Consequences(past.statement, self.variables)
+        return self._consequences[past]
 
-    def builds_on(self, past: PastStatement) -> set[str]:
-        """Return the variables on which a second run counts twice, as in `net = wrap(net)`."""
-        statement = past.statement
-        if isinstance(statement, DEFINITIONS):
-            return set()
-        rebound = past.binds & self.inputs(statement) & free_names(statement)
-        added_to = self._held(_accumulated_into(statement), past)
-        return added_to | (rebound - _moved(statement))
+    def writes(self, past: PastStatement) -> set[str]:
+        """Return the variables whose object the statement itself adds to, or writes into."""
+        return self._roots(own_nodes(past.statement)) & self.inputs(past.statement)
 
-    def may_alter(self, past: PastStatement, name: str) -> bool:
-        """Tell whether it assigns into `name`, or hands it to a call whose result is not kept."""
-        discarded = (node for node in own_nodes(past.statement) if isinstance(node, ast.Expr))
-        calls = (each for each in discarded if not self.only_shows(each))
-        roots = map(root_name, _owners(past.statement))
-        return name in roots or any(name in free_names(call) for call in calls)
+    def adds_to(self, past: PastStatement) -> set[str]:
+        """Return those of them on which a second run counts twice, unlike `table[key] = value`."""
+        nodes = list(own_nodes(past.statement))
+        changes = (node for node in nodes if isinstance(node, ast.Expr | ast.AugAssign | ast.Call))
+        return self.writes(past) & self._roots(changes)
 
-    def _held(self, owners: Iterable[ast.expr], past: PastStatement) -> set[str]:
-        held = (name for name in set(map(root_name, owners)) - past.binds if name in self.variables)
-        return {name for name in held if not is_a(self.variables[name], types.ModuleType)}
+    def alters(self, past: PastStatement) -> set[str]:
+        """Return the variables that it writes into, or may change through a call or a loop."""
+        altered, inputs = self.writes(past), self.inputs(past.statement)
+        consequences, loops = self.consequences(past), self._writes_to_elements(past)
+        if consequences.writes_inside or loops:
+            altered |= set(filter(self.holds_graph, inputs))
+        if consequences.discards_a_result or loops:
+            altered |= set(filter(self.is_trainable, inputs))
+        return altered
+
+    def overwrites_weights(self, past: PastStatement) -> set[str]:
+        """Return the models and parameters whose values it may set, other than by training."""
+        loads = "load_state_dict" in map(called_name, own_nodes(past.statement))
+        if loads or self._writes_to_elements(past):
+            return self.inputs(past.statement)
+        return set() if mentions_attribute(past.statement, "grad") else self.writes(past)
+
+    def computes(self, past: PastStatement) -> bool:
+        """Tell whether it works with weights or a graph, unlike `h = None` or `steps = []`."""
+        inputs = self.inputs(past.statement)
+        return any(self.is_trainable(name) or self.holds_graph(name) for name in inputs)
+
+    def builds_weights(self, past: PastStatement) -> bool:
+        """Tell whether it may make new parameters, and does not only collect or move some."""
+        made = set().union(*map(self.weights, past.binds | self.writes(past)))
+        given = map(self.weights, self.inputs(past.statement) - self.writes(past))
+        has_call = any(map(called_name, own_nodes(past.statement)))
+        return has_call and bool(made.difference(*given))
+
+    def _roots(self, nodes: Iterable[ast.AST]) -> set[str]:
+        """Return the variables at which the targets of these writes start."""
+        targets = filter(None, (_changed_by(node, self._modules) for node in nodes))
+        return {root_name(each) for target in targets for each in _branches(target)} - self._modules
+
+    def _writes_to_elements(self, past: PastStatement) -> bool:
+        return bool(loop_variables(past.statement) & self._roots(own_nodes(past.statement)))
+
+    def holds_graph(self, name: str) -> bool:
+        """Tell whether a variable leads to a computed tensor, and is not a model with a state."""
+        if name not in self._graphs:
+            self._graphs[name] = bool(leftovers.graph_holders([name], self.variables))
+        return self._graphs[name] and not self.is_trainable(name)
 
     def weights(self, name: str) -> set[int]:
         """Return the ids of the parameters that a variable leads to."""
@@ -185,85 +250,16 @@ class History:
         value = self.variables.get(name)
         return bool(self.weights(name)) or is_a(value, (nn.Module, Optimizer, LRScheduler))
 
-    def trains(self, past: PastStatement) -> bool:
-        """Tell whether the statement, or a function that it uses, has a call that trains."""
-        if isinstance(past.statement, DEFINITIONS):
-            return False
-        used = filter(None, map(self._definitions.get, self.uses(past.statement)))
-        functions = (each for each in used if not isinstance(each, ast.ClassDef))
-        return any(called_name(node) in _TRAINING for node in walk(past.statement, *functions))
-
-    def trained_by(self, past: PastStatement, spared: Iterable[str]) -> list[str]:
-        """Return the models among `spared` whose weights the statement may update."""
-        if not self.trains(past):
-            return []
-        used = self.uses(past.statement)
-        optimizers = {name for name in used if is_a(self.variables.get(name), Optimizer)}
-        stepped = set().union(*map(self.weights, optimizers or used))
-        models = (name for name in spared if not is_a(self.variables.get(name), Optimizer))
-        return sorted(name for name in models if self.weights(name) & stepped)
-
-    def models_built(self, chosen: Collection[PastStatement]) -> list[str]:
-        """Return the variables, items and attributes in which the statements put new weights."""
-        remade = {name for past in chosen for name in past.binds}
-        altered = set().union(*map(self.changes, chosen))
-        used = set().union(*(self.uses(past.statement) for past in chosen))
-        old = set().union(*map(self.weights, used - remade - altered))
-        models = (name for name in remade if not is_a(self.variables.get(name), Optimizer))
-        built = {name: self.weights(name) for name in models}
-        for past in chosen:
-            built.update(self._members_set(past, remade))
-        return self._outermost(built, old)
-
-    def _members_set(self, past: PastStatement, remade: set[str]) -> Iterator[tuple[str, set[int]]]:
-        """Yield the text and the weights of each member that it sets in an older object."""
-        for node in own_nodes(past.statement):
-            is_setting = called_name(node) in _SETTING or _is_member_store(node)
-            if isinstance(node, ast.expr) and is_setting and root_name(node) not in remade:
-                value = look_up(node, self.variables, {})
-                weights = self.weights(root_name(node)) if value is MISSING else _weights_of(value)
-                yield ast.unparse(node), weights
-
-    def _outermost(self, built: dict[str, set[int]], old: set[int]) -> list[str]:
-        """Name each new weight once: a model speaks for its layers and for lists of its weights."""
-        others = {name for name in built if not is_a(self.variables.get(name), nn.Module)}
-        named, covered = [], set(old)
-        for name in sorted(built, key=lambda name: (-len(built[name]), name in others, name)):
-            if built[name] - covered:
-                named.append(name)
-                covered |= built[name]
-        return sorted(named)
-
-    def saving_calls(self, chosen: Iterable[PastStatement]) -> list[ast.Call]:
-        """Return the calls that write a file, judged by the function or the method's name."""
-        calls = (n for past in chosen for n in own_nodes(past.statement) if isinstance(n, ast.Call))
-        return [
-            call
-            for call in calls
-            if any(look_up(call.func, self.variables, {}) is f for f in (torch.save, pickle.dump))
-            or (called_name(call) or "").startswith("save")
-        ]
-
-    def only_shows(self, statement: ast.stmt) -> bool:
-        """Tell whether it leaves all objects alone, as `model` and `print(model)` do."""
-        if not isinstance(statement, ast.Expr):
-            return False
-        if not isinstance(call := statement.value, ast.Call):
-            return True
-        builtins = self.variables.get("__builtins__", {})
-        function = look_up(call.func, self.variables, getattr(builtins, "__dict__", builtins))
-        home = getattr(function, "__module__", None) if function is not MISSING else None
-        is_display = (home or "").startswith(("IPython", "matplotlib"))
-        return is_display or (
-            is_a(function, (types.FunctionType, types.BuiltinFunctionType))
-            and torch_facts.only_reads(function)
-        )
-
 
 def _weights_of(value: Any) -> set[int]:
+    if is_a(value, LRScheduler):
+        return _weights_of(vars(value).get("optimizer"))
     if is_a(value, Optimizer):
         return {id(each) for group in value.param_groups for each in group["params"]}
-    return {id(each) for _, _, each in Survey({"value": value}).found if is_a(each, nn.Parameter)}
+    if is_a(value, (list, tuple)) and value and is_a(value[0], Optimizer):
+        return set().union(*map(_weights_of, value))
+    tensors = (each for _, _, each in Survey({"value": value}).found if is_a(each, Tensor))
+    return {id(each) for each in tensors if leftovers.is_weight(each)}
 
 
 def _in_order(node: ast.AST) -> Iterator[ast.AST]:
@@ -287,54 +283,29 @@ def _in_order(node: ast.AST) -> Iterator[ast.AST]:
         yield from _in_order(statement)
 
 
-def _owners(statement: ast.stmt) -> Iterator[ast.expr]:
-    """Yield the objects that the statement adds to or assigns into."""
-    for node in own_nodes(statement):
-        yield from _altered_by(node)
-
-
-def _accumulated_into(statement: ast.stmt) -> Iterator[ast.expr]:
-    """Yield the objects that it adds to, or in which it sets a member from that member's value."""
-    nodes = list(own_nodes(statement))
-    read = {ast.unparse(node) for node in nodes if isinstance(node, _MEMBERS) and is_load(node)}
-    read |= {ast.unparse(node.target) for node in nodes if isinstance(node, ast.AugAssign)}
-    for node in nodes:
-        only_stores = _is_member_store(node) and ast.unparse(node) not in read
-        if not only_stores and called_name(node) not in _SETTING:
-            yield from _altered_by(node)
-
-
-def _altered_by(node: ast.AST) -> list[ast.expr]:
+def _changed_by(node: ast.AST, modules: set[str]) -> ast.expr | None:
     match node:
-        case ast.Call(ast.Attribute(owner, name)) if name.startswith(_ADDING):
-            return [owner.body, owner.orelse] if isinstance(owner, ast.IfExp) else [owner]
-        case ast.Attribute(owner) | ast.Subscript(owner) if is_store(node):
-            return [owner]
-    return []
+        case ast.Expr(ast.Call(ast.Attribute(owner, name))) if name in _ADDING:
+            return owner
+    return write_target(node, modules)
 
 
-def _is_member_store(node: ast.AST) -> bool:
-    return isinstance(node, _MEMBERS) and is_store(node)
-
-
-def _moved(statement: ast.stmt) -> set[str]:
-    """Return `x` for `x = x.to(device)`, which can be done any number of times."""
-    match statement:
-        case ast.Assign([ast.Name(name)], value):
-            while isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute):
-                if value.func.attr not in _MOVING:
-                    break
-                value = value.func.value
-            return {name} if isinstance(value, ast.Name) and value.id == name else set()
-    return set()
+def _branches(node: ast.expr) -> list[ast.expr]:
+    return [node.body, node.orelse] if isinstance(node, ast.IfExp) else [node]
 
 
 def text_of(chosen: list[PastStatement]) -> str:
-    """Return the lines of some statements of one cell, as they were typed."""
-    cell = chosen[0].cell
-    numbers: set[int] = set()
-    for statement in (past.statement for past in chosen):
-        first = [*getattr(statement, "decorator_list", ()), statement][0].lineno
-        last = cell.typed_line(statement.end_lineno or first)
-        numbers.update(range(cell.typed_line(first), last + 1))
-    return textwrap.dedent("\n".join(map(cell.line_text, sorted(numbers))))
+    """Return some statements of one cell, as they were typed."""
+    return "\n".join(_typed(past.cell, past.statement) for past in chosen)
+
+
+def _typed(cell: Document, statement: ast.stmt) -> str:
+    first = [*getattr(statement, "decorator_list", ()), statement][0].lineno
+    last = statement.end_lineno or first
+    on_these_lines = (
+        n for n in cell.tree.body if n.lineno <= last and first <= (n.end_lineno or 0)
+    )
+    if len(list(on_these_lines)) > 1:  # after a semicolon may come what must not run again
+        return cell.segment(statement)
+    numbers = range(cell.typed_line(first), cell.typed_line(last) + 1)
+    return textwrap.dedent("\n".join(map(cell.line_text, numbers)))

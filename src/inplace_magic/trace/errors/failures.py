@@ -16,21 +16,11 @@ FREED_KEY = "inplace_magic.freed_by"  # in the metadata of a node that has no re
 
 def add_slot(failure: BackwardFailure, slot: Slot) -> None:
     silent = not slot.is_stale
-    changed, count = slot.compare()
+    changed = silent or slot.compare()[0]
     save = slot.event()
     version = slot.counter._version
     failure.stale.append(
-        Stale(
-            save,
-            save.node,
-            save.memory,
-            save.layout,
-            save.version,
-            version,
-            silent,
-            changed or silent,
-            count,
-        )
+        Stale(save, save.node, save.memory, save.layout, save.version, version, silent, changed)
     )
     _add_memory(failure, slot.first_memory)
 

@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from inplace_magic.model.events import BackwardFailure, Stale, Trace
-from inplace_magic.model.timeline import Name, Scope, TensorInfo, Visit, Write
+from inplace_magic.model.timeline import Scope, TensorInfo, Write
 from inplace_magic.model.torch_errors import BASE_MODIFIED, FREED, MODIFIED
 from inplace_magic.torch_compat import nodes
 from inplace_magic.torch_compat.patching import Function
@@ -30,7 +30,8 @@ from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.intercept import kernel_warnings
 from inplace_magic.trace.ledger import Ledger
 from inplace_magic.trace.light.kernels import KERNELS
-from inplace_magic.trace.light.log import LOG, Entry
+from inplace_magic.trace.light.log import LOG
+from inplace_magic.trace.light.logged_writes import as_write, visit_at
 from inplace_magic.trace.parts import Parts
 from inplace_magic.trace.recorder import describe_internal_error
 
@@ -130,14 +131,15 @@ class LightTracer:
         views = filter(is_out_of_date, self._scopes.tensors(positions))
         view = next((view for view in views if view._cdata == target.identity), None)
         entries = [] if view is None else LOG.writes_to(view)
-        return self._write(entries[-1], target) if entries else None
+        return as_write(entries[-1], target, self._stack) if entries else None
 
     def _read_failure(self, message: str, call: BackwardCall, known_before: int) -> None:
         known = self.trace.failures
         if len(known) >= LISTED or any(inner.message == message for inner in known[known_before:]):
             return  # a reentrant pass inside this one may have raised it
         positions = self._stack.user_positions(call.frame)
-        visit = self._visit([(frame.f_code, instruction) for frame, instruction in positions], 0)
+        path = [(frame.f_code, instruction) for frame, instruction in positions]
+        visit = visit_at(path, 0, self._stack)
         scope = self._scopes.everything(positions)
         failure = BackwardFailure(call.event(visit, 0), "freed", scope, message=message)
         if MODIFIED in message:
@@ -156,35 +158,7 @@ class LightTracer:
                 failure.stale.append(Stale(None, node_name, info.memory, info.layout, then, now))
                 if info.memory not in failure.writes:
                     entries = LOG.writes_to(value)
-                    failure.writes[info.memory] = [self._write(entry, info) for entry in entries]
-
-    def _write(self, entry: Entry, tensor: TensorInfo) -> Write:
-        """The log has no layouts, so the write is given that of the tensor that it spoiled."""
-        visit = self._visit(entry.path[::-1], entry.time)
-        write = Write(
-            visit,
-            entry.time,
-            entry.operation,
-            tensor.memory,
-            tensor.layout,
-            tensor.identity,
-            entry.version,
-            "counted",
-            library=entry.library,
-        )
-        if entry.variable:
-            name = Name(entry.variable, entry.variable, visit.site.level, False, 0)
-            write.scope = Scope([(name, tensor)])
-        return write
-
-    def _visit(self, path: Sequence[tuple[Any, int]], time: int) -> Visit:
-        """`path` begins with the outermost frame. The passes of loops are not known."""
-        stack, visit = self._stack, None
-        for code, instruction in path:
-            if stack.document(code):
-                site = stack.site_at(code, instruction, visit.site if visit else None, 0)
-                visit = Visit(site, visit, time, tuple(0 for _ in site.loops))
-        return visit or stack.nowhere
+                    failure.writes[info.memory] = [as_write(e, info, self._stack) for e in entries]
 
 
 def _around_backward(call: BackwardCall, run: Run) -> Any:
