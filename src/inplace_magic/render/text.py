@@ -15,6 +15,7 @@ from rich.text import Text
 
 from inplace_magic.render import wording
 from inplace_magic.render.diff import diff_rows
+from inplace_magic.render.encoding import encodable
 from inplace_magic.render.excerpt import excerpt, map_rows, map_title
 from inplace_magic.render.flow import flow_notes, flow_rows
 from inplace_magic.render.layout import Piece, Row, Style, hanging, heading, visible, wrapped
@@ -53,13 +54,18 @@ def as_text(report: Report, stream: TextIO | None = None, *, is_brief: bool = Fa
             text = Text.assemble(*((piece.text, _STYLES.get(piece.style, "")) for piece in row))
             text.rstrip()
             console.print(text, soft_wrap=True)
-    return capture.get()
+    return encodable(capture.get(), getattr(stream, "encoding", None))
 
 
 def _console_for(stream: TextIO | None) -> Console:
     if stream is not None and hasattr(stream, "isatty") and stream.isatty():
-        return Console(file=stream, force_jupyter=False, highlight=False)
-    width = None if stream is not None and "COLUMNS" in os.environ else PLAIN_WIDTH
+        terminal = Console(file=stream, force_jupyter=False, highlight=False)
+        # An older Windows console would show the colours' escapes as text.
+        return _plain_console(terminal.width) if terminal.legacy_windows else terminal
+    return _plain_console(None if stream is not None and "COLUMNS" in os.environ else PLAIN_WIDTH)
+
+
+def _plain_console(width: int | None) -> Console:
     return Console(file=io.StringIO(), width=width, color_system=None, force_jupyter=False)
 
 
