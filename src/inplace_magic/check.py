@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import sys
 import typing
@@ -152,6 +153,11 @@ class Check:
         self._keeps_going = keep_going
         self.tracer = LightTracer(root) if light else Tracer(root, keep_going=keep_going)
 
+    def go_past_errors(self) -> None:
+        """Keep going only where PyTorch would raise, with no word of it in the report."""
+        assert isinstance(self.tracer, Tracer)
+        self.tracer.keep_going(lends_silent=False)
+
     def start(self) -> None:
         self.tracer.start()
 
@@ -164,6 +170,18 @@ class Check:
         """Stop the tracer and fill the report. The variables in `where` name the tensors."""
         trace = self.tracer.stop(error, where)
         hide_own_frames(error)
+        self._fill_report(trace, error)
+        return self.report
+
+    def so_far(self) -> Check:
+        """Return a copy whose report tells of the run until now. This check goes on."""
+        twin = copy.copy(self)
+        twin.report = copy.deepcopy(self.report)
+        twin.builder = ReportBuilder(twin.report)
+        twin._fill_report(self.tracer.trace, None)
+        return twin
+
+    def _fill_report(self, trace: Trace, error: BaseException | None) -> None:
         self._describe_run(trace, error)
         internal_error = trace.internal_error
         try:
@@ -173,7 +191,6 @@ class Check:
             internal_error = internal_error or _in_words(own)
         if internal_error:
             self.builder.note_internal_error(internal_error)
-        return self.report
 
     def publish(self) -> None:
         """Make this report the one that `last_report` returns."""

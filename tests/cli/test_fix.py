@@ -54,7 +54,7 @@ def test_a_healthy_script_runs_once(project):
     ("body", "status", "reason"),
     [
         (FAULT + "undefined\n", 1, "fails with NameError"),
-        (FAULT + "os.kill(os.getpid(), 9)\n", 1, "ends early"),
+        (FAULT + "os.abort()\n", 1, "ends early"),
         (
             "if os.path.exists('run'): sys.exit()\nos.mkdir('run')\n" + FAULT,
             1,
@@ -113,7 +113,8 @@ def test_a_file_that_changed_meanwhile_is_left_alone(project, edits_first):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_backs_out_the_fix_that_was_being_tried(project, number):
-    body = FAULT + "open('waiting', 'w').close()\n__import__('time').sleep(600)\n"
+    wait = "open('waiting', 'w').close(); __import__('time').sleep(600)"
+    body = f"{FAULT}if h._version == 0: {wait}\n"
     project.write(train=START + body)
     before = project.files()
     process = project.start("-m", "inplace_magic", "--fix", "train.py")

@@ -24,7 +24,8 @@ SECONDS_TO_DIE = 1.0  # an error that ends the script needs no announcement befo
 class Announcer(Listener):
     """Looks at the trace after each backward pass, and prints one line for each new finding."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, *, tells_of_passed: bool) -> None:
+        self._tells_of_passed = tells_of_passed
         self._trace = trace
         self._thread = this_thread()
         self._looked_at = 0, 0  # how many failures and bad writes the trace had then
@@ -55,9 +56,8 @@ class Announcer(Listener):
         if (len(failures), len(bad_writes)) == self._looked_at:
             return
         seen_failures, seen_writes = self._looked_at
-        new = replace(
-            self._trace, failures=failures[seen_failures:], bad_writes=bad_writes[seen_writes:]
-        )
+        told = [f for f in failures[seen_failures:] if self._tells_of_passed or not f.is_passed]
+        new = replace(self._trace, failures=told, bad_writes=bad_writes[seen_writes:])
         has_raised = any(failure.raised and not failure.is_passed for failure in new.failures)
         self._looked_at = len(failures), len(bad_writes)
         with suppress(Exception), unobserved():  # the report will name an internal error

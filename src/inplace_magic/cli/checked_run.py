@@ -14,14 +14,11 @@ from typing import Any, NoReturn
 from inplace_magic.check import Check, ReportBuilder
 from inplace_magic.cli import signals
 from inplace_magic.cli.announce import Announcer
+from inplace_magic.cli.fault_watch import FaultWatch, MayGoOn
 from inplace_magic.cli.options import Options
 from inplace_magic.cli.script import status_of
 from inplace_magic.cli.steps import StepLimit
-from inplace_magic.model.events import Trace
 from inplace_magic.report import Report
-from inplace_magic.torch_compat.torch_api import hide_from_compiler
-from inplace_magic.trace.backward_calls import BackwardCall, Run
-from inplace_magic.trace.listeners import Listener
 from inplace_magic.trace.running import listening
 from inplace_magic.verify.files.guard import WouldHarmFile
 from inplace_magic.verify.observed_run import TrialLimits, first_line
@@ -46,6 +43,7 @@ class Result:
     status: int  # that Python would exit with
     detail: str  # the first line of what was raised, or what the guard prevented
     steps_to_fault: int = 0  # before the last of its faults first showed, if it is to run again
+    has_gone_on: bool = False  # for a few steps after its first fault
     has_workers: bool = False
 
     @property
@@ -64,29 +62,6 @@ class SIGTERM(BaseException):
 Deliver = Callable[[Result, BaseException | None], None]
 
 
-class _FaultWatch(Listener):
-    """Notes how many training steps a script had made when its latest fault first showed."""
-
-    def __init__(self, trace: Trace, limit: StepLimit) -> None:
-        self._trace = trace
-        self._limit = limit
-        self._faults = 0
-        self._steps = 0
-        hide_from_compiler(self.steps_to_latest.__code__, callees_too=True)
-
-    def around_backward(self, call: BackwardCall, run: Run) -> Any:
-        try:
-            return run()
-        finally:
-            self.steps_to_latest()
-
-    def steps_to_latest(self) -> int:
-        faults = len(self._trace.failures) + len(self._trace.bad_writes)
-        if faults > self._faults:
-            self._faults, self._steps = faults, self._limit.made
-        return self._steps
-
-
 class CheckedRun:
     """A checked run wraps a `Check` with all the ways in which a script can end.
 
@@ -95,15 +70,27 @@ class CheckedRun:
     """
 
     def __init__(
-        self, home: str, namespace: dict[str, Any], options: Options, deliver: Deliver
+        self,
+        home: str,
+        namespace: dict[str, Any],
+        options: Options,
+        deliver: Deliver,
+        may_go_on: MayGoOn | None = None,
     ) -> None:
-        """`deliver` is called once, and may be the last thing that the process does."""
-        self._check = Check(home, by=options.by, light=options.light, keep_going=options.keep_going)
+        """`deliver` is called once, and may be the last thing that the process does.
+
+        `may_go_on` is asked where PyTorch would raise. If it agrees, a few more steps follow.
+        """
+        keep_going = options.keep_going and not may_go_on
+        self._check = Check(home, by=options.by, light=options.light, keep_going=keep_going)
+        if may_go_on:
+            self._check.go_past_errors()
+        self._announcer = Announcer(self._check.tracer.trace, tells_of_passed=keep_going)
         self._namespace = namespace
         self._options = options
         self._deliver = deliver
         self._limit = StepLimit(options.steps or sys.maxsize, self._exit)
-        self._faults = _FaultWatch(self._check.tracer.trace, self._limit)
+        self._faults = FaultWatch(self._check.tracer.trace, self._limit, may_go_on)
         self._result: Result | None = None
 
     def run(self, code: Callable[[], object]) -> tuple[Result, BaseException | None]:
@@ -113,7 +100,7 @@ class CheckedRun:
         with signals.before_termination(self._terminate):
             try:
                 with ExitStack() as watching:
-                    watching.enter_context(Announcer(self._check.tracer.trace).announcing())
+                    watching.enter_context(self._announcer.announcing())
                     watching.enter_context(signals.before_hard_exit(self._exit))
                     if self._options.steps or self._options.fix:
                         watching.enter_context(self._limit.counting())
@@ -124,6 +111,10 @@ class CheckedRun:
             if os.getpid() != process:  # in a child that the script forked
                 raise error or SystemExit
             return self._finish(error), error
+
+    def so_far(self) -> Result:
+        """Return the result that the run would have if a fault ended it now."""
+        return self._result_of(self._check.so_far(), Ending.FAULT, 1, "")
 
     def _terminate(self) -> None:
         self._finish(SIGTERM())
@@ -139,13 +130,20 @@ class CheckedRun:
                 is_cut = isinstance(error, WouldHarmFile)
                 check.finish(None if is_cut else error, self._namespace)
                 check.publish()
-                limits = TrialLimits.of(check.diagnosis) if check.diagnosis else None
-                steps = self._faults.steps_to_latest() if self._options.fix else 0
-                self._result = Result(check.builder, limits, *self._ending(error), steps)
+                self._result = self._result_of(check, *self._ending(error))
                 self._deliver(self._result, error)
             return self._result
 
+    def _result_of(self, check: Check, ending: Ending, status: int, detail: str) -> Result:
+        limits = TrialLimits.of(check.diagnosis) if check.diagnosis else None
+        steps = self._faults.steps_to_latest() if self._options.fix else 0
+        return Result(
+            check.builder, limits, ending, status, detail, steps, self._faults.has_gone_on
+        )
+
     def _ending(self, error: BaseException | None) -> tuple[Ending, int, str]:
+        if self._faults.has_gone_on and not isinstance(error, SIGTERM | KeyboardInterrupt):
+            return Ending.FAULT, 1, ""  # as it would have ended on its own
         if isinstance(error, WouldHarmFile):
             return Ending.GUARD, 0, str(error)
         if isinstance(error, SIGTERM):

@@ -33,6 +33,14 @@ class Options:
     def runs_again(self) -> bool:
         return self.verify or self.fix
 
+    @property
+    def goes_on(self) -> bool:
+        """Whether the first run goes on past its first fault, out of sight.
+
+        That can change the choices, and `--choose` has to mean the ones that the user was shown.
+        """
+        return self.fix and (self.keep_going or not self.choose)
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:

@@ -11,11 +11,17 @@ from inplace_magic.cli.checked_run import SIGTERM, CheckedRun, Ending, Result
 from inplace_magic.cli.options import Options
 from inplace_magic.cli.script import Script, exit_as_python_would, is_missing_module, show_error
 from inplace_magic.cli.workers import Workers
+from inplace_magic.model.events import BackwardFailure
 
 SECONDS_FOR_THREADS = 5
 
 
-def run_and_exit(options: Options, deliver: Callable[[Result], None]) -> NoReturn:
+def run_and_exit(
+    options: Options,
+    deliver: Callable[[Result], None],
+    go_on: Callable[[BackwardFailure, CheckedRun], bool] | None = None,
+) -> NoReturn:
+    """`go_on` is asked whether the run is to go on, where PyTorch would raise."""
     workers = Workers(options)
 
     def conclude(result: Result, error: BaseException | None) -> None:
@@ -29,10 +35,17 @@ def run_and_exit(options: Options, deliver: Callable[[Result], None]) -> NoRetur
         with workers.checking():
             script.run()
 
+    def may_go_on(failure: BackwardFailure) -> bool:
+        return go_on is not None and go_on(failure, checked)
+
     script = Script(options)
-    result, error = CheckedRun(script.home, script.namespace, options, conclude).run(run)
+    checked = CheckedRun(
+        script.home, script.namespace, options, conclude, may_go_on if go_on else None
+    )
+    result, error = checked.run(run)
     status = result.exit_status(strict=options.strict)
-    if result.ending is Ending.STEPS and any(map(_holds_up_exit, threading.enumerate())):
+    is_cut_short = result.ending is Ending.STEPS or result.has_gone_on
+    if is_cut_short and any(map(_holds_up_exit, threading.enumerate())):
         # The script never got to the line that tells its threads to stop.
         deadline = threading.Timer(SECONDS_FOR_THREADS, signals.exit_now, [status])
         deadline.daemon = True

@@ -18,6 +18,7 @@ from inplace_magic.diagnose.flow import flow_rows
 from inplace_magic.diagnose.overwrites import Overwrite
 from inplace_magic.diagnose.summary import Diagnosis
 from inplace_magic.model.events import Trace
+from inplace_magic.model.torch_errors import MODIFIED_IN_COMPILED
 from inplace_magic.rewrite.plan import make_plan
 from inplace_magic.source.registry import SOURCES
 from inplace_magic.trace.ledger import Ledger
@@ -39,6 +40,7 @@ class TrialLimits:
     failing_iteration: int  # no backward line had run more often by then
     has_reference: bool
     without_checkpoints: bool  # in the reference, because a recomputation would repeat the fault
+    has_compiled_code: bool
 
     @classmethod
     def of(cls, real: Diagnosis) -> TrialLimits:
@@ -54,6 +56,8 @@ class TrialLimits:
             failing_iteration=min(runs, failing_pass),
             has_reference=len(overwrites) == len(real.findings),
             without_checkpoints="checkpoint" in keepers,
+            has_compiled_code="compiled" in trace.unseen
+            or any(each.restriction is MODIFIED_IN_COMPILED for each in trace.bad_writes),
         )
 
 

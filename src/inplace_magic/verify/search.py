@@ -55,8 +55,9 @@ def untried(plan: Plan, verification: Verification) -> Verdict:
 
 
 def is_worth_searching(plan: Plan) -> bool:
-    """Even without a rewrite, a run that goes on past a failed backward may show one."""
-    return bool(plan.fixes or plan.choices) or any(each.backward for each in plan.symptoms)
+    """A run that goes on past the fault, or compiles nothing, may show a rewrite that is new."""
+    kinds = {symptom.kind for symptom in plan.symptoms}
+    return bool(plan.fixes or plan.choices or kinds & {"saved-modified", "graph-reused"})
 
 
 def search(

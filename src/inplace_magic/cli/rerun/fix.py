@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from inplace_magic.cli import output, taking
 from inplace_magic.cli.checked_run import Ending, Result
+from inplace_magic.cli.fault_watch import STEPS_AFTER_FAULT
 from inplace_magic.cli.options import Options
 from inplace_magic.cli.rerun import containment, verify
 from inplace_magic.cli.rerun.children import Children
@@ -82,10 +83,11 @@ class Fixer:
 
     def _mend(self) -> bool:
         """Show the latest report, and try its fixes until one holds. Tell whether one did."""
-        result = self.result
         if self._options.verify:
-            result.builder.take_verdict(verify.verify(result, self._children))
-        output.show(result, self._options)
+            self.result.builder.take_verdict(verify.verify(self.result, self._children))
+        else:
+            self._look_closer()
+        output.show(self.result, self._options)
         rewrites = self._chosen() or self._recommended()
         if not rewrites or len(self._applied) == MOST_FIXES:
             return False
@@ -99,6 +101,21 @@ class Fixer:
                 if self._holds(rewrite):
                     return True
         return False
+
+    def _look_closer(self) -> None:
+        """Run the same code again, out of sight, if that can show more than the latest run did."""
+        result = self.result
+        was_stopped = result.builder.has_passed_errors and not result.has_gone_on
+        compiles = not verify.is_hidden_by_compiling(result)
+        is_numbered = self._choice and result.report.alternatives and not self._options.goes_on
+        if (compiles and not was_stopped) or is_numbered or verify.obstacle(result, self._children):
+            return
+        purpose = "to see past the fault" if compiles else "and without `torch.compile`"
+        say(f"running again, with the output hidden, {purpose}.")
+        steps = self._options.steps or result.steps_to_fault + STEPS_AFTER_FAULT
+        closer, _ = self._children.run(FurtherRun(steps, compiles))
+        if closer and closer.report.findings and not self._children.signal:
+            self.result = closer
 
     def _chosen(self) -> list[Rewrite]:
         """Return the choice that was asked for, if this is the report that it refers to."""

@@ -12,7 +12,7 @@ import random
 import signal
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -24,10 +24,11 @@ import torch
 from inplace_magic.cli import real_run, signals
 from inplace_magic.cli.checked_run import CheckedRun
 from inplace_magic.cli.options import Options
-from inplace_magic.cli.rerun import children, containment
+from inplace_magic.cli.rerun import children, containment, going_on
 from inplace_magic.cli.script import Script, status_of
 from inplace_magic.cli.steps import StepLimit
 from inplace_magic.diagnose.summary import diagnose
+from inplace_magic.model.events import BackwardFailure
 from inplace_magic.report import EditedSource
 from inplace_magic.rewrite.planned import Rewrite
 from inplace_magic.source.document import Document, split_lines
@@ -35,6 +36,7 @@ from inplace_magic.source.registry import SOURCES
 from inplace_magic.torch_compat.patching import Function, wrapped
 from inplace_magic.verify.observed_run import TrialLimits, TrialRun
 from inplace_magic.verify.outcome import CannotRun
+from inplace_magic.verify.reference import without_compiling
 
 FURTHER_STEPS = 200  # that a run goes on beyond the fault, at most
 
@@ -46,7 +48,13 @@ class RealRun:
     """Runs the script as the user asked, and answers with a Result."""
 
     def do(self, options: Options, answer: Answer) -> NoReturn:
-        real_run.run_and_exit(options, answer)
+        def go_on(failure: BackwardFailure, run: CheckedRun) -> bool:
+            if going_on.is_handled(failure):
+                return False
+            answer(run.so_far())  # in case the process dies in the hidden part
+            return going_on.hide_the_rest()
+
+        real_run.run_and_exit(options, answer, go_on if options.goes_on else None)
 
 
 @dataclass(frozen=True)
@@ -54,15 +62,21 @@ class FurtherRun:
     """Runs the files as they now are, out of sight, and answers with a Result."""
 
     steps: int
+    compiles: bool = True
 
     def do(self, options: Options, answer: Answer) -> NoReturn:
         script = Script(options)
         options = replace(options, steps=self.steps)
         run = CheckedRun(
-            script.home, script.namespace, options, lambda result, _: _end(answer, result)
+            script.home,
+            script.namespace,
+            options,
+            lambda result, _: _end(answer, result),
+            may_go_on=lambda _: True,
         )
         containment.begin()
-        run.run(lambda: containment.run(script.run))
+        with nullcontext() if self.compiles else without_compiling():
+            run.run(lambda: containment.run(script.run))
         raise AssertionError("the run has ended the process")
 
 
@@ -73,6 +87,7 @@ class Trial:
     limits: TrialLimits
     rewrite: Rewrite
     is_reference: bool = False
+    compiles: bool = True
 
     def do(self, options: Options, answer: Answer) -> NoReturn:
         overlay = _Overlay(self.rewrite.sources, options.folder)
@@ -94,7 +109,7 @@ class Trial:
         interrupted = CannotRun("it was interrupted")
         containment.begin()
         with signals.handling(lambda *_: _end(answer, interrupted)):
-            with overlay.over_imports():
+            with overlay.over_imports(), nullcontext() if self.compiles else without_compiling():
                 trace = run.execute(code, is_reference=self.is_reference)
             try:
                 if backstop.is_reached:

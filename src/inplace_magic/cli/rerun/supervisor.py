@@ -6,6 +6,7 @@ import time
 from typing import NoReturn
 
 from inplace_magic.cli import output, signals
+from inplace_magic.cli.checked_run import Ending
 from inplace_magic.cli.options import Options
 from inplace_magic.cli.rerun import verify
 from inplace_magic.cli.rerun.children import Children
@@ -25,7 +26,7 @@ def supervise(options: Options) -> NoReturn:
             output.save(fixer.result.report, options, fixer.sources)
             if fixer.is_refused:
                 status = 2
-            elif fixer.sources:
+            elif fixer.sources or result.ending is Ending.FAULT:
                 status = fixer.result.exit_status(strict=options.strict)
         elif result:
             if result.report.findings:

@@ -11,8 +11,8 @@ from inplace_magic.cli.terminal import say
 from inplace_magic.rewrite.planned import AS_WRITTEN, Rewrite
 from inplace_magic.verify.observed_run import TrialLimits
 from inplace_magic.verify.outcome import CannotRun, Outcome
-from inplace_magic.verify.search import Verdict, search, untried
-from inplace_magic.verify.verification import Blocked, Differed, NotRun, compare
+from inplace_magic.verify.search import Tried, Verdict, is_worth_searching, search, untried
+from inplace_magic.verify.verification import Blocked, Crashed, Differed, NotRun, compare
 
 
 def obstacle(result: Result, children: Children) -> str | None:
@@ -24,17 +24,26 @@ def obstacle(result: Result, children: Children) -> str | None:
     return None
 
 
+def is_hidden_by_compiling(result: Result) -> bool:
+    """Tell whether a run without `torch.compile` may show a better rewrite than this one did."""
+    fixes = result.builder.plan.fixes
+    has_good_fix = fixes and not (fixes[0].is_partial or fixes[0].is_last_resort)
+    return bool(result.limits and result.limits.has_compiled_code and not has_good_fix)
+
+
 def verify(result: Result, children: Children) -> Verdict:
     plan = result.builder.plan
-    if result.limits is None or not (plan.fixes or plan.choices):
+    if result.limits is None or not is_worth_searching(plan):
         return untried(plan, NotRun())
     if reason := obstacle(result, children):
         return untried(plan, Blocked(reason))
-    trials = _Trials(children, result.limits)
+    trials = _Trials(children, result.limits, compiles=not is_hidden_by_compiling(result))
     verdict = search(plan, trials.run, trials.reference, say, runs_every_source=True)
     if any(isinstance(why, Differed) for why in verdict.refutations) and not trials.repeats():
         say("the script gives other numbers in each run, so there is no reference")
-        return search(plan, trials.run, lambda: None, _quiet, runs_every_source=True)
+        verdict = search(plan, trials.run, lambda: None, _quiet, runs_every_source=True)
+    if verdict.fix and not (trials.compiles or verdict.fix.rewrite.is_partial):
+        verdict.fix = trials.confirmed_with_compiling(verdict.fix)
     return verdict
 
 
@@ -43,7 +52,8 @@ def _quiet(words: str) -> None:
 
 
 class _Trials:
-    def __init__(self, children: Children, limits: TrialLimits) -> None:
+    def __init__(self, children: Children, limits: TrialLimits, *, compiles: bool) -> None:
+        self.compiles = compiles
         self._children = children
         self._limits = limits
         self._outcomes: dict[object, Outcome] = {}
@@ -51,8 +61,21 @@ class _Trials:
 
     def run(self, rewrite: Rewrite) -> Outcome:
         if rewrite.sources not in self._outcomes:
-            self._outcomes[rewrite.sources] = self._run(Trial(self._limits, rewrite))
+            self._outcomes[rewrite.sources] = self._run(
+                Trial(self._limits, rewrite, compiles=self.compiles)
+            )
         return self._outcomes[rewrite.sources]
+
+    def confirmed_with_compiling(self, tried: Tried) -> Tried:
+        """The trials compiled nothing, and the user's own run will."""
+        say("trying the rewrite with `torch.compile`")
+        try:
+            outcome = self._run(Trial(self._limits, tried.rewrite))
+        except CannotRun as obstacle:
+            return Tried(tried.rewrite, Blocked(str(obstacle)))
+        if outcome.plan.symptoms:
+            return Tried(tried.rewrite, Blocked("with `torch.compile` there is still a fault"))
+        return Tried(tried.rewrite, Crashed(outcome.error)) if outcome.error else tried
 
     def repeats(self) -> bool:
         """Tell whether the reference gives the same numbers twice.
@@ -69,7 +92,9 @@ class _Trials:
             return None
         say("computing the reference gradients")
         try:
-            return self._run(Trial(self._limits, AS_WRITTEN, is_reference=True))
+            return self._run(
+                Trial(self._limits, AS_WRITTEN, is_reference=True, compiles=self.compiles)
+            )
         except CannotRun:
             return None
 

@@ -1,0 +1,49 @@
+"""Turns the first run of `--fix` into a hidden one, where PyTorch would have ended it."""
+
+from __future__ import annotations
+
+import ast
+import os
+import sys
+
+from inplace_magic.cli.rerun import containment
+from inplace_magic.cli.terminal import say
+from inplace_magic.model.events import BackwardFailure
+from inplace_magic.verify.files.guard import WouldHarmFile
+
+
+def is_handled(failure: BackwardFailure) -> bool:
+    """Tell whether the user's code would act on the error, as by saving a last checkpoint.
+
+    What a hidden run writes is undone, so such code has to get its error in the open.
+    """
+    sites = (visit.site for visit in failure.backward.visit.chain()) if failure.backward else ()
+    return any(
+        isinstance(block, ast.Try | ast.TryStar) and _acts_on_errors(block)
+        for site in sites
+        if site.statement
+        for block in site.document.ancestors(site.statement)
+    )
+
+
+def _acts_on_errors(block: ast.Try | ast.TryStar) -> bool:
+    caught = {getattr(handler.type, "id", None) for handler in block.handlers}
+    return bool(block.finalbody or caught - {"KeyboardInterrupt", "StopIteration"})
+
+
+def hide_the_rest() -> bool:
+    """Guard the user's files and silence this process, or return False if that cannot be done."""
+    try:
+        containment.begin()
+    except WouldHarmFile:
+        return False
+    say("the script has met a fault. It goes on for a few steps, out of sight, to show any others.")
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 1, 2):
+        os.dup2(nowhere, descriptor)
+    os.close(nowhere)
+    # A window would wait for the user.
+    os.environ["MPLBACKEND"] = "Agg"
+    if matplotlib := sys.modules.get("matplotlib"):
+        matplotlib.use("Agg")
+    return True
