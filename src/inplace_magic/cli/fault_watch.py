@@ -32,7 +32,7 @@ class FaultWatch(Listener):
         self._faults = 0
         self._steps = 0
         self._passed: dict[BackwardFailure, int] = {}  # how often each had come when last seen
-        for method in (self.steps_to_latest, self._go_on_or_raise):
+        for method in (self._note_new_faults, self._go_on_or_raise):
             hide_from_compiler(method.__code__, callees_too=True)
 
     def around_backward(self, call: BackwardCall, run: Run) -> Any:
@@ -41,17 +41,21 @@ class FaultWatch(Listener):
         try:
             result = run()
         finally:
-            self.steps_to_latest()
+            self._note_new_faults()
         if self._may_go_on and not self.has_gone_on:
             self._go_on_or_raise(self._may_go_on)
         return result
 
     def steps_to_latest(self) -> int:
         """Return how many training steps the script had made when its latest fault first showed."""
-        faults = len(self._trace.failures) + len(self._trace.bad_writes)
+        self._note_new_faults()
+        return self._steps if self._faults else self._limit.made  # a warning comes at the end
+
+    def _note_new_faults(self) -> None:
+        failed = [failure for failure in self._trace.failures if failure.backward]
+        faults = len(failed) + len(self._trace.bad_writes)
         if faults > self._faults:
             self._faults, self._steps = faults, self._limit.made
-        return self._steps
 
     def _go_on_or_raise(self, may_go_on: MayGoOn) -> None:
         before, failures = self._passed, self._trace.failures
