@@ -26,6 +26,7 @@ ONLY_CHOICES = {
     *(
         "write_to_copy",
         "copy_alias",
+        "record_write",
         "copy_argument",
         "one_step",
         "restart_state",

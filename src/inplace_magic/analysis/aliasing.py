@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from typing import NamedTuple
 
 from torch import nn
 from torch.autograd.function import FunctionCtx
 
 from inplace_magic.analysis import values
+from inplace_magic.analysis.evidence import Evidence
 from inplace_magic.analysis.flow import Flow
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.liveness import is_live
@@ -55,26 +56,27 @@ class Aliasing(Flow[tuple[str, Origin]]):
     has the frames that were analysed already, and this one adds itself.
     """
 
-    def __init__(self, frame: Frame, known: dict[Frame, Aliasing]) -> None:
-        self._frame, self._known = frame, known
+    def __init__(self, frame: Frame, known: dict[Frame, Aliasing], evidence: Evidence) -> None:
+        self._frame, self._known, self._evidence = frame, known, evidence
         self._facts: set[tuple[str, Origin]] = set()
         self._before: dict[ast.AST, Facts] = {}
         self._values: dict[ast.expr, tuple[Origins, Facts]] = {}
         self._end: Facts | None = None
-        self.calls = Treatments(frame, self._of)
+        self.calls = Treatments(frame, self._of, evidence)
         known[frame] = self
         start = {(name, Origin(name)) for name in parameters_of(frame.body)}
         if frame.is_top_level:  # an earlier cell may have set any of its variables
             start |= {(name, Origin(None)) for name in bindings_of(frame.body)}
         self._end = self.through(frame.statements, frozenset(start))
 
-    def holders(self, name: str, statement: ast.stmt) -> set[str] | None:
+    def holders(self, name: str, statement: ast.stmt, own: Collection[str] = ()) -> set[str] | None:
         """Return the variables that may hold the memory of `name` before `statement`.
 
         The answer is None if something other than a variable of this frame may hold it too.
+        That includes a caller, except through the `own` parameters, which all callers give away.
         """
         facts = self._before.get(statement, frozenset())
-        return _holders(_held(name, facts), facts)
+        return _holders(_held(name, facts), facts, own)
 
     def is_sole_holder(self, name: str, statement: ast.stmt, *, inclusive: bool) -> bool:
         """Tell whether only `name` is used to reach its memory after `statement`.
@@ -86,9 +88,14 @@ class Aliasing(Flow[tuple[str, Origin]]):
             is_live(other, body, statement, inclusive=inclusive) for other in found - {name}
         )
 
-    def is_private(self, node: ast.expr) -> bool:
+    def parameters_behind(self, node: ast.expr) -> set[str]:
+        """Return the parameters whose memory the value of `node` may share."""
+        origins = self._values[node][0] if node in self._values else ()
+        return {origin.source for origin in origins if isinstance(origin.source, str)}
+
+    def is_private(self, node: ast.expr, own: Collection[str] = ()) -> bool:
         """Tell whether nothing leads to the memory of `node`'s value but that value."""
-        found = _holders(*self._values[node]) if node in self._values else None
+        found = _holders(*self._values[node], own) if node in self._values else None
         if found is None or isinstance(self._frame.body, ast.Lambda):
             return found is not None and not found
         statement = self._frame.document.statement_of(node)
@@ -117,7 +124,7 @@ class Aliasing(Flow[tuple[str, Origin]]):
         return isinstance(self._frame.document.parent(self._frame.body), ast.ClassDef)
 
     def _of(self, frame: Frame) -> Aliasing:
-        return self._known.get(frame) or Aliasing(frame, self._known)
+        return self._known.get(frame) or Aliasing(frame, self._known, self._evidence)
 
     def before(self, statement: ast.stmt, facts: Facts) -> Facts:
         self._before[statement] = self._before.get(statement, frozenset()) | facts
@@ -183,13 +190,23 @@ class Aliasing(Flow[tuple[str, Origin]]):
             case ast.Subscript(whole):
                 self._mark(_WRITTEN, self._value(whole))
                 if not all(map(values.is_tensor, self._frame.resolve(whole))):
-                    self._mark(_KEPT, origins)
+                    self._store(origins, whole)
             case ast.Attribute(owner) if self._is_context(owner):
                 pass  # saving it for backward is what the finding is about
             case ast.Starred(inner):
                 self._assign(inner, origins)
             case ast.expr():
                 self._mark(_KEPT, origins)
+
+    def _store(self, origins: Origins, owner: ast.expr | None) -> None:
+        """A list or a dictionary of this frame's own holds what it is given. Others keep it."""
+        is_plain = owner and all(values.is_a(v, list, dict) for v in self._frame.resolve(owner))
+        containers = self._values[owner][0] if owner and is_plain else OUTSIDE
+        holders = {holder for holder, origin in self._facts if origin in containers} - {_WRITTEN}
+        if any(origin.is_foreign for origin in containers):
+            holders.add(_KEPT)
+        for holder in holders:
+            self._mark(holder, origins)
 
     def _is_context(self, node: ast.expr) -> bool:
         return all(values.is_a(value, FunctionCtx) for value in self._frame.resolve(node))
@@ -302,7 +319,7 @@ class Aliasing(Flow[tuple[str, Origin]]):
         if is_layer:
             is_shared = any(map(self.calls.shares_result, frame.resolve(call.func)))
         else:
-            is_shared = any(map(self.calls.callee_shares, callees))
+            is_shared = any(self.calls.callee_shares(callee, call) for callee in callees)
         return self._fresh(call) | returned | (OUTSIDE if is_shared else set())
 
     def _is_package(self, node: ast.expr) -> bool:
@@ -320,7 +337,9 @@ class Aliasing(Flow[tuple[str, Origin]]):
             treatment = self.calls.of_argument(call, argument)
             if treatment.writes:
                 self._mark(_WRITTEN, origins)
-            if treatment.keeps:
+            if treatment.keeps and expressions.called_name(call) in ("append", "insert", "extend"):
+                self._store(origins, owner)
+            elif treatment.keeps:
                 self._mark(_KEPT, origins)
             if treatment.returns:
                 returned |= origins
@@ -331,7 +350,7 @@ def _held(holder: str, facts: Iterable[tuple[str, Origin]]) -> Origins:
     return frozenset(origin for name, origin in facts if name == holder)
 
 
-def _holders(origins: Origins, facts: Facts) -> set[str] | None:
+def _holders(origins: Origins, facts: Facts, own: Collection[str]) -> set[str] | None:
     found = {name for name, origin in facts if origin in origins} - {_WRITTEN, _RETURNED}
-    is_foreign = not origins or any(origin.is_foreign for origin in origins)
+    is_foreign = not origins or any(each.is_foreign and each.source not in own for each in origins)
     return None if is_foreign or _KEPT in found else found

@@ -141,7 +141,7 @@ class Program:
         return self.reader.of(statements, frame)
 
     def aliasing(self, frame: Frame) -> Aliasing:
-        return self._aliasing.get(frame) or Aliasing(frame, self._aliasing)
+        return self._aliasing.get(frame) or Aliasing(frame, self._aliasing, self.evidence)
 
     @cached_property
     def entries(self) -> list[Frame]:

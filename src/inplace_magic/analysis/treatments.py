@@ -14,9 +14,11 @@ from torch.utils.checkpoint import checkpoint
 from inplace_magic.analysis import torch_facts, values
 from inplace_magic.analysis.calls import is_backward, is_grad, written_by
 from inplace_magic.analysis.dispatch import LayerCall, LibraryCall, Operation
+from inplace_magic.analysis.evidence import Evidence
 from inplace_magic.analysis.frames import Callee, Frame, UserCall
 from inplace_magic.analysis.values import Value
 from inplace_magic.model.objects import Installed, Instance
+from inplace_magic.model.timeline import Detail
 from inplace_magic.source import expressions
 from inplace_magic.source.expressions import arguments_of as arguments_of
 from inplace_magic.source.names import parameters_of
@@ -58,9 +60,12 @@ class Treatments:
     The treatment is then that of whatever it passes.
     """
 
-    def __init__(self, frame: Frame, summary: Callable[[Frame], Summary]) -> None:
+    def __init__(
+        self, frame: Frame, summary: Callable[[Frame], Summary], evidence: Evidence
+    ) -> None:
         self._frame = frame
         self._summary = summary
+        self._evidence = evidence
 
     def of_argument(self, call: ast.Call, argument: ast.expr) -> Treatment:
         """Return what `call` does with `argument`, which may be the object before the dot."""
@@ -92,7 +97,21 @@ class Treatments:
                 return self._by_functions(wrapped)
             case LibraryCall():
                 return _by_library(callee, call, argument)
-        return ANYTHING
+        return self._as_seen(call)
+
+    def _as_seen(self, call: ast.Call | None) -> Treatment:
+        """Judge an unresolved call by the run, if that shows it to be one of PyTorch's own."""
+        runs = self._installed_runs(call)
+        if not (runs and all(run.result_is_value for run in runs)):
+            return ANYTHING
+        writes = any(write.memory not in run.born for run in runs for write in run.writes)
+        return Treatment(writes, returns=not all(map(_made_result, runs)))
+
+    def _installed_runs(self, call: ast.Call | None) -> list[Detail]:
+        """Return the recorded runs of a call, unless it led into the user's own code."""
+        if call is None or self._evidence.sites_under(call):
+            return []
+        return list(self._evidence.details_at(call))
 
     def _by_operation(
         self, operation: Operation, call: ast.Call | None, argument: ast.expr | None
@@ -137,7 +156,7 @@ class Treatments:
             return True
         return any(map(self.callee_shares, self._frame.calling(function)))
 
-    def callee_shares(self, callee: Callee) -> bool:
+    def callee_shares(self, callee: Callee, call: ast.Call | None = None) -> bool:
         """Tell whether anything but the arguments may hold what `callee` returns."""
         match callee:
             case UserCall(frame):
@@ -149,8 +168,10 @@ class Treatments:
                 return any(map(self._hooks_keep_result, inner))
             case LibraryCall(owner=None, function=function):
                 is_known = torch_facts.only_reads(function) or function is checkpoint
-                return not (is_known or is_grad(callee))
-        return callee is None
+                runs = self._installed_runs(call)
+                was_computed = bool(runs) and all(run.result for run in runs)
+                return not (is_known or is_grad(callee) or was_computed)
+        return callee is None and self._as_seen(call).keeps
 
     def _sequence_shares(self, sequence: Instance) -> bool:
         for child in reversed(sequence.items.values()):
@@ -163,6 +184,10 @@ class Treatments:
 
     def _hooks_keep_result(self, module: Instance) -> bool:
         return self._by_hooks(values.hooks(module, ["_forward_hooks"])).keeps
+
+
+def _made_result(run: Detail) -> bool:
+    return run.result is not None and run.result.memory in run.born
 
 
 def _receiving(callee: UserCall, argument: ast.expr | None) -> list[str]:

@@ -11,12 +11,18 @@ from inplace_magic.rewrite.rule import Answer
 
 def rank(answers: Sequence[Answer]) -> list[Candidate]:
     """Return the candidates, best first. Among equals, the order of the rules holds."""
-    candidates = _with_doubts(answers)
+    candidates = _fewest_copies_first(_with_doubts(answers))
     candidates.sort(key=lambda c: (c.is_choice, c.is_last_resort, bool(c.stops_gradients)))
     has_good_fix = candidates and not (candidates[0].is_choice or candidates[0].is_last_resort)
     if has_good_fix:
         return [candidate for candidate in candidates if _is_worth_showing_beside_fix(candidate)]
     return candidates
+
+
+def _fewest_copies_first(candidates: list[Candidate]) -> list[Candidate]:
+    """Reorder the plain copies among themselves. All other candidates keep their places."""
+    copies = iter(sorted((c for c in candidates if c.copies_made), key=lambda c: c.copies_made))
+    return [next(copies) if candidate.copies_made else candidate for candidate in candidates]
 
 
 def _is_worth_showing_beside_fix(candidate: Candidate) -> bool:

@@ -14,6 +14,12 @@ FIXES = {
             "G(ring.first.clone())",
         ),
     ],
+    "copy_once": [
+        (
+            "y = w * b + w / b + w**b\nb[0] = 2" + BACK,
+            "b_copy = b.clone()\ny = w * b_copy + w / b_",
+        ),
+    ],
     "run_on_copy": [("y = w * 1\nz = y\ny.exp_()\ny[0] = 0" + BACK, "y.copy_(y.clone().exp_())")],
     "copy_all_saved": [
         ("y = G(x)\nG[2].weight.data.mul_(2)" + BACK, "lambda t: t):\n    y = G"),
@@ -45,6 +51,13 @@ LEAVES = {
             loop("loss = (w * w).sum()", "o.step()", "o.zero_grad()", "loss.backward()"),
             "updates weights that backward still needs",
             "o.step()",
+        ),
+    ],
+    "copy_once": [
+        (
+            loop("y = y + w * b", "b[0] = i", before="y = 0\n") + BACK,
+            "would save little",
+            "y = y + w * b",
         ),
     ],
     "run_on_copy": [

@@ -19,6 +19,11 @@ FIXES = {
         ("y = w.exp()\nz = y.detach().numpy()\nz -= 1" + BACK, "y.detach().numpy().copy()"),
     ],
     "copy_argument": [(SCORING + "return t.sum()\ny = w.exp()\nk = f(y)" + BACK, "f(y.clone())")],
+    "record_write": [
+        ("y = w.exp()\ny.data *= 2" + BACK, "\ny = y * 2\n"),
+        ("y = w.exp()\ny.detach().mul_(2).add_(1)" + BACK, "\ny = y.mul(2).add(1)\n"),
+        ("y = w.exp()\ny.data[y > 5] = 0" + BACK, "\ny = y.clone()\ny[y > 5] = 0\n"),
+    ],
     "switch_off_inplace": [(IN_PLACE, "nn.ELU())")],
     "assign_result": [
         ("y = torch.zeros(6)\nz = y\ntorch.mul(w, 2, out=y)" + BACK, "y[...] = "),
@@ -73,8 +78,8 @@ LEAVES = {
             "y += 1",
         ),
         (
-            "def f(t):\n    t += 1\n    return t\ny = f(w.exp())" + BACK,
-            "other code may share the data of `t`",
+            "def f(t):\n    t += 1\n    return t\nz = w.exp()\ny = f(z) * z" + BACK,
+            "`z` shares the data of `t`",
             "t += 1",
         ),
         (
@@ -104,6 +109,9 @@ LEAVES = {
             "the write seems meant for the original",
             "w.data.mul_(2)",
         ),
+    ],
+    "record_write": [
+        ("y = w * w\nw.data.mul_(2)" + BACK, "the result of a forward pass", "w.data.mul_(2)"),
     ],
     "copy_argument": [
         (SCORING + "return t\ny = w.exp()\nk = f(y)" + BACK, "may return `t`", "t.round_()"),

@@ -20,6 +20,7 @@ from inplace_magic.rewrite.rules.carried_graph.restart_state import restart_stat
 from inplace_magic.rewrite.rules.carried_graph.update_in_place import update_in_place
 from inplace_magic.rewrite.rules.copy.copy_all_saved import copy_all_saved
 from inplace_magic.rewrite.rules.copy.copy_expansion import copy_expansion
+from inplace_magic.rewrite.rules.copy.copy_once import copy_once
 from inplace_magic.rewrite.rules.copy.copy_saved import copy_saved
 from inplace_magic.rewrite.rules.copy.copy_source import copy_source
 from inplace_magic.rewrite.rules.copy.run_on_copy import run_on_copy
@@ -31,6 +32,7 @@ from inplace_magic.rewrite.rules.out_of_place.copy_alias import copy_alias
 from inplace_magic.rewrite.rules.out_of_place.copy_argument import copy_argument
 from inplace_magic.rewrite.rules.out_of_place.copy_before_writing import copy_before_writing
 from inplace_magic.rewrite.rules.out_of_place.out_of_place import out_of_place
+from inplace_magic.rewrite.rules.out_of_place.record_write import record_write
 from inplace_magic.rewrite.rules.out_of_place.spare_saved_in_backward import spare_saved_in_backward
 from inplace_magic.rewrite.rules.out_of_place.switch_off_inplace import switch_off_inplace
 from inplace_magic.rewrite.rules.out_of_place.write_to_copy import write_to_copy
@@ -53,16 +55,18 @@ RULES_BY_SITUATION: dict[Situation, tuple[Rule, ...]] = {
     Situation.OVERWRITTEN: (
         out_of_place,
         spare_saved_in_backward,
-        copy_saved,
         switch_off_inplace,
+        copy_saved,
         copy_before_writing,
+        copy_once,
         run_on_copy,
         write_after_backward,
         split_backward,
-        copy_all_saved,
+        record_write,
         copy_alias,
         copy_argument,
         write_to_copy,
+        copy_all_saved,
         new_forward,
     ),
     Situation.STEP_BEFORE_BACKWARD: (
@@ -109,7 +113,13 @@ RULES_BY_SITUATION: dict[Situation, tuple[Rule, ...]] = {
         one_backward,
     ),
     Situation.LEAF: (switch_off_inplace, drop_requires_grad, leave_leaf, no_grad),
-    Situation.PART_OF_SPLIT: (copy_parts, index_parts, switch_off_inplace, write_to_copy),
+    Situation.PART_OF_SPLIT: (
+        out_of_place,
+        switch_off_inplace,
+        copy_parts,
+        index_parts,
+        write_to_copy,
+    ),
     Situation.VIEW_WITHOUT_GRAD: (out_of_place, copy_before_writing, view_with_grad, write_to_copy),
     Situation.VIEW_FROM_FUNCTION: (
         out_of_place,

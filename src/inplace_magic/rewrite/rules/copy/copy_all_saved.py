@@ -1,4 +1,4 @@
-"""This is the last resort, for a tensor that is saved where no `.clone()` can be put."""
+"""This is the last resort, for a tensor that is saved in code that the user cannot edit."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.analysis.calls import is_backward
+from inplace_magic.analysis.dispatch import Operation
 from inplace_magic.model.timeline import Save, Site
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.blocks import statement_in
@@ -20,6 +21,8 @@ from inplace_magic.rewrite.rules.copy.copying import (
     require_no_old_weights,
     require_no_unchecked_saves,
 )
+from inplace_magic.rewrite.rules.copy.costs import size_in_bytes
+from inplace_magic.rewrite.situations import is_update
 from inplace_magic.source import expressions
 
 
@@ -42,13 +45,49 @@ def copy_all_saved(case: Case) -> Iterator[Candidate]:
     require_every_save_seen(case)
     require_no_old_weights(case)
     require_no_unchecked_saves(case)
+    saves = case.overwrite.saves
+    when = _condition(case, saves)
     yield Candidate(
-        [_under_copying_hooks(case, save) for save in case.overwrite.saves],
-        "have autograd copy each tensor that it saves there",
-        Standing.SAME_VALUES,
-        "The copies cost memory, those of weights too.",
+        [_under_copying_hooks(case, save) for save in saves],
+        "have PyTorch copy every tensor that this line keeps for backward",
+        Standing.CHOICE if when else Standing.SAME_VALUES,
+        "It copies weights too, and switches PyTorch's check off for this line.",
+        when,
+        copied_bytes=_size(case, saves),
         is_last_resort=True,
     )
+
+
+def _condition(case: Case, saves: list[Save]) -> str | None:
+    """Hooks are the fix only for code that the user cannot edit, and never for a step's sake."""
+    if any(is_update(case, write) for write in case.overwrite.writes):
+        return "if backward should use the weights from before the step"
+    if any(_is_spelled_out(case, save) for save in saves):
+        return "if every value has to stay exactly as it is"
+    return None
+
+
+def _is_spelled_out(case: Case, save: Save) -> bool:
+    """Tell whether the saving operation stands in the user's own code, as `*` or `.exp()` does."""
+    site = save.visit.site
+    callees = case.frame(site).callees(site.node) if isinstance(site.node, ast.Call) else []
+    return save.library is None and all(isinstance(callee, Operation) for callee in callees)
+
+
+def _size(case: Case, saves: list[Save]) -> int | None:
+    """Return the size of all that one run of the saving lines saves, if all of it was listed."""
+    runs = {save.visit.site.statement: (case.names.example(save) or save).visit for save in saves}
+    lines = {(statement, visit.caller, visit.passes) for statement, visit in runs.items()}
+    details = [
+        visit.detail
+        for site in case.trace.sites
+        for visit in site.visits
+        if visit.detail
+        and any((at.site.statement, at.caller, at.passes) in lines for at in visit.chain())
+    ]
+    if any(detail.hides_saves for detail in details):
+        return None
+    return sum(size_in_bytes(save.layout) for detail in details for save in detail.saves) or None
 
 
 def _under_copying_hooks(case: Case, save: Save) -> Edit:

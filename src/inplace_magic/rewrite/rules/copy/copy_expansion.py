@@ -12,14 +12,16 @@ from inplace_magic.analysis.liveness import is_read
 from inplace_magic.analysis.tensor_properties import without_grad
 from inplace_magic.diagnose.targets import expansion, target_chain
 from inplace_magic.model.events import BadWrite
-from inplace_magic.model.timeline import Visit
+from inplace_magic.model.timeline import TensorInfo, Visit
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
+from inplace_magic.rewrite.next_writes import with_next_writes
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.copy.copying import has_held, protect_saves
+from inplace_magic.rewrite.rules.copy.costs import bytes_to_protect, size_in_bytes
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Loop
 from inplace_magic.source.names import names_bound
@@ -37,6 +39,15 @@ def copy_expansion(case: Case) -> Iterator[Candidate]:
         y = torch.zeros(1).expand(6).clone()
         y += w
     """
+    yield with_next_writes(case, _cloned, _has_repeats)
+
+
+def _has_repeats(tensor: TensorInfo) -> bool:
+    axes = zip(tensor.layout.shape, tensor.layout.stride, strict=True)
+    return any(size > 1 and stride == 0 for size, stride in axes)
+
+
+def _cloned(case: Case) -> Candidate:
     found = expansion(case.bad_write, case.diagnosis.documents())
     if found is None:
         raise Declined("the call that repeats the elements, such as `expand`, was not found")
@@ -50,11 +61,20 @@ def copy_expansion(case: Case) -> Iterator[Candidate]:
     summary = "give each repeat its own memory"
     effect = "The repeats start with the same values, and a write changes only its own."
     if _would_pile_up(case, call, frame):
-        when = "if each write should build on the one before"
-        yield Candidate(copying, summary, Standing.CHOICE, effect, when)
+        standing, when = Standing.CHOICE, "if each write should build on the one before"
     else:
-        when = "if the repeats should be able to differ"
-        yield Candidate(copying, summary, Standing.READING, effect, when)
+        standing, when = Standing.READING, "if the repeats should be able to differ"
+    return Candidate(copying, summary, standing, effect, when, copied_bytes=_size(case, call))
+
+
+def _size(case: Case, call: ast.Call) -> int | None:
+    """Return the size of the copies. The written tensor stands in for a call that was not seen."""
+    bad_write = case.bad_write
+    views = (view for view in target_chain(bad_write) if view.visit.site.node is call)
+    expanded = next((view.results[0] for view in views), bad_write.target)
+    if expanded is None:
+        return None
+    return size_in_bytes(expanded.layout) + bytes_to_protect(case, bad_write.saves)
 
 
 def _copying(case: Case, call: ast.Call, frame: Frame, *, has_run: bool) -> list[Edit]:

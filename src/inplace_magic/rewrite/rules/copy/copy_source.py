@@ -13,6 +13,7 @@ from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.copy.copying import protect_saves
+from inplace_magic.rewrite.rules.copy.costs import bytes_to_protect, size_in_bytes
 from inplace_magic.source import expressions
 
 
@@ -30,15 +31,16 @@ def copy_source(case: Case) -> Iterator[Candidate]:
     """
     bad_write = case.bad_write
     site, target = bad_write.visit.site, bad_write.target
-    found = []
+    found, size = [], bytes_to_protect(case, bad_write.saves)
     for source in _sources(case, site):
         tensor = case.names.value(bad_write.visit, source)
         if tensor and target and tensor.memory == target.memory:
             found += edits.append(site.document, source, ".clone()")
+            size += size_in_bytes(tensor.layout)
     if not found:
         raise Declined("it was not seen which value on this line overlaps the written one", at=site)
     found += protect_saves(case, bad_write.saves, copies_back=True)
-    yield Candidate(found, "read from a copy", Standing.SAME_VALUES)
+    yield Candidate(found, "read from a copy", Standing.SAME_VALUES, copied_bytes=size)
 
 
 def _sources(case: Case, site: Site) -> list[ast.expr]:

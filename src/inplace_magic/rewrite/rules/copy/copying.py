@@ -18,6 +18,7 @@ from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
+from inplace_magic.rewrite.privacy import Privacy
 from inplace_magic.rewrite.situations import is_update
 from inplace_magic.rewrite.updates import hides_old_weights
 from inplace_magic.source import expressions
@@ -268,7 +269,7 @@ def _copy_result(case: Case, save: Save, detail: Detail) -> list[Edit]:
             at=site,
         )
     result = site.document.brief(node)
-    if not case.aliasing(case.frame(site)).is_private(node):
+    if not Privacy(case).is_private(node, case.frame(site)):
         raise Declined(
             f"other code may hold the result of `{result}`, and would not get the copy", at=site
         )

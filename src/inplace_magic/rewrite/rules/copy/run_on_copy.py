@@ -12,6 +12,7 @@ from inplace_magic.rewrite.rules.copy.copying import (
     require_every_save_seen,
     require_every_write_seen,
 )
+from inplace_magic.rewrite.rules.copy.costs import bytes_to_protect
 
 
 @rule("run the in-place operation on a copy")
@@ -33,4 +34,6 @@ def run_on_copy(case: Case) -> Iterator[Candidate]:
     require_every_write_seen(case)
     require_every_save_seen(case)
     found = protect_saves(case, case.overwrite.saves, copies_back=True)
-    yield Candidate(found, "compute on a copy, and copy the result back", Standing.SAME_VALUES)
+    summary = "compute on a copy, and copy the result back"
+    size = bytes_to_protect(case, case.overwrite.saves)
+    yield Candidate(found, summary, Standing.SAME_VALUES, copied_bytes=size)

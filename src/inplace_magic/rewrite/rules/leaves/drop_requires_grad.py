@@ -13,9 +13,8 @@ from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.leaves.leaf_writes import LeafWrite
+from inplace_magic.rewrite.rules.leaves.leaf_writes import LeafWrite, for_each_leaf
 from inplace_magic.source import expressions
-from inplace_magic.words import listed_code
 
 
 @rule("drop `requires_grad=True`")
@@ -32,7 +31,11 @@ def drop_requires_grad(case: Case) -> Iterator[Candidate]:
         total += w.exp()
         total.sum().backward()
     """
-    write, origin = LeafWrite(case), case.bad_write.origin
+    yield for_each_leaf(case, _without_flag)
+
+
+def _without_flag(write: LeafWrite) -> Candidate:
+    origin = write.case.bad_write.origin
     if origin is None:
         raise Declined(f"{write.words} was not seen being made, and may be from an earlier cell")
     call = origin.site.node
@@ -44,8 +47,8 @@ def drop_requires_grad(case: Case) -> Iterator[Candidate]:
         )
     _require_only_results(write)
     _require_new_for_each_backward(write, origin)
-    name = listed_code(case.named([write.target.memory]))
-    yield Candidate(
+    name = write.words
+    return Candidate(
         [edits.remove_argument(origin.site.document, call, flag)],
         f"make {name} without `requires_grad`",
         Standing.READING,

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import cached_property
 
-from torch import nn
+from torch import Tensor, nn
 
 from inplace_magic.analysis import values
 from inplace_magic.analysis.calls import written_by
 from inplace_magic.analysis.effects import Location
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.liveness import is_live, is_read
-from inplace_magic.analysis.tensor_properties import without_grad
 from inplace_magic.analysis.values import Value, Values
 from inplace_magic.diagnose.places import loop_between, loop_passes
 from inplace_magic.model.objects import TensorObject
 from inplace_magic.rewrite.blocks import statement_in
+from inplace_magic.rewrite.candidate import Candidate
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined
+from inplace_magic.rewrite.next_writes import held_by, later_writes, with_next_writes
+from inplace_magic.rewrite.rules.copy.copying import memories_of
 from inplace_magic.rewrite.rules.leaves.origins import (
-    CUTTING,
     gradients_behind,
     is_grad_call,
     leaves_behind,
@@ -88,45 +89,46 @@ class LeafWrite:
         return self.holder is not None
 
     @cached_property
+    def gives_result(self) -> bool:
+        """The code goes on with the value of the call, as in `y = F.relu(x, inplace=True)`."""
+        call = self.site.node
+        if not isinstance(call, ast.Call) or expressions.is_discarded(self.statement, call):
+            return False
+        is_computation = self.reads_old_values and not (self.is_trained or self.is_gradient_step)
+        return is_computation or expressions.keyword(call, "inplace") is not None
+
+    @property
+    def reads_old_values(self) -> bool:
+        """It computes on the leaf, as `*=` and `clamp_` do, and `zero_` and `normal_` do not."""
+        name = expressions.called_name(self.site.node) or ""
+        return isinstance(self.site.node, ast.AugAssign) or hasattr(Tensor, name[:-1])
+
+    @property
+    def is_trained(self) -> bool:
+        return self.target.memory in self.case.program.trained or self.target.is_parameter
+
+    @cached_property
     def writes_to_leaf(self) -> list[ast.stmt]:
         """Return this statement, and the later ones of its function that may write to the leaf."""
-        later = (
-            statement
-            for statement, held in self._later_writes()
-            if self.target.memory in _leaves_among(held)
-        )
-        return list(dict.fromkeys([self.statement, *later]))
+        return self._with_later(lambda held: any(map(self._is_leaf, held)))
 
     @cached_property
     def refused_writes(self) -> list[ast.stmt]:
         """Return this statement, and the later ones of its function that surely write to a leaf."""
+        return self._with_later(lambda held: bool(held) and all(map(self._is_any_leaf, held)))
+
+    def _with_later(self, is_wanted: Callable[[Values], bool]) -> list[ast.stmt]:
         later = (
-            statement
-            for statement, held in self._later_writes()
-            if held and len(_leaves_among(held)) == len(held)
+            self.frame.document.statement_of(node)
+            for node, target in later_writes(self.statement, self.frame)
+            if is_wanted(held_by(target, self.frame))
         )
         return list(dict.fromkeys([self.statement, *later]))
 
-    def _later_writes(self) -> Iterator[tuple[ast.stmt, Values]]:
-        """Yield each later statement that writes with grad mode on, and what it may write to."""
-        for node in own_nodes(*self.frame.statements):
-            if not isinstance(node, ast.stmt | ast.expr) or isinstance(node, ast.Attribute):
-                continue
-            target = written_by(node, self.frame)
-            if target is None or without_grad(node, self.frame):
-                continue
-            statement, held = self.frame.document.statement_of(node), self._held_by(target)
-            if start(statement) > start(self.statement) and not _bypasses_graph(target):
-                yield statement, held
-
-    def _held_by(self, target: ast.expr) -> Values:
-        held = self.frame.resolve(target)
-        *_, root = expressions.chain(target)
-        bound = bindings_of(self.frame.body).get(root.id, []) if isinstance(root, ast.Name) else []
-        assignments = [binding for binding in bound if not binding.is_update]
-        if len(assignments) == 1 and len(_leaves_among(held)) == 1:
-            return held - {values.COMPUTED}  # The run shows what that one assignment gave.
-        return held
+    def _is_any_leaf(self, value: Value) -> bool:
+        """A view of a leaf counts too."""
+        is_tracked = isinstance(value, TensorObject) and value.info.requires_grad
+        return is_tracked and memories_of([value]) <= self.case.program.leaves
 
     def may_be_leaf(self, node: ast.AST, frame: Frame) -> bool:
         held = frame.resolve(node) if isinstance(node, ast.Name | ast.Attribute) else ()
@@ -307,14 +309,5 @@ class LeafWrite:
         return frozenset(used)
 
 
-def _leaves_among(held: Values) -> set[int]:
-    infos = (value.info for value in held if isinstance(value, TensorObject))
-    return {info.memory for info in infos if info.is_plain_leaf}
-
-
-def _bypasses_graph(target: ast.expr) -> bool:
-    """Say whether a write goes through `.data`, `.detach()` or the like."""
-    return any(
-        (part.attr if isinstance(part, ast.Attribute) else expressions.called_name(part)) in CUTTING
-        for part in expressions.chain(target)
-    )
+def for_each_leaf(case: Case, mend: Callable[[LeafWrite], Candidate]) -> Candidate:
+    return with_next_writes(case, lambda each: mend(LeafWrite(each)), lambda t: t.is_plain_leaf)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 
 from inplace_magic.analysis.program import body_of
@@ -13,16 +14,22 @@ from inplace_magic.rewrite.blocks import around
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
-from inplace_magic.rewrite.edits import Edit
+from inplace_magic.rewrite.privacy import Privacy
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.leaves.leaf_writes import LeafWrite
-from inplace_magic.rewrite.rules.out_of_place.rebinding import plain_form, was_held_only_by
+from inplace_magic.rewrite.rules.copy.costs import size_in_bytes
+from inplace_magic.rewrite.rules.leaves.leaf_writes import LeafWrite, for_each_leaf
+from inplace_magic.rewrite.rules.out_of_place.rebinding import plain_form, plain_forms_after
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Loop
-from inplace_magic.source.names import is_local, names_bound, names_read, names_rebound
+from inplace_magic.source.names import (
+    is_local,
+    names_bound,
+    names_read,
+    names_rebound,
+)
 
 
-@rule("compute a new tensor and leave the leaf as it is")
+@rule("compute a new tensor and leave the original as it is")
 def leave_leaf(case: Case) -> Iterator[Candidate]:
     """Send a write that is a part of the forward pass to a new tensor.
 
@@ -36,17 +43,19 @@ def leave_leaf(case: Case) -> Iterator[Candidate]:
         h = h + model(x).sum()
         h.sum().backward()
     """
-    write = LeafWrite(case)
-    holder = _holder_to_rebind(write)
-    found, summary = _redirect_write(write, holder)
+    yield for_each_leaf(case, _as_new_tensor)
+
+
+def _as_new_tensor(write: LeafWrite) -> Candidate:
+    case, holder = write.case, _holder_to_rebind(write)
+    redirected = _redirect_write(write, holder)
     if _is_temporary(write):
-        yield Candidate(found, summary, Standing.SAME_VALUES)
-        return
-    is_meant = write.is_trained_through or write.is_filled_with_results
+        return redirected
+    is_meant = write.is_trained_through or write.is_filled_with_results or write.gives_result
     if loop := _loop_that_keeps_result(write, holder):
         raise Declined(
             f"the next iteration of this loop may start from the new {write.words}, "
-            "and not from the leaf",
+            "and not from the original",
             at=loop,
         )
     if write.target.memory in case.program.trained and not (is_meant or _may_be_forward(write)):
@@ -54,19 +63,18 @@ def leave_leaf(case: Case) -> Iterator[Candidate]:
             f"{write.words} is trained, and this line does not seem to be part of a forward pass",
             at=write.site,
         )
-    yield Candidate(
-        found,
-        summary,
-        Standing.READING if is_meant else Standing.CHOICE,
-        "The leaf keeps its values, and gradients flow through the change.",
-        "if the change is a part of the forward pass",
+    return dataclasses.replace(
+        redirected,
+        standing=Standing.READING if is_meant else Standing.CHOICE,
+        effect="The original tensor keeps its values, and gradients flow through the change.",
+        when="if the change is a part of the forward pass",
     )
 
 
 def _holder_to_rebind(write: LeafWrite) -> ast.expr:
     holder, name, site = write.holder, write.words, write.site
     if holder is None:
-        raise Declined("this line has no name for the leaf that a new tensor could take", at=site)
+        raise Declined("this line has no variable that a new tensor could take", at=site)
     if not write.can_rebind:
         if isinstance(holder, ast.Attribute):
             raise Declined(
@@ -84,12 +92,15 @@ def _holder_to_rebind(write: LeafWrite) -> ast.expr:
     return holder
 
 
-def _redirect_write(write: LeafWrite, holder: ast.expr) -> tuple[list[Edit], str]:
-    """Return the edits that send the write to a new tensor, and their summary."""
+def _redirect_write(write: LeafWrite, holder: ast.expr) -> Candidate:
+    """Send the write to a new tensor, as if nothing else could see the leaf."""
     with contextlib.suppress(Declined):
-        found, target, _ = plain_form(write.case, write.site)
+        found, target, is_assigned = plain_form(write.case, write.site)
         if target is holder:
-            return found, "compute a new tensor instead of writing in place"
+            if is_assigned:
+                found += plain_forms_after(write.case, write.site, holder)
+            summary = "compute a new tensor instead of writing in place"
+            return Candidate(found, summary, Standing.SAME_VALUES)
     document = write.site.document
     name = document.segment(holder)
     if _is_input_of_layer(write, holder):
@@ -98,7 +109,8 @@ def _redirect_write(write: LeafWrite, holder: ast.expr) -> tuple[list[Edit], str
     else:
         point = _where_to_copy(write, holder)
         found = [edits.insert_before(document, point, f"{name} = {name}.clone()")]
-    return found, f"write to a copy of `{name}`"
+    size = size_in_bytes(write.target.layout)
+    return Candidate(found, f"write to a copy of `{name}`", Standing.SAME_VALUES, copied_bytes=size)
 
 
 def _is_input_of_layer(write: LeafWrite, holder: ast.expr) -> bool:
@@ -126,11 +138,10 @@ def _is_temporary(write: LeafWrite) -> bool:
     case, holder, frame = write.case, write.holder, write.frame
     if frame.is_top_level or not isinstance(holder, ast.Name) or write.gradient_reader:
         return False
-    aliasing = case.aliasing(frame)
-    holders = aliasing.holders(holder.id, write.statement) or ()
-    is_alone = aliasing.is_sole_holder(holder.id, write.statement, inclusive=False)
+    is_alone = case.aliasing(frame).is_sole_holder(holder.id, write.statement, inclusive=False)
+    is_shared = Privacy(case).other_holders(case.writings[0], write.site, holder)
     is_unused = write.target.memory not in case.program.held and not case.bad_write.has_gradient
-    return is_alone and is_unused and was_held_only_by(case.writings[0], write.site, holders)
+    return is_alone and is_unused and not is_shared
 
 
 def _may_be_forward(write: LeafWrite) -> bool:

@@ -39,6 +39,7 @@ def no_grad(case: Case) -> Iterator[Candidate]:
     if is_plain_output and not _is_running_value(write):
         raise Declined("a backward may need the graph of this line's result", at=write.site)
     _require_only_write(write)
+    _require_not_differentiated(write)
     is_meant = _is_update_or_start(write) and not (is_plain_output or write.is_filled_with_results)
     yield Candidate(
         _put_under_no_grad(write),
@@ -82,6 +83,22 @@ def _require_only_write(write: LeafWrite) -> None:
             raise Declined("this line does more than make the write", at=site)
 
 
+def _require_not_differentiated(write: LeafWrite) -> None:
+    """Decline where `no_grad` would let the code run, but with a gradient that skips the write."""
+    program = write.case.program
+    if write.is_gradient_step:
+        if not (write.is_trained_through and write.can_rebind and program.everything.accumulates):
+            return
+        mistake = "a later backward goes through this update"
+    elif write.gives_result:
+        mistake = "the code goes on with the result of this line"
+    elif write.cut_off and write.can_rebind and not write.is_trained:
+        mistake = f"this line fills {write.words} with results that a backward needs"
+    else:
+        return
+    raise Declined(f"{mistake}, and under `no_grad` the gradient would skip it", at=write.site)
+
+
 def _is_update_or_start(write: LeafWrite) -> bool:
     if write.is_gradient_step:
         return not (write.is_trained_through or write.is_inner_step)
@@ -89,7 +106,16 @@ def _is_update_or_start(write: LeafWrite) -> bool:
         return False
     if write.is_before_backward_in_loop:
         return not (write.can_rebind or _is_computed_by_learner(write))
-    return not _may_want_gradient_of_old_values(write)
+    return not (_may_want_gradient_of_old_values(write) or _may_collect_outputs(write))
+
+
+def _may_collect_outputs(write: LeafWrite) -> bool:
+    """Say whether it stores a model's output, for a backward that a later cell may run."""
+    case, parts = write.case, parts_behind(write.statement, write.frame)
+    if write.is_trained or case.program.everything.runs_backward:
+        return False
+    calls = [part for part in parts if isinstance(part, ast.Call)]
+    return bool(case.effects(calls, write.frame).forwards)
 
 
 def _is_simulated(write: LeafWrite) -> bool:
@@ -100,7 +126,8 @@ def _is_simulated(write: LeafWrite) -> bool:
     if write.case.effects([loop], write.frame).runs_backward:
         return False
     others = (statement for statement in loop.body if statement not in write.writes_to_leaf)
-    computed = (each.value for each in others if isinstance(each, ast.Assign | ast.AugAssign))
+    assigned = (each.value for each in others if isinstance(each, ast.Assign | ast.AugAssign))
+    computed = (value for value in assigned if expressions.called_name(value) != "Parameter")
     return any(write.may_be_leaf(node, write.frame) for node in expressions.walk(*computed))
 
 
@@ -120,8 +147,9 @@ def _may_want_gradient_of_old_values(write: LeafWrite) -> bool:
         isinstance(statement, ast.AugAssign) and isinstance(statement.op, ast.Add | ast.Sub)
         for statement in write.writes_to_leaf
     )
-    is_trained = write.target.memory in write.case.program.trained or write.target.is_parameter
-    return not (is_shift or is_trained) and bool(write.gradient_reader) and write.can_rebind
+    is_differentiated = write.reads_old_values and write.case.program.everything.runs_backward
+    is_wanted = is_differentiated or write.gradient_reader is not None
+    return is_wanted and write.can_rebind and not (is_shift or write.is_trained)
 
 
 def _put_under_no_grad(write: LeafWrite) -> list[Edit]:

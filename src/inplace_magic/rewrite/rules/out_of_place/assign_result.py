@@ -20,9 +20,10 @@ from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
+from inplace_magic.rewrite.privacy import Privacy
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.copy.copying import memories_of, protect_saves
-from inplace_magic.rewrite.rules.out_of_place.rebinding import was_held_only_by
+from inplace_magic.rewrite.rules.copy.costs import bytes_to_protect, size_in_bytes
 from inplace_magic.source import expressions
 from inplace_magic.source.names import is_load, is_local, own_nodes
 
@@ -56,7 +57,7 @@ def assign_result(case: Case) -> Iterator[Candidate]:
     if _can_rebind(case, call, target):
         yield Candidate([*call.rebinding(), *later], _SUMMARY, Standing.SAME_VALUES)
     elif 0 not in target.layout.shape:
-        yield _into_buffer(case, call, later)
+        yield _into_buffer(case, call, target, later)
     elif call.is_statement:  # `out=` would have resized the empty tensor, and a copy cannot.
         yield _as_new_tensor(call, later, is_shared=_is_shared(case, call))
     else:
@@ -70,15 +71,14 @@ def assign_result(case: Case) -> Iterator[Candidate]:
 def _can_rebind(case: Case, call: OutCall, target: TensorInfo) -> bool:
     """Tell whether a new tensor can take the target's name with no change of values."""
     writing = case.writings[0]
-    holders = case.aliasing(call.frame).holders(call.text, call.statement) or ()
     return (
         call.has_sole_holder(case)
-        and was_held_only_by(writing, writing.visit.site, holders)
+        and not Privacy(case).other_holders(writing, writing.visit.site, call.target)
         and not may_promote(case.program, target.dtype)
     )
 
 
-def _into_buffer(case: Case, call: OutCall, later: list[Edit]) -> Candidate:
+def _into_buffer(case: Case, call: OutCall, target: TensorInfo, later: list[Edit]) -> Candidate:
     """Copy the result into the target, unless a target that is used again is better replaced."""
     found = [*call.copying_in(), *later]
     if _outlives_backward(case, call.target):
@@ -88,7 +88,9 @@ def _into_buffer(case: Case, call: OutCall, later: list[Edit]) -> Candidate:
         elif call.is_statement or not _is_read_elsewhere(case, call.target):
             return _as_new_tensor(call, later, is_shared=False)
     found += protect_saves(case, case.bad_write.saves, copies_back=True)
-    return Candidate(found, _SUMMARY, Standing.SAME_VALUES)
+    size = size_in_bytes(target.layout) * len(call.own_operands)
+    size += bytes_to_protect(case, case.bad_write.saves)
+    return Candidate(found, _SUMMARY, Standing.SAME_VALUES, copied_bytes=size or None)
 
 
 def _is_shared(case: Case, call: OutCall) -> bool:

@@ -17,6 +17,7 @@ from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.copy.copying import WRITE_NOT_SEEN
+from inplace_magic.rewrite.rules.copy.costs import size_in_bytes
 from inplace_magic.source import expressions
 from inplace_magic.source.names import names_bound
 from inplace_magic.words import listed_code
@@ -42,21 +43,25 @@ def copy_alias(case: Case) -> Iterator[Candidate]:
         raise Declined(WRITE_NOT_SEEN)
     found: list[Edit] = []
     originals: dict[str, None] = {}
+    sizes: dict[ast.AST | None, int] = {}
     is_suspect = False
     for write in case.overwrite.writes:
         alias = _alias_site(case, write)
         original, copying = _copy_at(case, alias, is_array=write.route == "numpy")
         found += copying
         originals[original] = None
+        made = next((visit.detail.result for visit in alias.visits if visit.detail), None)
+        sizes[alias.node] = size_in_bytes((made or write).layout)
         if not _is_handle(case, alias, write):
             is_suspect |= _may_be_read(case, original, alias, write)
     names = listed_code(originals)
     yield Candidate(
         found,
-        "write to a copy, not to an alias",
+        f"write to a copy, which shares no data with {names}",
         Standing.CHOICE,
         f"The write no longer reaches {names}.",
         f"if {names} was not meant to change",
+        copied_bytes=sum(sizes.values()),
         doubts_write_to=names if is_suspect else None,
     )
 

@@ -14,7 +14,12 @@ from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.copy.copying import arguments_for
-from inplace_magic.rewrite.rules.out_of_place.rebinding import seen_writings, written_variable
+from inplace_magic.rewrite.rules.copy.costs import size_in_bytes
+from inplace_magic.rewrite.rules.out_of_place.rebinding import (
+    aliases_at,
+    seen_writings,
+    written_variable,
+)
 from inplace_magic.source import expressions
 from inplace_magic.words import listed_code
 
@@ -40,7 +45,7 @@ def copy_argument(case: Case) -> Iterator[Candidate]:
         y.sum().backward()
     """
     found: list[Edit] = []
-    copied: dict[str, None] = {}
+    copied: dict[str, int] = {}
     for writing in seen_writings(case):
         site, caller = writing.visit.site, writing.visit.caller
         if caller is None:
@@ -48,7 +53,10 @@ def copy_argument(case: Case) -> Iterator[Candidate]:
         _require_signs_of_accident(case, site, caller.site)
         argument = _written_argument(case, site, caller.site)
         found += edits.append(caller.site.document, argument, ".clone()")
-        copied[argument.id] = None
+        sizes = (
+            size_in_bytes(t.layout) for name, t in aliases_at(writing) if name.path == argument.id
+        )
+        copied[argument.id] = max(sizes, default=0)
     names = listed_code(copied)
     yield Candidate(
         found,
@@ -56,6 +64,7 @@ def copy_argument(case: Case) -> Iterator[Candidate]:
         Standing.CHOICE,
         f"The write no longer reaches {names}.",
         f"if {names} was not meant to change",
+        copied_bytes=sum(copied.values()) or None,
         doubts_write_to=names,
     )
 

@@ -16,16 +16,16 @@ from inplace_magic.rewrite.blocks import around, statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, Writing, statement_of
 from inplace_magic.rewrite.declined import Declined
+from inplace_magic.rewrite.privacy import Privacy
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.copy.copying import require_every_write_seen
+from inplace_magic.rewrite.rules.copy.costs import runs_of, size_in_bytes
 from inplace_magic.rewrite.rules.out_of_place.rebinding import (
     NO_VARIABLE,
     aliases_at,
-    held_by_others,
     require_grad_mode,
     require_no_recomputation,
     seen_writings,
-    was_held_only_by,
 )
 from inplace_magic.source.expressions import start
 from inplace_magic.source.names import names_rebound
@@ -64,13 +64,23 @@ def copy_before_writing(case: Case) -> Iterator[Candidate]:
         require_every_write_seen(case)
         saves = case.overwrite.saves
     spots = [_safe_spot(case, writing, saves) for writing in seen_writings(case)]
-    found, names = [], []
-    for site, statement, variable, _ in _earliest(spots, saves):
-        line = f"{variable.id} = {variable.id}.clone()"
-        found.append(edits.insert_before(site.document, statement, line))
-        names.append(variable.id)
-    summary = f"write to a copy of {listed_code(dict.fromkeys(names))}"
-    yield Candidate(found, summary, Standing.SAME_VALUES)
+    spots = _earliest(spots, saves)
+    names = [spot.variable.id for spot in spots]
+    yield Candidate(
+        [
+            edits.insert_before(spot.site.document, spot.statement, f"{name} = {name}.clone()")
+            for spot, name in zip(spots, names, strict=True)
+        ],
+        f"write to a copy of {listed_code(dict.fromkeys(names))}",
+        Standing.SAME_VALUES,
+        copied_bytes=sum(size_in_bytes(spot.tensor.layout) for spot in spots),
+        copies_made=sum(_runs(case, spot) for spot in spots),
+    )
+
+
+def _runs(case: Case, spot: _Spot) -> int:
+    levels = (level for writing in case.writings for level in writing.visit.chain())
+    return runs_of(case, spot.statement, next(each for each in levels if each.site is spot.site))
 
 
 def _earliest(spots: list[_Spot], saves: Sequence[Save]) -> list[_Spot]:
@@ -87,8 +97,8 @@ def _earliest(spots: list[_Spot], saves: Sequence[Save]) -> list[_Spot]:
 
 
 def _safe_spot(case: Case, writing: Writing, saves: Sequence[Save]) -> _Spot:
-    """Return the first spot that is safe, or decline for the sake of the one nearest the write."""
-    objections: dict[Site, Declined] = {}
+    """Return the safe spot that runs least often, or decline for the one nearest the write."""
+    safe, objections = [], dict[Site, Declined]()
     for level in writing.visit.chain():
         for spot in _spots(case, writing, level.site, saves):
             try:
@@ -96,7 +106,9 @@ def _safe_spot(case: Case, writing: Writing, saves: Sequence[Save]) -> _Spot:
             except Declined as objection:
                 objections[level.site] = objection
             else:
-                return spot
+                safe.append(spot)
+    if safe:
+        return min(safe, key=lambda spot: _runs(case, spot))
     if objections:
         raise next(iter(objections.values()))
     site = writing.visit.site
@@ -144,10 +156,10 @@ def _require_safe(case: Case, writing: Writing, spot: _Spot) -> None:
         raise Declined("the write happens in a lambda, where no line can be added", at=site)
     if hasattr(statement, "body") and name in names_rebound(statement):
         raise Declined(f"`{name}` is assigned again inside this block", at=statement)
-    aliasing = case.aliasing(frame)
-    if not aliasing.is_sole_holder(name, statement, inclusive=True):
-        raise held_by_others(writing, site, variable)
+    privacy = Privacy(case)
+    if not privacy.is_sole_holder(variable, statement, frame, inclusive=True):
+        raise privacy.objection(writing, site, variable)
     if not is_always_tensor(variable, frame):
         raise Declined(f"`{name}` may not be a tensor every time that this line runs", at=site)
-    if not was_held_only_by(writing, site, aliasing.holders(name, statement) or ()):
-        raise held_by_others(writing, site, variable)
+    if privacy.other_holders(writing, site, variable):
+        raise privacy.objection(writing, site, variable)

@@ -1,16 +1,16 @@
-"""These helpers send a write to a new tensor, and check that no other code would miss it."""
+"""These helpers find the variable behind a write, and spell the write out of place."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import torch
 
 from inplace_magic.analysis.calls import written_by
 from inplace_magic.analysis.frames import Frame
-from inplace_magic.analysis.tensor_properties import may_promote, without_grad
+from inplace_magic.analysis.tensor_properties import may_promote, promotes, without_grad
 from inplace_magic.analysis.treatments import arguments_of
 from inplace_magic.diagnose.overwrites import Overwrite
 from inplace_magic.model.objects import Constant, Installed
@@ -19,12 +19,13 @@ from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.case import Case, Writing, statement_of
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
+from inplace_magic.rewrite.next_writes import later_writes
 from inplace_magic.rewrite.rules.copy.copying import WRITE_NOT_SEEN
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
-from inplace_magic.source.names import names_in
 
 NO_VARIABLE = "this line was not seen to write through a plain variable that could be given a copy"
+Result = TypeVar("Result")
 
 # Each operator stands with its symbol and its precedence.
 _OPERATORS: dict[type, tuple[str, int]] = {
@@ -60,38 +61,27 @@ def seen_writings(case: Case) -> list[Writing]:
     return case.writings
 
 
+def for_each_writing(case: Case, mend: Callable[[Writing], Result]) -> list[Result]:
+    """Mend the writes by sending them to a new tensor, or decline.
+
+    Only the first write after each save has to be mended, since the others then go to its new
+    tensor, as `relu(out)` does after `out = out + x`.
+    """
+    writings, found = seen_writings(case), []
+    pairs = case.overwrite.pairs if isinstance(case.fault, Overwrite) else ()
+    first = {min(pair.writes, key=lambda write: write.time).visit for pair in pairs if pair.writes}
+    for writing in writings:
+        try:
+            found.append(mend(writing))
+        except Declined:
+            if writing.visit in first or not first:
+                raise
+    return found
+
+
 def aliases_at(writing: Writing) -> list[tuple[Name, TensorInfo]]:
     """Return the variables that led to the written memory at the time of the write."""
     return writing.scope.aliases(writing.memory) if writing.scope else []
-
-
-def holders_of(case: Case, site: Site, names: Collection[str]) -> set[str]:
-    """Return the variables that, by the code, share a memory with `names` just before `site`."""
-    aliasing = case.aliasing(case.frame(site))
-    return {holder for name in names for holder in aliasing.holders(name, statement_of(site)) or ()}
-
-
-def was_held_only_by(writing: Writing, site: Site, holders: Collection[str]) -> bool:
-    """Tell whether the run saw only `holders` lead to the memory, in or above `site`'s frame."""
-    return not _other_holders(writing, site, holders)
-
-
-def _other_holders(writing: Writing, site: Site, holders: Collection[str]) -> list[Name]:
-    others = []
-    for name, _ in aliases_at(writing):
-        is_of_this_frame = name.visible_from(site) and name.is_global != bool(site.function)
-        is_of_callee = not name.is_global and name.level > site.level
-        if not (is_of_callee or (is_of_this_frame and name.root in holders)):
-            others.append(name)
-    return others
-
-
-def held_by_others(writing: Writing, site: Site, target: ast.expr) -> Declined:
-    """Return the reason to leave a write that others may rely on. It names one that was seen."""
-    own, written = names_in(target), site.document.brief(target)
-    others = [name.code for name in _other_holders(writing, site, own) if name.root not in own]
-    sharer = f"`{others[0]}` shares" if others else "other code may share"
-    return Declined(f"{sharer} the data of `{written}`, and would no longer see the write", at=site)
 
 
 def require_no_recomputation(case: Case) -> None:
@@ -122,9 +112,15 @@ def written_variable(site: Site, frame: Frame) -> ast.Name | None:
     return None
 
 
-def plain_form(case: Case, site: Site) -> PlainForm:
-    """Spell the write at `site` out of place. The caller checks who else holds its target."""
-    node, document, frame = site.node, site.document, case.frame(site)
+def plain_form(
+    case: Case, site: Site, node: ast.AST | None = None, *, spelled: ast.Name | None = None
+) -> PlainForm:
+    """Spell a write out of place. The caller checks who else holds its target.
+
+    The write is the one at `site`, or else `node`, which is yet to write to the same tensor.
+    Where the edits repeat the target, they write `spelled` instead, if that is given.
+    """
+    node, document, frame = node or site.node, site.document, case.frame(site)
     target = written_by(node, frame)
     if node is None or target is None:
         raise Declined(
@@ -133,13 +129,35 @@ def plain_form(case: Case, site: Site) -> PlainForm:
     require_grad_mode(node, frame)
     if isinstance(node, ast.AugAssign):
         _require_same_dtype(case, site, [node.value])
-        return PlainForm(_plain_assignment(document, node), target, is_assigned=True)
+        found = _plain_assignment(document, node, spelled or target)
+        return PlainForm(found, target, is_assigned=True)
     if not isinstance(node, ast.Call):
         assigned = document.brief(target)
-        raise Declined(f"assigning to `{assigned}` has no out-of-place form", at=site)
+        raise Declined(f"assigning to `{assigned}` has no out-of-place form", at=node)
     if expressions.keyword(node, "out"):
-        raise Declined("this call is told where to write, with `out=`", at=site)
-    return _plain_calls(case, site, _last_of_chain(node, target, frame), target)
+        raise Declined("this call is told where to write, with `out=`", at=node)
+    return _plain_calls(case, site, _last_of_chain(node, target, frame), target, spelled or target)
+
+
+def plain_forms_after(case: Case, site: Site, variable: ast.expr) -> list[Edit]:
+    """Spell the next writes to a variable out of place too, as far as they have such a form.
+
+    They would otherwise overwrite the new tensor, which its operation may have saved.
+    """
+    frame, statement = case.frame(site), statement_of(site)
+    block, found = site.document.block_of(statement), list[Edit]()
+    writes = {site.document.statement_of(node): node for node, _ in later_writes(statement, frame)}
+    for following in block[block.index(statement) + 1 :]:
+        if following not in writes:
+            break
+        try:
+            form = plain_form(case, site, writes[following])
+        except Declined:
+            break
+        if ast.unparse(form.target) != ast.unparse(variable) or not form.is_assigned:
+            break
+        found += form.edits
+    return found
 
 
 def _last_of_chain(call: ast.Call, target: ast.expr, frame: Frame) -> ast.Call:
@@ -152,8 +170,11 @@ def _last_of_chain(call: ast.Call, target: ast.expr, frame: Frame) -> ast.Call:
     return call
 
 
-def _plain_calls(case: Case, site: Site, last: ast.Call, target: ast.expr) -> PlainForm:
-    document, frame, statement = site.document, case.frame(site), statement_of(site)
+def _plain_calls(
+    case: Case, site: Site, last: ast.Call, target: ast.expr, assigned: ast.expr
+) -> PlainForm:
+    document, frame = site.document, case.frame(site)
+    statement = document.statement_of(last)
     calls = [
         part
         for part in expressions.chain(last)
@@ -164,11 +185,13 @@ def _plain_calls(case: Case, site: Site, last: ast.Call, target: ast.expr) -> Pl
     _require_contiguous(case, site)
     found = [_plain_call(call, frame) for call in calls]
     if not expressions.is_discarded(statement, last):
-        return PlainForm(found, target, is_assigned=False)
-    if not isinstance(target, ast.Name | ast.Attribute):
+        holder = expressions.assigned_name(statement, last)
+        is_assigned = holder is not None and ast.unparse(holder) == ast.unparse(target)
+        return PlainForm(found, target, is_assigned)
+    if not isinstance(assigned, ast.Name | ast.Attribute):
         written = document.brief(target)
-        raise Declined(f"`{written}` is not a variable that could take the new tensor", at=site)
-    assignment = edits.prefix(document, statement, f"{document.segment(target)} = ")
+        raise Declined(f"`{written}` is not a variable that could take the new tensor", at=last)
+    assignment = edits.prefix(document, statement, f"{document.segment(assigned)} = ")
     return PlainForm([assignment, *found], target, is_assigned=True)
 
 
@@ -184,8 +207,17 @@ def _require_same_dtype(case: Case, site: Site, operands: list[ast.expr]) -> Non
     if all(isinstance(value, Constant) for each in operands for value in frame.resolve(each)):
         return
     dtypes = _written_dtypes(case, site)
-    if not dtypes or any(may_promote(case.program, each) for each in dtypes - {"torch.bool"}):
+    numeric = dtypes - {"torch.bool"}
+    if not dtypes or any(_may_widen(case, site, operands, dtype) for dtype in numeric):
         raise Declined("a new tensor may get another dtype than the written one has", at=site)
+
+
+def _may_widen(case: Case, site: Site, operands: list[ast.expr], dtype: str) -> bool:
+    """The run decides for what it computed. For all else, any dtype in the program counts."""
+    has_run = all(site.document.statement_of(each) is site.statement for each in operands)
+    if has_run and not any(expressions.has_part(each, ast.IfExp) for each in operands):
+        return promotes(case.program, site, operands, dtype)
+    return may_promote(case.program, dtype)
 
 
 def _written_dtypes(case: Case, site: Site) -> set[str]:
@@ -229,7 +261,8 @@ def _has_plain_twin(name: str, owner: ast.expr, frame: Frame) -> bool:
     return all(hasattr(home, name[:-1]) and home is not torch.nn.init for home in homes)
 
 
-def _plain_assignment(document: Document, node: ast.AugAssign) -> list[Edit]:
+def _plain_assignment(document: Document, node: ast.AugAssign, operand: ast.expr) -> list[Edit]:
+    """Turn `y += 1` into `y = operand + 1`."""
     if type(node.op) not in _OPERATORS:
         raise Declined("inplace_magic does not rewrite `@=`", at=node)
     if expressions.has_part(node.target, ast.Call, ast.NamedExpr):
@@ -240,7 +273,7 @@ def _plain_assignment(document: Document, node: ast.AugAssign) -> list[Edit]:
     sign = document.text.index(f"{symbol}=", target_end)
     after_sign = sign + len(symbol) + 1
     gap = " " if sign > target_end else ""
-    plain = gap.join(["=", document.segment(node.target), symbol])
+    plain = gap.join(["=", document.segment(operand), symbol])
     found = [Edit(document, sign, after_sign, plain)]
     is_wrapped = "(" in document.text[after_sign:value_start]
     if _precedence(node.value) <= precedence and not is_wrapped:

@@ -7,16 +7,18 @@ import itertools
 from collections.abc import Iterator
 
 from inplace_magic.analysis.liveness import is_read
-from inplace_magic.model.timeline import Site
+from inplace_magic.model.timeline import Site, TensorInfo
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, Writing, statement_of
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.rule import rule
+from inplace_magic.rewrite.rules.copy.costs import size_in_bytes
 from inplace_magic.rewrite.rules.out_of_place.rebinding import (
     NO_VARIABLE,
     aliases_at,
+    plain_form,
     require_grad_mode,
     require_no_recomputation,
     seen_writings,
@@ -29,7 +31,7 @@ from inplace_magic.words import listed_code
 
 @rule("write to a copy that other names do not see")
 def write_to_copy(case: Case) -> Iterator[Candidate]:
-    """Clone the tensor just before the write, although other names may hold it too.
+    """Send the write to a new tensor, although other names may hold the old one.
 
     Before:
         y = w.exp()
@@ -45,24 +47,42 @@ def write_to_copy(case: Case) -> Iterator[Candidate]:
         y.sum().backward()
     """
     require_no_recomputation(case)
-    copies: dict[str, Edit] = {}
+    found: list[Edit] = []
+    copied: dict[str, int] = {}
+    rebound: dict[str, None] = {}
     for writing in seen_writings(case):
         site = writing.visit.site
         _require_outside_expression_scope(site)
-        name = _assignable_variable(case, writing)
+        name, tensor = _assignable_variable(case, writing)
         _require_write_is_used(case, site, name)
-        if name not in copies:
+        if name in copied:
+            continue
+        if plain := _plain_edits(case, site, name):
+            found += plain
+            rebound[name] = None
+        else:
             line = f"{name} = {name}.clone()"
-            copies[name] = edits.insert_before(site.document, statement_of(site), line)
-    names = listed_code(copies)
+            found.append(edits.insert_before(site.document, statement_of(site), line))
+            copied[name] = size_in_bytes(tensor.layout)
+    names = listed_code({**rebound, **copied})
     yield Candidate(
-        copies.values(),
-        f"write to a copy of {names}",
+        found,
+        f"write to a copy of {names}" if copied else f"compute a new {names} instead",
         Standing.CHOICE,
         "Whatever else holds that tensor keeps the old values.",
         f"if only {names} has to see the write",
+        copied_bytes=sum(copied.values()) or None,
         is_last_resort=True,
     )
+
+
+def _plain_edits(case: Case, site: Site, name: str) -> list[Edit]:
+    """Return `y = y + 1` for `y += 1`, which needs no copy, or nothing if there is no such form."""
+    try:
+        form = plain_form(case, site)
+    except Declined:
+        return []
+    return form.edits if form.is_assigned and ast.unparse(form.target) == name else []
 
 
 def _require_outside_expression_scope(site: Site) -> None:
@@ -75,7 +95,7 @@ def _require_outside_expression_scope(site: Site) -> None:
         )
 
 
-def _assignable_variable(case: Case, writing: Writing) -> str:
+def _assignable_variable(case: Case, writing: Writing) -> tuple[str, TensorInfo]:
     site = writing.visit.site
     frame = case.frame(site)
     variable = written_variable(site, frame)
@@ -94,7 +114,7 @@ def _assignable_variable(case: Case, writing: Writing) -> str:
         )
     if not is_local(variable.id, frame.body):
         raise Declined(f"`{variable.id}` is a variable from outside this function", at=site)
-    return variable.id
+    return variable.id, held[0]
 
 
 def _require_write_is_used(case: Case, site: Site, name: str) -> None:

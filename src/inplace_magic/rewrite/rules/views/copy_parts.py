@@ -9,8 +9,10 @@ from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
+from inplace_magic.rewrite.privacy import Privacy
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.copy.copying import protect_saves
+from inplace_magic.rewrite.rules.copy.costs import bytes_to_protect, size_in_bytes
 from inplace_magic.rewrite.rules.views.splits import Split
 
 
@@ -37,8 +39,9 @@ def copy_parts(case: Case) -> Iterator[Candidate]:
     saves = [save for save in later if target and may_overlap(save.layout, target.layout)]
     found += protect_saves(case, saves, copies_back=True)
     summary, whole = "work on copies of the parts", split.frame.document.brief(split.whole)
-    if case.aliasing(split.frame).is_private(split.whole):
-        yield Candidate(found, summary, Standing.SAME_VALUES)
+    size = size_in_bytes(split.view.source.layout) + bytes_to_protect(case, saves)
+    if Privacy(case).is_private(split.whole, split.frame):
+        yield Candidate(found, summary, Standing.SAME_VALUES, copied_bytes=size)
     else:
         effect, when = f"`{whole}` keeps its values.", f"if `{whole}` was not meant to change"
-        yield Candidate(found, summary, Standing.CHOICE, effect, when)
+        yield Candidate(found, summary, Standing.CHOICE, effect, when, copied_bytes=size)

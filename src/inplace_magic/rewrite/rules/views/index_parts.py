@@ -16,6 +16,7 @@ from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.copy.copying import protect_saves
+from inplace_magic.rewrite.rules.copy.costs import bytes_to_protect
 from inplace_magic.rewrite.rules.views.splits import Split, unwritable_view
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document
@@ -43,10 +44,11 @@ def index_parts(case: Case) -> Iterator[Candidate]:
     else:
         found = _for_split(case, split)
     # The write will now go through, so an operation that has saved this memory needs a copy.
-    if not case.bad_write.earlier_write:
-        found += protect_saves(case, case.bad_write.saves, copies_back=True)
+    saves = [] if case.bad_write.earlier_write else case.bad_write.saves
+    found += protect_saves(case, saves, copies_back=True)
     summary = "take the parts by indexing, which gives views that may be written to"
-    yield Candidate(found, summary, Standing.SAME_VALUES)
+    size = bytes_to_protect(case, saves) or None
+    yield Candidate(found, summary, Standing.SAME_VALUES, copied_bytes=size)
 
 
 def _for_iteration(case: Case, view: View) -> list[Edit]:

@@ -18,6 +18,7 @@ from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.rule import rule
 from inplace_magic.rewrite.rules.copy.copying import protect_saves
+from inplace_magic.rewrite.rules.copy.costs import bytes_to_protect
 from inplace_magic.rewrite.rules.out_of_place.rebinding import written_variable
 from inplace_magic.rewrite.rules.views.splits import unwritable_view
 from inplace_magic.source import expressions
@@ -57,13 +58,14 @@ def view_with_grad(case: Case) -> Iterator[Candidate]:
         case _:
             raise Declined("gradients are switched more than once around this line", at=site)
     found += protect_saves(case, case.bad_write.saves, copies_back=True)
-    summary = "make the view with grad mode on, so that the write is recorded"
+    summary = "make the view outside `no_grad`, so that the gradient can follow the write"
+    size = bytes_to_protect(case, case.bad_write.saves) or None
     if has_other_uses and view.source.requires_grad:
         effect = "Gradients now flow through the view."
         when = "if the whole tensor should see the write"
-        yield Candidate(found, summary, Standing.CHOICE, effect, when)
+        yield Candidate(found, summary, Standing.CHOICE, effect, when, copied_bytes=size)
     else:
-        yield Candidate(found, summary, Standing.SAME_VALUES)
+        yield Candidate(found, summary, Standing.SAME_VALUES, copied_bytes=size)
 
 
 def _is_used_around_write(case: Case, view: View) -> bool:
