@@ -95,6 +95,8 @@ class Treatments:
             case LibraryCall(function=function) if function is checkpoint and call:
                 wrapped = self._frame.resolve(call.args[0]) if call.args else values.UNKNOWN
                 return self._by_functions(wrapped)
+            case LibraryCall(owner=values.StandIn() as model) if model.is_a(nn.Module):
+                pass  # The layers of a model that is gone, or yet to be made, are not known.
             case LibraryCall():
                 return _by_library(callee, call, argument)
         return self._as_seen(call)

@@ -18,7 +18,7 @@ from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Located
-from inplace_magic.source.names import bindings_of, own_nodes
+from inplace_magic.source.names import bindings_of, own_nodes, parameters_of
 
 
 def later_writes(statement: ast.stmt, frame: Frame) -> Iterator[tuple[Located, ast.expr]]:
@@ -43,8 +43,9 @@ def _bypasses_graph(target: ast.expr) -> bool:
 def held_by(target: ast.expr, frame: Frame) -> values.Values:
     """Return what `target` may be. The run shows what the one assignment to a variable gave."""
     held = frame.resolve(target)
-    bound = bindings_of(frame.body).get(expressions.root_name(target), [])
-    is_assigned_once = sum(not binding.is_update for binding in bound) == 1
+    name = expressions.root_name(target)
+    assignments = sum(not each.is_update for each in bindings_of(frame.body).get(name, []))
+    is_assigned_once = assignments + parameters_of(frame.body).count(name) == 1
     was_seen = any(isinstance(value, TensorObject) for value in held)
     return held - {values.COMPUTED} if is_assigned_once and was_seen else held
 
@@ -52,7 +53,7 @@ def held_by(target: ast.expr, frame: Frame) -> values.Values:
 def with_next_writes(
     case: Case, mend: Callable[[Case], Candidate], is_refused: Callable[[TensorInfo], bool]
 ) -> Candidate:
-    """Mend the refused write, and in the same way the next ones of its block to other tensors."""
+    """Mend the refused write, and in the same way its function's next ones to other tensors."""
     whole = mend(case)
     for following in _next_cases(case, is_refused):
         with contextlib.suppress(Declined):
@@ -70,14 +71,13 @@ def with_next_writes(
 
 def _next_cases(case: Case, is_refused: Callable[[TensorInfo], bool]) -> Iterator[Case]:
     site = case.bad_write.visit.site
-    frame, statement, document = case.frame(site), statement_of(site), site.document
+    frame, statement = case.frame(site), statement_of(site)
     seen = {case.writings[0].memory}
     for node, target in later_writes(statement, frame):
         match list(held_by(target, frame)):
             case [TensorObject(tensor)] if is_refused(tensor) and tensor.memory not in seen:
                 seen.add(tensor.memory)
-                if document.statement_of(node) in document.block_of(statement):
-                    yield _as_refused(case, node, target, tensor)
+                yield _as_refused(case, node, target, tensor)
 
 
 def _as_refused(case: Case, node: Located, target: ast.expr, tensor: TensorInfo) -> Case:
@@ -87,14 +87,20 @@ def _as_refused(case: Case, node: Located, target: ast.expr, tensor: TensorInfo)
     statement, held = document.statement_of(node), held_by(target, frame)
     *_, holder = (part for part in expressions.chain(target) if held_by(part, frame) == held)
     line = document.typed_line(statement.lineno)
-    site = dataclasses.replace(first.site, line=line, node=node, statement=statement, visits=[])
-    visits = (visit for each in case.trace.sites for visit in each.visits)
+    loops = document.loops_around(statement)
+    site = dataclasses.replace(
+        first.site, line=line, node=node, statement=statement, loops=loops, visits=[]
+    )
+    passes = dict(zip(first.site.loops, first.passes, strict=False))
+    visit = Visit(site, first.caller, first.time, tuple(passes.get(loop, 1) for loop in loops))
+    visit.detail = Detail({holder: tensor}, None)
+    visits = (seen for each in case.trace.sites for seen in each.visits)
     views = (view for detail in case.trace.details() for view in detail.views)
     refused = dataclasses.replace(
         case.bad_write,
-        visit=dataclasses.replace(first, site=site, detail=Detail({holder: tensor}, None)),
+        visit=visit,
         target=tensor,
-        origin=next((visit for visit in visits if _has_made(visit, tensor.memory)), None),
+        origin=next((each for each in visits if _has_made(each, tensor.memory)), None),
         has_gradient=tensor.memory in case.trace.accumulated,
         saves=[],
         views=[view for view in views if view.source.memory == tensor.memory],

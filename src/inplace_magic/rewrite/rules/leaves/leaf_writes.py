@@ -105,7 +105,11 @@ class LeafWrite:
 
     @property
     def is_trained(self) -> bool:
-        return self.target.memory in self.case.program.trained or self.target.is_parameter
+        program = self.case.program
+        is_parameter = any(
+            each.info.is_parameter for each in filter(self._is_leaf, program.tensors)
+        )
+        return is_parameter or self.target.is_parameter or self.target.memory in program.trained
 
     @cached_property
     def writes_to_leaf(self) -> list[ast.stmt]:

@@ -47,7 +47,7 @@ def leave_leaf(case: Case) -> Iterator[Candidate]:
 
 
 def _as_new_tensor(write: LeafWrite) -> Candidate:
-    case, holder = write.case, _holder_to_rebind(write)
+    holder = _holder_to_rebind(write)
     redirected = _redirect_write(write, holder)
     if _is_temporary(write):
         return redirected
@@ -58,7 +58,7 @@ def _as_new_tensor(write: LeafWrite) -> Candidate:
             "and not from the original",
             at=loop,
         )
-    if write.target.memory in case.program.trained and not (is_meant or _may_be_forward(write)):
+    if write.is_trained and not (is_meant or _may_be_forward(write)):
         raise Declined(
             f"{write.words} is trained, and this line does not seem to be part of a forward pass",
             at=write.site,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from typing import TypeGuard
 
 from inplace_magic.analysis.calls import written_by
 from inplace_magic.model.objects import TensorObject
@@ -13,6 +14,7 @@ from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.rule import rule
+from inplace_magic.rewrite.rules.copy.copying import memories_of
 from inplace_magic.rewrite.rules.leaves.leaf_writes import LeafWrite
 from inplace_magic.rewrite.rules.leaves.origins import gradients_behind, leaves_behind, parts_behind
 from inplace_magic.source import expressions
@@ -126,9 +128,15 @@ def _is_simulated(write: LeafWrite) -> bool:
     if write.case.effects([loop], write.frame).runs_backward:
         return False
     others = (statement for statement in loop.body if statement not in write.writes_to_leaf)
-    assigned = (each.value for each in others if isinstance(each, ast.Assign | ast.AugAssign))
-    computed = (value for value in assigned if expressions.called_name(value) != "Parameter")
+    computed = (each.value for each in others if _computes(each, write))
     return any(write.may_be_leaf(node, write.frame) for node in expressions.walk(*computed))
+
+
+def _computes(statement: ast.stmt, write: LeafWrite) -> TypeGuard[ast.Assign | ast.AugAssign]:
+    """Taking a view of the leaf computes nothing, and nor does wrapping it as a parameter."""
+    if isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Call):
+        return write.target.memory not in memories_of(write.frame.resolve(statement.value))
+    return isinstance(statement, ast.Assign | ast.AugAssign)
 
 
 def _is_computed_by_learner(write: LeafWrite) -> bool:
