@@ -59,12 +59,14 @@ def diff_rows(source: EditedSource, width: int) -> Iterator[Row]:
 
 def _editor_numbers(lines: list[DiffLine]) -> Iterator[str]:
     """Number lines as the editor does now. A new line gets that of the line that it replaces."""
-    removed = {line.old for line in lines if line.sign == "-"}
+    removed: set[int] = set()
     for (sign, old), run in itertools.groupby(lines, key=lambda line: (line.sign, line.old)):
+        if sign == "-":
+            removed.add(old)
         for offset, _ in enumerate(run, 1):
             if sign != "+":
                 yield str(old)
-            else:
+            else:  # it follows the line `old`, and the lines that it replaces have been listed
                 yield str(old + offset) if old + offset in removed else ""
 
 

@@ -100,6 +100,7 @@ def _rewrites(report: Report) -> Iterator[str]:
         body = "".join(_offer(offer, report.file) for offer in offers)
         yield _card(offers[0].label, body + next_step)
         next_step = ""
+    yield next_step
 
 
 def _styled(html: str, style: Style) -> str:

@@ -126,6 +126,7 @@ def _rewrites(report: Report, width: int) -> Iterator[Paragraph]:
     for offers in wording.offers(report):
         yield [*(row for offer in offers for row in _offer(offer, report.file, width)), *next_step]
         next_step = []
+    yield next_step
 
 
 def _offer(offer: wording.Offer, home: str, width: int) -> Iterator[Row]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from inplace_magic.diagnose.findings.memory_map import memory_map
 from inplace_magic.diagnose.findings.reuse import carried_notes
 from inplace_magic.diagnose.findings.stale_marks import stale_marks
+from inplace_magic.diagnose.findings.wrappers import wrapper_notes
 from inplace_magic.diagnose.names import Names, operation_name
 from inplace_magic.diagnose.operations import (
     is_input,
@@ -171,6 +172,7 @@ def _notes(overwrite: Overwrite, names: Names) -> list[str]:
         notes.append(_values_note(overwrite))
     if not _has_happened(failure):
         notes.append(_ONLY_IF_BACKWARD)
+    notes += wrapper_notes(write.library for write in overwrite.writes)
     notes += _unseen_notes(overwrite)
     notes += _extent_notes(overwrite, names)
     if overwrite.count > 1:
