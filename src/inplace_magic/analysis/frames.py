@@ -46,6 +46,7 @@ from inplace_magic.source.names import (
 from inplace_magic.source.registry import is_installed
 
 MAX_DEPTH = 12
+MAX_NESTING = 80  # of expressions that wait for one another, well within Python's recursion limit
 _LISTING = ("parameters", "named_parameters", "buffers", "named_buffers", "state_dict")
 
 
@@ -69,6 +70,7 @@ class Frames:
         self.surroundings = surroundings
         self.entered_by = entered_by  # gives the user's functions that a call was seen to run
         self.running: dict[ast.AST, dict[str, Value]] = {}  # the locals of functions on the stack
+        self.nesting = 0
         self._made: dict[object, Frame] = {}
 
     def get(self, function: UserFunction, given: Mapping[str, Values], depth: int = 0) -> Frame:
@@ -139,8 +141,14 @@ class Frame:
     def resolve(self, node: ast.AST) -> Values:
         """Return everything that `node` may evaluate to, at any time."""
         if node not in self._resolved:
+            if self.frames.nesting >= MAX_NESTING:
+                return UNKNOWN
             self._resolved[node] = frozenset()  # for an expression that leads back to itself
-            self._resolved[node] = self._resolve(node)
+            self.frames.nesting += 1
+            try:
+                self._resolved[node] = self._resolve(node)
+            finally:
+                self.frames.nesting -= 1
         return self._resolved[node]
 
     def resolve_all(self, nodes: list[ast.expr]) -> Values:

@@ -256,6 +256,10 @@ class Program:
             self._by_body[body] = self._own_frame(site, given)
         return self._by_body[body]
 
+    def frame_of(self, function: UserFunction) -> Frame:
+        """Return a frame for a function that need not have run, with unknown arguments."""
+        return self._frames.get(function, {})
+
     def top_levels(self, documents: Iterable[Document]) -> Iterator[Frame]:
         """Yield a frame for each document, in which its global names can be resolved."""
         spaces = {site.document: site.namespace for site in self.trace.sites}

@@ -29,6 +29,7 @@ from inplace_magic.source.names import bindings_of, parameters_of
 # Code that uses one of these attributes of PyTorch's is never trusted to leave gradients alone.
 _TRAINING_ATTRIBUTES = frozenset({"grad", "backward", "step", "zero_grad"})
 _HELPER_DEPTH = 2
+_MOST_VARIABLES = 50  # that one value is followed back through
 _VAGUE: Values = frozenset({OPAQUE, COMPUTED, FROM_LIBRARY})
 
 
@@ -143,6 +144,8 @@ class _Origins:
     def _is_assigned_such(self, name: str) -> bool:
         if name in self._followed:
             return False
+        if len(self._followed) >= _MOST_VARIABLES:
+            return True
         self._followed.add(name)
         sources = (each.source for each in bindings_of(self._frame.body).get(name, []))
         assigned = (each.value if isinstance(each, ast.AugAssign) else each for each in sources)

@@ -20,6 +20,7 @@ class GraphNode:
     name: str
     children: list[GraphNode] = field(default_factory=list)
     leaf: int | None = None  # the memory that it accumulates a gradient for
+    is_parameter: bool = False  # that leaf is an `nn.Parameter`
     made: Visit | None = None  # None for views, and for what was not observed
     saves: bool = False
     used_by: Backward | None = None

@@ -13,11 +13,12 @@ from torch import nn
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.liveness import is_read
 from inplace_magic.analysis.program import body_of
-from inplace_magic.analysis.values import PLAIN_DATA
+from inplace_magic.analysis.values import PLAIN_DATA, is_a, parameters
 from inplace_magic.diagnose.places import loop_between, loop_passes
 from inplace_magic.model.objects import (
     GraphNode,
     Instance,
+    Object,
     TensorObject,
     leaves_below,
     nodes_below,
@@ -78,7 +79,7 @@ class OldGraph:
     @cached_property
     def names(self) -> list[str]:
         """Return the best name of each entry's holder, without indices."""
-        paths = (name.code for entry in self.entries for name in self._names_of(entry)[:1])
+        paths = (path for entry in self.entries for path in self._paths_of(entry)[:1])
         return list(dict.fromkeys(re.sub(r"(\[[^]]*\])+$", "", path) for path in paths))
 
     @cached_property
@@ -86,6 +87,51 @@ class OldGraph:
         """List the trained leaves behind it in words, or all its leaves if none is trained."""
         trained = self.leaves & self.case.program.trained
         return listed_code(self.case.named(trained or self.leaves), 2)
+
+    def verb(self, singular: str, plural: str) -> str:
+        """Return the words that agree with `names`."""
+        return singular if len(self.names) < 2 else plural
+
+    @cached_property
+    def forgotten(self) -> frozenset[int]:
+        """Return each `nn.Parameter` behind it that seems to have been left out of training.
+
+        No optimizer holds it, and it is no part of a layer or a model that is left out as a whole.
+        """
+        program = self.case.program
+        found = {n.leaf for n in nodes_below(self.entries) if n.leaf and n.is_parameter}
+        modules = [each for each in program.surroundings.everything if is_a(each, nn.Module)]
+        for held in map(parameters, modules):
+            if held.isdisjoint(program.trained):
+                found -= held
+        if not (self._is_kept_by(modules) or self._makes_parameter):
+            found &= program.leaves  # The others belong to a layer that is gone.
+        return frozenset(found - program.trained) if program.trained else frozenset()
+
+    def _is_kept_by(self, modules: list[Object]) -> bool:
+        members = (v for each in modules if isinstance(each, Instance) for v in each.members())
+        return any(isinstance(each, TensorObject) and each.node in self.entries for each in members)
+
+    @property
+    def _makes_parameter(self) -> bool:
+        return any(
+            self.case.frame(site).refers_to(node.func, nn.Parameter)
+            for site in {node.made.site for node in nodes_below(self.entries) if node.made}
+            for node in (ast.walk(site.statement) if site.statement else ())
+            if isinstance(node, ast.Call)
+        )
+
+    @property
+    def in_words(self) -> str:
+        """State the fact that a choice of rewrites starts from."""
+        holders = listed_code(self.names, 2) or "a tensor"
+        if self.is_made_in_loop:
+            return f"{holders} {self.verb('ties', 'tie')} each iteration to the one before it."
+        once = f"{holders} {self.verb('was', 'were')} computed once, from"
+        if self.forgotten:
+            return f"{once} an `nn.Parameter` that no optimizer holds, so that it never learns."
+        is_trained = self.leaves & self.case.program.trained
+        return f"{once} {self.learners}{', which training changes' if is_trained else ''}."
 
     @cached_property
     def is_made_in_loop(self) -> bool:
@@ -190,6 +236,12 @@ class OldGraph:
         if paths or entry.made is None:
             return paths
         return _assigned_paths(entry.made, frame)
+
+    def _paths_of(self, entry: GraphNode) -> list[str]:
+        paths = [name.code for name in self._names_of(entry)]
+        if paths or entry.made is None:
+            return paths
+        return _assigned_paths(entry.made, self.case.frame(entry.made.site))
 
     def _names_of(self, entry: GraphNode) -> list[Name]:
         for scope, memories in self._places_to_look(entry):

@@ -12,6 +12,49 @@ from tests.rewrite.examples.programs import (
     training,
 )
 
+LAYER = """class Layer(nn.Module):
+    def __init__(self, size=6):
+        super().__init__()
+        self.bias = nn.Parameter(torch.ones(size))
+        {}
+    def forward(self):
+        {}
+layer = Layer()
+layer_opt = torch.optim.SGD(layer.parameters(), lr=0.1)
+"""
+
+
+def with_layer(made, forward="return (self.scale * self.bias).sum()"):
+    return training("loss = layer()", before=LAYER.format(made, forward), optimizer="layer_opt")
+
+
+def averaging(*lines, first="0"):
+    """Returns a loop whose `mean` is a tensor at the fault, and something else at other times."""
+    cell = training("y = G(x).tanh().mean()", *lines, "loss = (y - mean) * y", optimizer="g")
+    return f"mean = {first}\n" + cell.replace("range(3)", "range(7)")
+
+
+STATEFUL = "self.h = (self.h + 1).tanh() * self.bias\n        return self.h.sum()"
+RESET = "self.reset()\n    def reset(self):\n        self.h = torch.ones(6)"
+EITHER_CELL = """def blank(kind):
+    zeros = torch.zeros(1, 2)
+    return (zeros, zeros) if kind is nn.LSTM else zeros
+for kind in (nn.LSTM, nn.GRU):
+    rnn, h = kind(2, 2), None
+    h = blank(kind)
+    for i in range(3):
+        y, h = rnn(x, h)
+        y.sum().backward()
+"""
+RETURNED = """scores = []
+def learn():
+    return sum(scores).backward()
+for i in range(3):
+    scores.append(G(x).sum())
+    learn()
+    g.step()
+"""
+
 # Each cell stands with a piece of the rewritten text.
 FIXES = {
     "detach_state": [
@@ -36,6 +79,10 @@ FIXES = {
             "past.keys = past.keys.detach()",
         ),
         (RNN, "loss.backward()\n    h = h.detach()"),
+        (averaging("mean = max(0, mean + y + (2 if i < 4 else -99))"), "if torch.is_tensor(mean):"),
+        (averaging("if i > 1: mean = 0.9 * mean + y"), "if torch.is_tensor(mean):"),
+        (averaging("mean = 0.9 * mean + y"), "backward()\n    mean = mean.detach()"),
+        (EITHER_CELL, "if isinstance(h, tuple) else h.detach()"),
         (
             training(
                 "s = {'h': (cell(x, s['h'][0]), None)}",
@@ -45,15 +92,44 @@ FIXES = {
             "{key: (held[0].detach(),",
         ),
     ],
-    "restart_state": [(RNN, "for i in range(3):\n    h = torch.zeros(4, 2)")],
+    "restart_state": [
+        (RNN, "for i in range(3):\n    h = torch.zeros(4, 2)"),
+        (RNN.replace("for i", "size = h.shape\nfor i"), "2)\nsize = h.shape\nfor i"),
+        (with_layer("self.h = 0 * self.bias.data", STATEFUL), "layer.h = 0 * layer.bias.data"),
+        (with_layer("self.h = torch.zeros(size)", STATEFUL), "torch.zeros_like(layer.h)"),
+        (
+            with_layer(RESET, STATEFUL),
+            "range(3):\n    layer.reset()",
+        ),
+    ],
     "update_in_place": [
         (
             training("loss = w.pow(2).sum()", optimizer="o", after="w = w / w.norm()"),
             "w.copy_(w / w.norm())",
-        )
+        ),
+        (
+            training(
+                "loss = w.pow(2).sum()",
+                optimizer="o",
+                after="w = w.div(\n        2,  # half\n    )",
+            ),
+            "w.copy_(w.div(\n            2,  # half\n        ))",
+        ),
     ],
     "detach_store": [(BANK, "bank.append(q.detach())")],
-    "clear_store": [(EPISODES, "scores.clear()\n    rewards.clear()")],
+    "clear_store": [
+        (EPISODES, "scores.clear()\n    rewards.clear()"),
+        (RETURNED, "g.step()\n    scores.clear()"),
+    ],
+    "make_parameter": [
+        (with_layer("self.scale = 0.5 * nn.Parameter(b + 1)"), "nn.Parameter(0.5 * (b + 1))")
+    ],
+    "compute_at_use": [
+        (
+            with_layer("self.std = self.bias.exp()\n        self.scale = self.std**2"),
+            "(self):\n        self.std = self.bias.exp()\n        self.scale = self.std**2\n",
+        )
+    ],
     "detach_constant": [
         (
             training("loss = (G(x) - t).pow(2).sum()", before="t = D(x)\n", optimizer="g").replace(
@@ -93,21 +169,47 @@ LEAVES = {
             "only this iteration's part",
             None,
         ),
+        (with_layer(RESET, STATEFUL), "`layer.h` should carry its values over", None),
     ],
     "restart_state": [
         (BANK, "in a list that this line adds to", "bank.append(q)"),
+        (
+            training(
+                "loss = v.pow(2).sum()",
+                optimizer="o",
+                after="v = v / v.norm()",
+                before="v = torch.ones(2, requires_grad=True)\no = torch.optim.SGD([v], lr=0.1)\n",
+            ),
+            "makes a parameter",
+            "v = torch.ones(2, requires_grad=True)",
+        ),
     ],
     "update_in_place": [
         (RNN, "computes `h` from several parameters", "h = cell(x, h)"),
     ],
     "detach_store": [
-        (EPISODES, "`scores` is a record of the past", None),
+        (EPISODES, "no gradient left to compute", "loss.backward()"),
     ],
     "clear_store": [
         (RNN, "no list was found", None),
     ],
     "detach_constant": [
         (ONCE, "comes from `w`, which training may change", None),
+        (with_layer("self.scale = nn.Parameter(b).exp()"), "may be meant to learn", None),
+    ],
+    "make_parameter": [
+        (
+            training("loss = (t * w).sum()", before="t = nn.Parameter(b).exp()\n", optimizer="o"),
+            "keeps the result in a module",
+            None,
+        ),
+    ],
+    "compute_at_use": [
+        (
+            with_layer("self.scale = (self.bias / size).exp()"),
+            "variables that only its method has",
+            "self.scale = (self.bias / size).exp()",
+        ),
     ],
     "detach_computed": [
         (ONCE, "`scale` is meant to stay fixed", None),

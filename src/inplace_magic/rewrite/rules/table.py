@@ -11,11 +11,13 @@ from inplace_magic.rewrite.rules.backward_args.restrict_first_backward import (
 )
 from inplace_magic.rewrite.rules.backward_args.retain_graph import retain_graph
 from inplace_magic.rewrite.rules.carried_graph.clear_store import clear_store
+from inplace_magic.rewrite.rules.carried_graph.compute_at_use import compute_at_use
 from inplace_magic.rewrite.rules.carried_graph.compute_in_loop import compute_in_loop
 from inplace_magic.rewrite.rules.carried_graph.detach_once import detach_computed, detach_constant
 from inplace_magic.rewrite.rules.carried_graph.detach_state import detach_state
 from inplace_magic.rewrite.rules.carried_graph.detach_store import detach_store
 from inplace_magic.rewrite.rules.carried_graph.drop_cache import drop_cache
+from inplace_magic.rewrite.rules.carried_graph.make_parameter import make_parameter
 from inplace_magic.rewrite.rules.carried_graph.restart_state import restart_state
 from inplace_magic.rewrite.rules.carried_graph.update_in_place import update_in_place
 from inplace_magic.rewrite.rules.copy.copy_all_saved import copy_all_saved
@@ -107,9 +109,11 @@ RULES_BY_SITUATION: dict[Situation, tuple[Rule, ...]] = {
         detach_constant,
         restrict_backward,
         retain_graph,
+        make_parameter,
         detach_computed,
         compute_in_loop,
         drop_cache,
+        compute_at_use,
         one_backward,
     ),
     Situation.LEAF: (switch_off_inplace, drop_requires_grad, leave_leaf, no_grad),

@@ -47,7 +47,7 @@ def clear_store(case: Case) -> Iterator[Candidate]:
         (clearing, *without_retain_graph(case)),
         f"clear {listed_code(names)} after each update",
         Standing.CHOICE,
-        "This changes the computation: each update uses only the results since the last one.",
+        "Earlier results no longer count in the loss.",
         "if each update should use only its own results",
     )
 
@@ -69,7 +69,8 @@ def _where_named(case: Case, lists: list[Instance]) -> tuple[Site, list[str]]:
             for node in own_nodes(*frame.statements)
             if isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
         }
-        if all(held in names for held in lists):
+        returns = isinstance(level.site.statement, ast.Return)  # No line can follow it.
+        if not returns and all(held in names for held in lists):
             return level.site, [names[held] for held in lists]
     raise Declined(
         "the code around this line does not name every list that would have to be emptied",

@@ -20,7 +20,14 @@ from inplace_magic.rewrite.rule import rule
 from inplace_magic.source import expressions
 from inplace_magic.source.document import Document, Loop
 from inplace_magic.source.expressions import start
-from inplace_magic.source.names import loads, names_bound, names_in, names_read
+from inplace_magic.source.names import (
+    free_names,
+    is_store,
+    loads,
+    names_bound,
+    names_in,
+    names_read,
+)
 from inplace_magic.words import listed_code
 
 # A statement that uses one of these may take only values or sizes from a result.
@@ -49,10 +56,9 @@ def compute_in_loop(case: Case) -> Iterator[Candidate]:
     before = _statements_before(loop, site)
     moved = _statements_to_move(old, before, loop)
     indent = edits.indentation(site.document, loop.body[0])
-    copied = "".join(
-        edits.reindent(cell, [statement], indent)
-        for cell, statement in _assignments_in_earlier_cells(old, before)
-    )
+    from_cells = _assignments_in_earlier_cells(old, before)
+    _require_no_clash([statement for _, statement in from_cells], loop, site.document)
+    copied = "".join(edits.reindent(cell, [statement], indent) for cell, statement in from_cells)
     if not (moved or copied):
         raise Declined("the lines that compute the result were not found before the loop")
     _require_repeatable(case, moved, loop, frame)
@@ -186,11 +192,30 @@ def _assignments_of(names: set[str], cell: Document) -> list[ast.stmt]:
     return found
 
 
+def _require_no_clash(copied: list[ast.stmt], loop: Loop, document: Document) -> None:
+    """Decline if a line from another cell uses a name that has a new meaning in the loop."""
+    outermost = (*document.loops_around(loop), loop)[0]
+    for statement in copied:
+        if clashing := sorted(
+            (free_names(statement) | _assigned(statement)) & _assigned(outermost)
+        ):
+            reason = f"this line uses {listed_code(clashing)}, which the loop also sets"
+            raise Declined(reason, at=statement)
+
+
+def _assigned(statement: ast.stmt) -> set[str]:
+    """Return the names that a statement sets, but for those that only a comprehension has."""
+    clauses = (node for node in ast.walk(statement) if isinstance(node, ast.comprehension))
+    private = {node for clause in clauses for node in ast.walk(clause.target)}
+    names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
+    return {node.id for node in names if is_store(node) and node not in private}
+
+
 def _require_repeatable(case: Case, moved: list[ast.stmt], loop: Loop, frame: Frame) -> None:
     for statement in moved:
         if case.effects([statement], frame).runs_backward:
             raise Declined("this line would have to move, and may run a backward", at=statement)
-        if clashing := sorted(names_bound(statement) & names_bound(loop)):
+        if clashing := sorted(_assigned(statement) & _assigned(loop)):
             raise Declined(f"both this line and the loop set {listed_code(clashing)}", at=statement)
 
 

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.diagnose.places import loop_passes
-from inplace_magic.model.objects import GraphNode, TensorObject, leaves_below
+from inplace_magic.model.objects import GraphNode, TensorObject
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.backward_calls import SAME_UPDATES, demand_of, without_retain_graph
 from inplace_magic.rewrite.blocks import statement_in
@@ -16,7 +16,11 @@ from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.old_graph import OldGraph, in_use, old_graph
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.carried_graph.detaching import cut_off, detaching_lines
+from inplace_magic.rewrite.rules.carried_graph.detaching import (
+    cut_off,
+    detaching_lines,
+    require_gradient_left,
+)
 from inplace_magic.words import listed_code
 
 
@@ -43,6 +47,8 @@ def detach_constant(case: Case) -> Iterator[Candidate]:
     demanded = demand_of(case, case.backward).leaves
     if old.leaves & case.program.trained:
         raise Declined(f"the result comes from {old.learners}, which training may change")
+    if old.forgotten:
+        raise Declined("the result comes from an `nn.Parameter`, which may be meant to learn")
     if read := old.leaves & demanded:
         sources = listed_code(case.named(read), 2)
         raise Declined(f"the result comes from {sources}, whose gradient the code may read")
@@ -52,11 +58,11 @@ def detach_constant(case: Case) -> Iterator[Candidate]:
             at=case.backward.visit.site,
         )
     yield Candidate(
-        _detaching(old),
-        f"detach {names}, which is computed once",
+        (*_detaching(old), *without_retain_graph(case)),
+        f"detach {names}, which {old.verb('is', 'are')} computed once",
         Standing.READING,
-        f"{SAME_UPDATES} Its inputs are not trained, and get no gradient from it now.",
-        f"if {names} is a constant",
+        f"{SAME_UPDATES} No optimizer trains what it was computed from.",
+        f"if {names} {old.verb('is a constant', 'are constants')}",
         only_drops_unread_gradients=True,
     )
 
@@ -79,17 +85,13 @@ def detach_computed(case: Case) -> Iterator[Candidate]:
     """
     old = old_graph(case)
     names = listed_code(old.names) or "it"
-    if not leaves_below(case.surroundings.roots, stop_at=old.entries):
-        raise Declined(
-            "the backward on this line would have no gradient left to compute",
-            at=case.backward.visit.site,
-        )
+    require_gradient_left(case, old.entries)
     yield Candidate(
         (*_detaching(old), *without_retain_graph(case)),
-        "detach it" if len(old.names) < 2 else "detach them",
+        old.verb("detach it", "detach them"),
         Standing.CHOICE,
-        "No gradient flows through it.",
-        f"if {names} is meant to stay fixed, as a target or an advantage is",
+        "Backward then treats it as a constant.",
+        f"if {names} {old.verb('is', 'are')} meant to stay fixed",
         stops_gradients=case.named(cut_off(case, old.entries)),
         is_last_resort=old.is_only_summed,  # A constant term of the loss would do nothing.
     )

@@ -18,14 +18,17 @@ from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
-from inplace_magic.rewrite.old_graph import OldGraph, in_use, old_graph
+from inplace_magic.rewrite.old_graph import Holder, OldGraph, in_use, old_graph
 from inplace_magic.rewrite.rule import rule
+from inplace_magic.rewrite.rules.carried_graph.attributes import settings_of_holder
 from inplace_magic.rewrite.rules.carried_graph.detaching import (
     cut_off,
+    detached,
     detaching_lines,
-    detaching_unless_none,
     nodes_in,
+    require_gradient_left,
 )
+from inplace_magic.rewrite.rules.carried_graph.guards import guard_on_entry
 from inplace_magic.rewrite.rules.carried_graph.stores import stores_of
 from inplace_magic.source.expressions import start
 from inplace_magic.source.names import is_store, own_nodes, parameters_of
@@ -52,9 +55,11 @@ def detach_state(case: Case) -> Iterator[Candidate]:
             rnn_opt.step()
     """
     old = old_graph(case)
+    require_gradient_left(case, old.entries)
     paths, edit = _detach_after_backward(old) or _detach_on_entry(old)
     names = listed_code(paths)
-    is_state = _is_recurrent(old) and not (stores_of(old) or _may_get_learner(old, paths))
+    has_other_reading = stores_of(old) or _may_get_learner(old, paths) or _has_unused_reset(old)
+    is_state = _is_recurrent(old) and not has_other_reading
     if old.is_only_summed:
         when = "if only this iteration's part should be trained on"
     else:
@@ -63,7 +68,7 @@ def detach_state(case: Case) -> Iterator[Candidate]:
         (*without_retain_graph(case), edit),
         f"detach {names} after each backward",
         Standing.READING if is_state else Standing.CHOICE,
-        "This changes the computation: values carry over, but gradients stop at each iteration.",
+        "Its values carry over, but backward no longer goes back into earlier iterations.",
         when,
         stops_gradients=case.named(cut_off(case, old.entries)),
     )
@@ -72,6 +77,15 @@ def detach_state(case: Case) -> Iterator[Candidate]:
 def _is_recurrent(old: OldGraph) -> bool:
     is_running_sum = old.is_only_summed or old.is_accumulated
     return not is_running_sum and all(map(old.feeds_itself, old.entries))
+
+
+def _has_unused_reset(old: OldGraph) -> bool:
+    """Say whether the state's class has a method that resets it, which training never calls."""
+    holders = (holder for entry in old.entries for holder in old.holders(entry, old.level.site))
+    settings = (setting for holder in holders for setting in settings_of_holder(holder))
+    resets = {setting.method.node for setting in settings if setting.is_in_reset_method}
+    callers = (caller for body in resets for _, caller, _ in old.case.program.callers(body))
+    return bool(resets) and all(getattr(each.body, "name", "") == "__init__" for each in callers)
 
 
 def _may_get_learner(old: OldGraph, paths: list[str]) -> bool:
@@ -128,14 +142,17 @@ def _last_backward(old: OldGraph, site: Site) -> ast.stmt:
 def _detach_on_entry(old: OldGraph) -> tuple[list[str], Edit]:
     """Detach the state at the top of a method that a framework calls, and runs the backward of."""
     site, method = _outermost_method(old)
-    state = _state_of_owner(old, method, old.case.frame(site))
+    frame = old.case.frame(site)
+    state = _state_of_owner(old, method, frame)
     if not state:
         raise _no_place_to_detach(old)
-    lines = [
-        line
-        for path, value in state.items()
-        for line in detaching_unless_none(path, value, site.document)
-    ]
+    lines = []
+    for path, value in state.items():
+        guard = guard_on_entry(old.case, Holder(ast.parse(path, mode="eval").body, frame), value)
+        lines += [
+            f"if {guard}:",
+            f"{edits.indent_step(site.document)}{path} = {detached(path, value)}",
+        ]
     first = method.body[0] if ast.get_docstring(method) is None else method.body[1]
     return list(state), edits.insert_before(site.document, first, *lines)
 

@@ -17,7 +17,12 @@ from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.old_graph import OldGraph, old_graph
 from inplace_magic.rewrite.rule import rule
-from inplace_magic.rewrite.rules.carried_graph.detaching import cut_off, detached, nodes_in
+from inplace_magic.rewrite.rules.carried_graph.detaching import (
+    cut_off,
+    detached,
+    nodes_in,
+    require_gradient_left,
+)
 from inplace_magic.rewrite.rules.carried_graph.stores import Store, require_stores
 from inplace_magic.source import expressions
 from inplace_magic.words import listed_code
@@ -58,14 +63,15 @@ def detach_store(case: Case) -> Iterator[Candidate]:
         for edit in _detach_argument(call, frame, store.held)
     ]
     is_record = _is_record_of_past(old, stores, stored)
-    stopped = cut_off(case, old.entries if is_record else stored)
+    cut = old.entries if is_record else stored
+    require_gradient_left(case, cut)
     yield Candidate(
         (*detaching, *without_retain_graph(case)),
         f"detach what goes into {names}",
         Standing.READING if is_record else Standing.CHOICE,
-        "This changes the computation: stored results count as constants.",
+        "The stored results keep their values, but backward no longer goes into them.",
         f"if {names} is a record of the past",
-        stops_gradients=case.named(stopped),
+        stops_gradients=case.named(cut_off(case, cut)),
     )
 
 

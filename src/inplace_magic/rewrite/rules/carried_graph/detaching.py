@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Collection, Iterable
-
-from torch import nn
 
 from inplace_magic.analysis import values
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.values import Value
 from inplace_magic.model.objects import (
-    OPAQUE,
     Constant,
     GraphNode,
     Instance,
@@ -22,11 +20,10 @@ from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.old_graph import Holder
+from inplace_magic.rewrite.rules.carried_graph.attributes import lines_for_all
+from inplace_magic.rewrite.rules.carried_graph.guards import guard_for, may_be_single_tensor
 from inplace_magic.source import expressions
-from inplace_magic.source.document import Document
-from inplace_magic.source.names import bindings_of, is_local, own_nodes
-
-_MOST_LINES = 4  # More holders than this are detached in a loop, where that can be done.
+from inplace_magic.source.names import bindings_of, is_local
 
 
 def nodes_in(*held: Value) -> set[GraphNode]:
@@ -43,6 +40,15 @@ def cut_off(case: Case, nodes: Collection[GraphNode]) -> frozenset[int]:
     return (leaves_below(nodes) & case.program.trained) - still_reached
 
 
+def require_gradient_left(case: Case, nodes: Collection[GraphNode]) -> None:
+    """Decline if the failing backward would reach no leaf once `nodes` are detached."""
+    if not leaves_below(case.surroundings.roots, stop_at=nodes):
+        raise Declined(
+            "the backward on this line would have no gradient left to compute",
+            at=case.backward.visit.site,
+        )
+
+
 def last_name(path: ast.expr) -> str:
     """Return `state` for both `state` and `self.state`."""
     return path.attr if isinstance(path, ast.Attribute) else ast.unparse(path)
@@ -50,16 +56,7 @@ def last_name(path: ast.expr) -> str:
 
 def detaching_lines(case: Case, holders: list[Holder]) -> list[str]:
     """Return the lines that detach all `holders`, without indentation."""
-    distinct = list({ast.unparse(holder.whole): holder for holder in holders}.values())
-    if len(distinct) > _MOST_LINES and (
-        loop := _loop_over_items(case, distinct) or _loop_over_modules(case, distinct)
-    ):
-        return loop
-    return [line for holder in distinct for line in _lines_for_holder(case, holder)]
-
-
-def detaching_unless_none(text: str, value: Value | None, document: Document) -> list[str]:
-    return [f"if {text} is not None:", edits.indent_step(document) + _assignment(text, value)]
+    return lines_for_all(case, holders, functools.partial(_lines_for_holder, case))
 
 
 def detached(text: str, value: Value | None, loop_name: str = "part") -> str:
@@ -107,16 +104,26 @@ def _detached_member(text: str, value: Value, loop_name: str) -> str:
     return detached(text, value, loop_name) if is_state else text
 
 
-def _lines_for_holder(case: Case, holder: Holder) -> list[str]:
-    text, value = ast.unparse(holder.whole), holder.frame.current(holder.whole)
+def _lines_for_holder(case: Case, text: str, holder: Holder) -> list[str]:
+    value = holder.frame.current(holder.whole)
+    lines = _unguarded_lines(case, text, value, holder)
+    if guard := guard_for(case, text, holder):
+        return [
+            f"if {guard}:",
+            *(edits.indent_step(holder.frame.document) + each for each in lines),
+        ]
+    return lines
+
+
+def _unguarded_lines(case: Case, text: str, value: Value | None, holder: Holder) -> list[str]:
     if isinstance(value, Instance) and value.is_a(dict):
         return _lines_for_dictionary(text, value)
     if isinstance(value, Instance) and value.is_a(list):
         return [f"{text}[:] = {_detached_list(text, value, holder.frame)}"]
     if isinstance(holder.whole, ast.Name) and not is_local(text, holder.frame.body):
         raise Declined(f"`{text}` is defined outside the function that would have to assign it")
-    if _may_be_reset(case, last_name(holder.whole)):
-        return detaching_unless_none(text, value, holder.frame.document)
+    if values.is_a(value, tuple) and may_be_single_tensor(case, holder):
+        return [f"{_assignment(text, value)} if isinstance({text}, tuple) else {text}.detach()"]
     return [_assignment(text, value)]
 
 
@@ -155,92 +162,9 @@ def _assignment(text: str, value: Value | None) -> str:
     return f"{text} = {detached(text, value)}"
 
 
-def _may_be_reset(case: Case, name: str) -> bool:
-    """Say whether some iteration may set `name` to None, as at the end of an episode."""
-    for frame in case.program.frames:
-        for node in own_nodes(*frame.statements):
-            match node:
-                case ast.Assign([ast.Name(target) | ast.Attribute(attr=target)]) if target == name:
-                    if _sometimes_assigns_none(node, frame):
-                        return True
-    return False
-
-
-def _sometimes_assigns_none(assignment: ast.Assign, frame: Frame) -> bool:
-    parent = frame.document.parent(assignment)
-    is_conditional = isinstance(assignment.value, ast.IfExp) or isinstance(parent, ast.If)
-    is_repeated = not frame.is_top_level or bool(frame.document.loops_around(assignment))
-    return is_conditional and is_repeated and Constant(None) in frame.resolve(assignment.value)
-
-
 def _is_leaf(value: Value) -> bool:
     return isinstance(value, TensorObject) and value.info.is_plain_leaf
 
 
 def _has_tensor(value: Value) -> bool:
     return any(isinstance(each, TensorObject) for each in values.reachable([value]))
-
-
-def _loop_over_items(case: Case, holders: list[Holder]) -> list[str] | None:
-    """Return one loop, if the holders are the same attributes on every item of a list."""
-    frame = holders[0].frame
-    listings: dict[str, Value | None] = {}
-    attributes: dict[str, Value | None] = {}
-    for holder in holders:
-        match holder.whole:
-            case ast.Attribute(ast.Subscript(listing), attribute):
-                listings[ast.unparse(listing)] = frame.current(listing)
-                attributes[attribute] = frame.current(holder.whole)
-            case _:
-                return None
-    (text, layers), *others = listings.items()
-    if others or not isinstance(layers, Instance) or layers.is_a(dict):
-        return None
-    if len(holders) != len(layers.items) * len(attributes):
-        return None
-    name, indent = case.program.unused_name("layer", frame), edits.indent_step(frame.document)
-    return [f"for {name} in {text}:", *_attribute_lines(name, attributes, indent)]
-
-
-def _loop_over_modules(case: Case, holders: list[Holder]) -> list[str] | None:
-    """Return one loop, if the holders are attributes on every layer of one class in a model."""
-    frame = holders[0].frame
-    paths = [holder.whole for holder in holders if isinstance(holder.whole, ast.Attribute)]
-    model = _common_module(frame, paths) if len(paths) == len(holders) else None
-    if model is None:
-        return None
-    class_name = _class_of_all({frame.current(path.value) for path in paths}, frame.current(model))
-    if class_name is None:
-        return None
-    name, indent = case.program.unused_name("module", frame), edits.indent_step(frame.document)
-    attributes = {path.attr: frame.current(path) for path in paths}
-    return [
-        f"for {name} in {ast.unparse(model)}.modules():",
-        f'{indent}if type({name}).__name__ == "{class_name}":',
-        *_attribute_lines(name, attributes, indent * 2),
-    ]
-
-
-def _attribute_lines(owner: str, attributes: dict[str, Value | None], indent: str) -> list[str]:
-    return [indent + _assignment(f"{owner}.{name}", value) for name, value in attributes.items()]
-
-
-def _common_module(frame: Frame, paths: list[ast.Attribute]) -> ast.expr | None:
-    """Return the longest path to a module that all of `paths` start with."""
-    prefixes = (set(map(ast.unparse, expressions.chain(path))) for path in paths)
-    shared = set.intersection(*prefixes)
-    for prefix in expressions.chain(paths[0]):
-        if ast.unparse(prefix) in shared and values.is_a(
-            frame.current(prefix) or OPAQUE, nn.Module
-        ):
-            return prefix
-    return None
-
-
-def _class_of_all(layers: set[Value | None], model: Value | None) -> str | None:
-    """Return the name of a class, if `layers` are exactly the layers of that class in `model`."""
-    some = next(iter(layers))
-    if not (isinstance(some, Instance) and isinstance(model, Instance)):
-        return None
-    alike = {each for each in values.submodules(model) if each.class_name == some.class_name}
-    return some.class_name if alike == layers else None

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from inplace_magic.model.objects import GraphNode, TensorObject, leaves_below
 from inplace_magic.model.timeline import Site
 from inplace_magic.rewrite import edits
+from inplace_magic.rewrite.backward_calls import without_retain_graph
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined
@@ -45,10 +46,10 @@ def update_in_place(case: Case) -> Iterator[Candidate]:
         found.append(_copy_under_no_grad(case, name, value, site))
         names.append(name)
     yield Candidate(
-        found,
+        (*found, *without_retain_graph(case)),
         f"change {listed_code(names)} in place, under `no_grad`",
         Standing.CHOICE,
-        "This changes the computation: the optimizer's parameter itself gets the new values.",
+        "The optimizer's parameter itself gets the new values.",
         f"if {listed_code(names)} should remain the parameter that the optimizer trains",
     )
 
@@ -87,12 +88,13 @@ def _require_replaced_parameter(case: Case, name: str, entry: GraphNode, site: S
 
 def _copy_under_no_grad(case: Case, name: str, value: ast.expr, site: Site) -> Edit:
     document, statement = site.document, statement_of(site)
-    edits.line_range(document, statement)  # This declines a statement that shares its line.
     torch, imports = case.torch(case.frame(site))
-    lines = [
-        *imports,
-        f"with {torch}.no_grad():",
-        f"{edits.indent_step(document)}{name}.copy_({document.brief(value)})",
-    ]
-    line_break = document.newline + edits.indentation(document, statement)
-    return edits.replace(document, statement, line_break.join(lines))
+    indent = edits.indentation(document, statement)
+    inside = indent + edits.indent_step(document)
+    start, end = edits.line_range(document, statement)  # This declines a shared line.
+    assigned = document.segment(value).replace("\n", "\n" + edits.indent_step(document))
+    rest_of_line = document.text[edits.span(document, statement)[1] : end]
+    header = "".join(
+        indent + line + document.newline for line in (*imports, f"with {torch}.no_grad():")
+    )
+    return Edit(document, start, end, f"{header}{inside}{name}.copy_({assigned}){rest_of_line}")
