@@ -8,7 +8,6 @@ from functools import cached_property
 
 from inplace_magic.analysis.effects import NONE, Effects, Location, locations, may_leave
 from inplace_magic.model.events import Trace
-from inplace_magic.model.objects import Surroundings, TensorObject
 from inplace_magic.model.timeline import Detail, Site, Visit
 from inplace_magic.source.document import Document, Function
 
@@ -25,12 +24,11 @@ class Evidence:
     """Evidence answers questions about the user's code from the trace alone.
 
     The trace has a site only where an operator ran. That `log.info(...)` ran has to be told from
-    the sites around it. `fault` is the visit at which the surroundings were copied.
+    the sites around it. `fault` is the visit at which the fault showed.
     """
 
-    def __init__(self, trace: Trace, surroundings: Surroundings, fault: Visit | None) -> None:
+    def __init__(self, trace: Trace, fault: Visit | None) -> None:
         self._trace = trace
-        self._surroundings = surroundings
         self._fault = fault
         self._sites: dict[ast.AST, list[Site]] = {}  # those in each node, at any depth
         self._called: dict[ast.AST | None, list[Site]] = {}
@@ -114,11 +112,17 @@ class Evidence:
         return Effects(writes=locations("memory", written)) if written else NONE
 
     def training_at(self, node: ast.AST) -> Effects:
-        """Return the steps and the backward passes that were seen at `node`."""
+        """Return the steps, backward passes and uses of gradients that were seen at `node`."""
         writes = (write for detail in self.details_at(node) for write in detail.writes)
         stepped = {w.memory for w in writes if w.library and w.library.is_optimizer}
         memories = locations("memory", stepped)
-        found = Effects(locations("gradient", stepped), memories, steps=memories)
+        touched = locations("gradient", self._touched_gradients(node))
+        used = Effects(locations("gradient", stepped) | touched, memories | touched, steps=memories)
+        return used | self.backward_at(node)
+
+    def backward_at(self, node: ast.AST) -> Effects:
+        """Return the effects of the backward passes at `node` on the leaves that they reached."""
+        found = NONE
         for backward in self._trace.backwards:
             if backward.visit.site.node is node:
                 written = locations("gradient", backward.leaves) | {Location("graph")}
@@ -126,16 +130,7 @@ class Evidence:
                 found |= Effects(reads, written, accumulates=backward.accumulates)
         return found
 
-    def may_have_used_gradients(self, node: ast.AST) -> bool:
-        """Tell whether an operator at `node` got a tensor that may have been a gradient.
-
-        Backward makes gradients out of the tracer's sight, so they are among the tensors that no
-        line was seen to make and no variable holds.
-        """
-        return any(detail.read - self._accounted_for for detail in self.details_at(node))
-
-    @cached_property
-    def _accounted_for(self) -> set[int]:
-        held = (each for each in self._surroundings.everything if isinstance(each, TensorObject))
-        made = (detail.born for detail in self._trace.details())
-        return {tensor.info.memory for tensor in held}.union(*made)
+    def _touched_gradients(self, node: ast.AST) -> set[int]:
+        """Return the leaves whose `.grad` the operators at `node` read or wrote."""
+        touched = self._trace.flow.touched
+        return {leaf for site in self.sites_at(node) for leaf in touched.get(site, ())}

@@ -80,7 +80,7 @@ class Program:
         self._stack = [level.site for level in visit.chain()][::-1] if visit else []
         for site, variables in zip(self._stack, surroundings.frames, strict=False):
             self._frames.running.setdefault(body_of(site), {}).update(variables)
-        self.evidence = Evidence(trace, surroundings, visit)
+        self.evidence = Evidence(trace, visit)
         self._unread = UnreadCalls(self.evidence, self.has_run)
         self._suspecting: dict[frozenset[ast.Call], Program] = {}
         self._by_body: dict[Body, Frame] = {}
@@ -348,7 +348,7 @@ class Program:
         """Map each backward call that ran to its effects on the leaves that it reached."""
         sites = dict.fromkeys(backward.visit.site for backward in self.trace.backwards)
         return {
-            call: self.evidence.training_at(call)
+            call: self.evidence.backward_at(call)
             for site in sites
             if isinstance(call := site.node, ast.Call)
             and all(map(is_backward, self.frame(site).callees(call)))

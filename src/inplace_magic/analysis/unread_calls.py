@@ -55,7 +55,7 @@ class UnreadCalls:
         callees = frame.callees(call)
         if None in callees and expressions.called_name(call) in _TRAINING_ATTRIBUTES:
             return UNKNOWN
-        if any(map(_has_training_code, callees)) or self.evidence.may_have_used_gradients(call):
+        if any(map(_has_training_code, callees)):
             return seen | _anything_with(given)
         if not self.has_run(call, frame):
             self.trusted.setdefault(call, frame)

@@ -262,7 +262,8 @@ class OldGraph:
         # A buffer that is written in place has the same memory in every iteration.
         buffers = self._memories_of(self._computed_from(entry))
         # The variables as the earlier backward left them say best what was handed on.
-        earlier_scopes = [join.used_by.scope for join in joins if join.used_by.scope]
+        passes = dict.fromkeys([self.earlier, *(join.used_by for join in joins)])
+        earlier_scopes = [each.scope for each in passes if each.scope and not self.is_left_over]
         for memories in (own, buffers):
             for scope in earlier_scopes:
                 yield scope, memories
@@ -333,9 +334,25 @@ def _used_before(case: Case, previous: Backward) -> tuple[Backward, set[GraphNod
     failure = case.failure
     if failure.joins and (failure.freed or failure.stale):
         latest = max((join.used_by for join in failure.joins), key=lambda backward: backward.time)
+        if not latest.accumulates and (outer := _previous_iteration(case, before=latest)):
+            nodes = _nodes_in_pass(case)
+            return outer, {node for node in nodes if node.made and node.made.time < outer.time}
         visits = {join.made for join in failure.joins}
         return latest, {node for node in _nodes_in_pass(case) if node.made in visits}
     return previous, _from_earlier_cells(case) if failure.raised == "freed" else set()
+
+
+def _previous_iteration(case: Case, before: Backward) -> Backward | None:
+    """Return the failing line's previous backward, if the fault is older than that.
+
+    An inner `autograd.grad`, as for a gradient penalty, goes through the new graph as well.
+    """
+    passes = [*case.trace.backwards, *(freeing for _, freeing in case.failure.freed)]
+    site = case.backward.visit.site
+    own = (each for each in passes if each.visit.site is site and each.time < before.time)
+    previous = max(own, key=lambda backward: backward.time, default=None)
+    made = (node.made for node in _faulty_nodes(case) if node.made)
+    return previous if previous and any(visit.time < previous.time for visit in made) else None
 
 
 def _left_by_earlier_run(case: Case) -> OldGraph:

@@ -46,6 +46,21 @@ for kind in (nn.LSTM, nn.GRU):
         y, h = rnn(x, h)
         y.sum().backward()
 """
+CLOSURE = """lbfgs = torch.optim.LBFGS(G.parameters())
+y = G(x)
+def closure():
+    lbfgs.zero_grad()
+    loss = y.pow(2).mean()
+    loss.backward()
+    return loss
+lbfgs.step(closure)
+"""
+PENALISED = training(
+    "s['h'] = cell(x, s['h'])",
+    "(slope,) = torch.autograd.grad(s['h'].sum(), x, create_graph=True)",
+    "loss = s['h'].sum() + slope.norm()",
+    before="s = {'h': None}\nx.requires_grad_()\n",
+)
 RETURNED = """scores = []
 def learn():
     return sum(scores).backward()
@@ -82,6 +97,7 @@ FIXES = {
         (averaging("mean = max(0, mean + y + (2 if i < 4 else -99))"), "if torch.is_tensor(mean):"),
         (averaging("if i > 1: mean = 0.9 * mean + y"), "if torch.is_tensor(mean):"),
         (averaging("mean = 0.9 * mean + y"), "backward()\n    mean = mean.detach()"),
+        (PENALISED, "loss.backward()\n    s.update("),
         (EITHER_CELL, "if isinstance(h, tuple) else h.detach()"),
         (
             training(
@@ -140,6 +156,7 @@ FIXES = {
     ],
     "detach_computed": [(ONCE, "scale = w.exp().detach()")],
     "compute_in_loop": [
+        (CLOSURE, "def closure():\n    y = G(x)\n"),
         (ONCE.replace("w.exp()\n", "w.exp(); k = scale.shape\n"), "w.exp(); k = scale.shape\nfor"),
         (ONCE, "for i in range(3):\n    scale = w.exp()"),
         (ONCE.replace("w.exp()\n", "(w * b).exp()\nb = None\n"), "scale = (w * b_before).exp()"),

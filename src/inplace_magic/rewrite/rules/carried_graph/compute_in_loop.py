@@ -6,13 +6,14 @@ import ast
 from collections.abc import Iterator
 
 from inplace_magic.analysis.frames import Frame
+from inplace_magic.analysis.program import body_of
 from inplace_magic.model.objects import TensorObject, nodes_below
 from inplace_magic.model.timeline import Site
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.backward_calls import without_retain_graph
 from inplace_magic.rewrite.blocks import around, statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
-from inplace_magic.rewrite.case import Case
+from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.rewrite.old_graph import OldGraph, old_graph
@@ -33,6 +34,8 @@ from inplace_magic.words import listed_code
 # A statement that uses one of these may take only values or sizes from a result.
 _CUTTING = ("detach", "item", "data", "shape", "size")
 
+Repeated = Loop | ast.FunctionDef  # A function is repeated by installed code, as by L-BFGS.
+
 
 @rule("move the computation into the loop")
 def compute_in_loop(case: Case) -> Iterator[Candidate]:
@@ -51,7 +54,7 @@ def compute_in_loop(case: Case) -> Iterator[Candidate]:
             w_opt.step()
     """
     old = old_graph(case)
-    loop, site = _loop_after_result(old), old.level.site
+    loop, site = _repeated_after_result(old)
     frame = case.frame(site)
     before = _statements_before(loop, site)
     moved = _statements_to_move(old, before, loop)
@@ -72,23 +75,32 @@ def compute_in_loop(case: Case) -> Iterator[Candidate]:
     )
 
 
-def _loop_after_result(old: OldGraph) -> Loop:
-    if old.loop is None:
-        raise Declined("no `for` or `while` block of yours was seen to repeat the backward")
-    for entry in old.entries:
-        if entry.made and old.is_inside(entry.made):
-            raise Declined("this line already computes the result inside the loop", entry.made.site)
-    return old.loop
+def _repeated_after_result(old: OldGraph) -> tuple[Repeated, Site]:
+    """Return the loop or the closure, and a site in the function that holds it."""
+    loop, site = (old.loop, old.level.site) if old.loop else _closure(old)
+    for made in (entry.made for entry in old.entries if entry.made):
+        if statement_in(loop.body, made):
+            raise Declined("this line already computes the result inside the loop", made.site)
+    return loop, site
 
 
-def _statements_before(loop: Loop, site: Site) -> list[ast.stmt]:
+def _closure(old: OldGraph) -> tuple[Repeated, Site]:
+    function, caller = body_of(old.level.site), old.level.site.caller
+    is_beside_its_caller = caller and caller.document.scope_of(function) is body_of(caller)
+    if isinstance(function, ast.FunctionDef) and caller and is_beside_its_caller:
+        return function, caller
+    raise Declined("no `for` or `while` block of yours was seen to repeat the backward")
+
+
+def _statements_before(loop: Repeated, site: Site) -> list[ast.stmt]:
     """Return the statements of the same function that lead up to `loop`, in order."""
-    enclosing = [statement for statement in around(site) if start(statement) <= start(loop)]
+    last = statement_of(site) if isinstance(loop, ast.FunctionDef) else loop
+    enclosing = [statement for statement in around(site) if start(statement) <= start(last)]
     return [
         statement
         for outer in reversed(enclosing)
         for statement in site.document.block_of(outer)
-        if start(statement) < start(outer)
+        if start(statement) < start(outer) and statement is not loop
     ]
 
 
@@ -97,7 +109,7 @@ def _statements_that_made(old: OldGraph, before: list[ast.stmt]) -> list[ast.stm
     return [statement for statement in before if statement in making]
 
 
-def _statements_to_move(old: OldGraph, before: list[ast.stmt], loop: Loop) -> list[ast.stmt]:
+def _statements_to_move(old: OldGraph, before: list[ast.stmt], loop: Repeated) -> list[ast.stmt]:
     """Return the statements that made the old graph, and the assignments that belong with them."""
     moved = _statements_that_made(old, before)
     assignments = [statement for statement in before if isinstance(statement, ast.Assign)]
@@ -132,7 +144,7 @@ def _names_filled_by(node: ast.AST, modules: frozenset[str]) -> set[str]:
     return names_read(target) if target else set()
 
 
-def _passes_result_on(assignment: ast.Assign, moved: list[ast.stmt], loop: Loop) -> bool:
+def _passes_result_on(assignment: ast.Assign, moved: list[ast.stmt], loop: Repeated) -> bool:
     """Say whether `assignment` hands a result on with no graph node of its own, as a view does."""
     earlier = [statement for statement in moved if start(statement) < start(assignment)]
     is_derived = bool(names_read(assignment) & names_bound(*earlier))
@@ -192,7 +204,7 @@ def _assignments_of(names: set[str], cell: Document) -> list[ast.stmt]:
     return found
 
 
-def _require_no_clash(copied: list[ast.stmt], loop: Loop, document: Document) -> None:
+def _require_no_clash(copied: list[ast.stmt], loop: Repeated, document: Document) -> None:
     """Decline if a line from another cell uses a name that has a new meaning in the loop."""
     outermost = (*document.loops_around(loop), loop)[0]
     for statement in copied:
@@ -211,7 +223,7 @@ def _assigned(statement: ast.stmt) -> set[str]:
     return {node.id for node in names if is_store(node) and node not in private}
 
 
-def _require_repeatable(case: Case, moved: list[ast.stmt], loop: Loop, frame: Frame) -> None:
+def _require_repeatable(case: Case, moved: list[ast.stmt], loop: Repeated, frame: Frame) -> None:
     for statement in moved:
         if case.effects([statement], frame).runs_backward:
             raise Declined("this line would have to move, and may run a backward", at=statement)
@@ -220,7 +232,12 @@ def _require_repeatable(case: Case, moved: list[ast.stmt], loop: Loop, frame: Fr
 
 
 def _move_into(
-    case: Case, loop: Loop, frame: Frame, copied: str, moved: list[ast.stmt], before: list[ast.stmt]
+    case: Case,
+    loop: Repeated,
+    frame: Frame,
+    copied: str,
+    moved: list[ast.stmt],
+    before: list[ast.stmt],
 ) -> Iterator[Edit]:
     """Start the loop's body with the text `copied` and then the statements `moved`."""
     document, results = frame.document, names_bound(*moved)
@@ -236,9 +253,16 @@ def _move_into(
     yield edits.insert_lines_before(document, loop.body[0], text)
     if renamed:
         yield _keep_first_values(document, moved[0], renamed)
-    read_before_body = staying if isinstance(loop, ast.While) else [*staying, loop.iter]
-    if results.isdisjoint(names_read(*read_before_body)):
+    if results.isdisjoint(names_read(*staying, *_readers_outside_body(loop, frame, moved))):
         yield from edits.delete(document, moved)
+
+
+def _readers_outside_body(loop: Repeated, frame: Frame, moved: list[ast.stmt]) -> list[ast.AST]:
+    """Return the code that would no longer see the results, once the body computes them."""
+    if not isinstance(loop, ast.FunctionDef):
+        return [] if isinstance(loop, ast.While) else [loop.iter]
+    inside = set(expressions.walk(loop, *moved))
+    return [name for name in loads(frame.body) if name not in inside]
 
 
 def _inputs_of(statements: list[ast.stmt]) -> set[str]:

@@ -108,16 +108,16 @@ def _detach_where_made(old: OldGraph, entry: GraphNode) -> list[Edit]:
     """Detach it at its outermost assignment, so that other calls of a helper keep their graph."""
     if entry.made is None:
         return []
-    *_, site = (
-        level.site
-        for level in entry.made.chain()
-        if level is entry.made or not old.is_inside(level)
-    )
-    match site.statement:
-        case ast.Assign([ast.Name() | ast.Attribute() as target], value):
-            held = old.case.frame(site).resolve(target)
-            if any(isinstance(each, TensorObject) and each.node is entry for each in held):
-                return edits.append(site.document, value, ".detach()")
+    levels = list(entry.made.chain())
+    *_, outermost = (level for level in levels if level is entry.made or not old.is_inside(level))
+    for level in (outermost, *levels):
+        match level.site.statement:
+            case ast.Assign([ast.Name()]) if level is not outermost:
+                pass  # Every call of that function would be cut off.
+            case ast.Assign([ast.Name() | ast.Attribute() as target], value):
+                held = old.case.frame(level.site).resolve(target)
+                if any(isinstance(each, TensorObject) and each.node is entry for each in held):
+                    return edits.append(level.site.document, value, ".detach()")
     return []
 
 
