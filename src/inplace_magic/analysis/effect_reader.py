@@ -235,6 +235,8 @@ def _method_effects(owner: Instance, name: str, given: Values) -> Effects | None
         return clearing(map(Gradient, _parameters(owner)))
     if owner.is_a(Optimizer) and name == "step":
         return _stepping(owner)
+    if owner.is_a(Optimizer) and name == "state_dict":
+        return Effects(_optimizer_states(owner))
     if owner.is_a(torch.amp.GradScaler):
         return _scaler_method(state, name, given)
     if owner.is_a(LRScheduler):

@@ -11,13 +11,8 @@ from inplace_magic.model.events import Trace
 from inplace_magic.model.timeline import Detail, Site, Visit
 from inplace_magic.source.document import Document, Function
 
+_CONDITIONS = (ast.IfExp, ast.BoolOp, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-
-
-def _may_be_skipped(node: ast.AST, document: Document) -> bool:
-    """Tell whether its statement can run without `node`."""
-    skipping = (ast.IfExp, ast.BoolOp, ast.Lambda, *_COMPREHENSIONS)
-    return any(isinstance(each, skipping) for each in document.ancestors(node))
 
 
 class Evidence:
@@ -55,15 +50,23 @@ class Evidence:
         if self.sites_at(node):
             return True
         statement = document.statement_of(node)
-        return not _may_be_skipped(node, document) and self._was_passed(statement, document)
+        return not self._may_be_skipped(node, document) and self._was_passed(statement, document)
 
     def runs_with_function(self, node: ast.AST, document: Document) -> bool:
         """Tell whether every call of the function around `node` runs it."""
         statement = document.statement_of(node)
         function = document.parent(statement)
-        if not isinstance(function, ast.FunctionDef) or _may_be_skipped(node, document):
+        if not isinstance(function, ast.FunctionDef) or self._may_be_skipped(node, document):
             return False
         return not any(map(may_leave, function.body[: function.body.index(statement)]))
+
+    def _may_be_skipped(self, node: ast.AST, document: Document) -> bool:
+        """Tell whether its statement can run without `node`.
+
+        A comprehension may have been empty until the fault, but hardly for a whole run.
+        """
+        skipping = _CONDITIONS + _COMPREHENSIONS if self._trace.is_cut_short else _CONDITIONS
+        return any(isinstance(each, skipping) for each in document.ancestors(node))
 
     def _was_passed(self, statement: ast.stmt, document: Document) -> bool:
         block = document.block_of(statement)

@@ -49,6 +49,8 @@ class UnreadCalls:
         if call in self.suspected or frame.refers_to(call.func, *torch_facts.REBINDING):
             return UNKNOWN
         given = frame.resolve_all(_given_expressions(call))
+        if frame.refers_to(call.func, getattr, vars, locals):  # What uses the result is judged.
+            return Effects(contents(values.reachable(given), of_any=True))
         seen = self.evidence.training_at(call)
         if not _leads_to_training(call, frame):
             return seen | _anything_with(given - {OPAQUE})

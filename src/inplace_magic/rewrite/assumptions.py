@@ -39,7 +39,7 @@ def _is_same(first: Candidate, second: Candidate) -> bool:
 
 def _sentence(call: ast.Call, document: Document, home: Document | None) -> str:
     at = place_in(document, document.typed_line(call.lineno))
-    where = f"line {at.line}" if document is home else f"line {at.line} of {at.file}"
+    where = f"line {at.line}" if document == home else f"line {at.line} of {at.file}"
     return (
         f"`{in_short(document, call)}` on {where}, which was not seen to run, "
         "changes no weight and uses no gradient."

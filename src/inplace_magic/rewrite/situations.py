@@ -25,6 +25,7 @@ class Situation(enum.Enum):
     SECOND_BACKWARD = enum.auto()
     CARRIED_GRAPH = enum.auto()
     COMPUTED_ONCE = enum.auto()
+    FORGOTTEN_PARAMETER = enum.auto()  # computed once, from an `nn.Parameter` that never learns
     LEAF = enum.auto()
     PART_OF_SPLIT = enum.auto()
     VIEW_WITHOUT_GRAD = enum.auto()
@@ -59,8 +60,10 @@ def situation_of(case: Case) -> Situation | None:
     if isinstance(fault, BadWrite):
         return _of_bad_write(fault)
     with contextlib.suppress(Declined):
-        is_carried = old_graph(case).is_made_in_loop
-        return Situation.CARRIED_GRAPH if is_carried else Situation.COMPUTED_ONCE
+        old = old_graph(case)
+        if old.is_made_in_loop:
+            return Situation.CARRIED_GRAPH
+        return Situation.FORGOTTEN_PARAMETER if old.forgotten else Situation.COMPUTED_ONCE
     if not isinstance(fault, Overwrite):
         return Situation.SECOND_BACKWARD if case.failure.raised == "freed" else None
     return _of_overwrite(case, fault)

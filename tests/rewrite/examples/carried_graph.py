@@ -212,7 +212,6 @@ LEAVES = {
     ],
     "detach_constant": [
         (ONCE, "comes from `w`, which training may change", None),
-        (with_layer("self.scale = nn.Parameter(b).exp()"), "may be meant to learn", None),
     ],
     "make_parameter": [
         (

@@ -47,8 +47,6 @@ def detach_constant(case: Case) -> Iterator[Candidate]:
     demanded = demand_of(case, case.backward).leaves
     if old.leaves & case.program.trained:
         raise Declined(f"the result comes from {old.learners}, which training may change")
-    if old.forgotten:
-        raise Declined("the result comes from an `nn.Parameter`, which may be meant to learn")
     if read := old.leaves & demanded:
         sources = listed_code(case.named(read), 2)
         raise Declined(f"the result comes from {sources}, whose gradient the code may read")

@@ -130,7 +130,7 @@ def _restarting_lines(case: Case, loop: Loop, text: str, holder: Holder) -> list
     if isinstance(holder.whole, ast.Attribute):
         return [_as_its_class_starts_it(case, text, holder)]
     for cell in case.diagnosis.documents() if holder.frame.is_top_level else ():
-        is_other_cell = cell.is_cell and cell is not holder.frame.document
+        is_other_cell = cell.is_cell and cell != holder.frame.document
         if is_other_cell and (first := _starting_assignment(text, cell.tree.body[::-1])):
             _require_same_start(first, [text], loop)
             return edits.reindent(cell, [first], "").splitlines()
