@@ -259,6 +259,9 @@ class OldGraph:
         failure = self.case.failure
         joins = [join for join in failure.joins if join.made is entry.made]
         own = self._memories_of([entry]).union(*(join.memories for join in joins))
+        detail = entry.made.detail if entry.made else None
+        if not own and detail and detail.result:
+            own = {detail.result.memory}
         # A buffer that is written in place has the same memory in every iteration.
         buffers = self._memories_of(self._computed_from(entry))
         # The variables as the earlier backward left them say best what was handed on.
