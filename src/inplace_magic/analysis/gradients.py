@@ -26,11 +26,13 @@ class Reader:
     memories: frozenset[int]
 
 
-def readers(program: Program, call: ast.AST, leaves: frozenset[int]) -> list[Reader]:
-    """Return what may read the gradients that `call` adds to `leaves`."""
+def readers(
+    program: Program, call: ast.AST, leaves: frozenset[int], via: frozenset[ast.AST]
+) -> list[Reader]:
+    """Return what may read the gradients that `call` adds to `leaves`, when run `via` others."""
     found: dict[tuple[ast.AST, Frame], frozenset[int]] = {}
     frame = program.entries[-1]
-    flow = _Pending(program, frame, call, leaves, found, ())
+    flow = _Pending(program, frame, call, leaves, found, (), via)
     pending = flow.through(frame.statements, frozenset())
     if program.is_called_again:
         flow.through(frame.statements, pending)
@@ -64,6 +66,7 @@ class _Pending(Flow[int]):
     leaves: frozenset[int]
     found: dict[tuple[ast.AST, Frame], frozenset[int]]
     callers: tuple[Frame, ...]
+    via: frozenset[ast.AST] = frozenset()  # the calls still to be entered before `call` counts
     enters_loops: bool = False  # it is known that they run, since the error came inside them
 
     def always_enters(self, statement: ast.stmt) -> bool:
@@ -77,7 +80,7 @@ class _Pending(Flow[int]):
     def apply(self, node: ast.AST, facts: frozenset[int]) -> frozenset[int]:
         for part in own_nodes(node):
             if part is self.call:
-                facts |= self.leaves
+                facts |= frozenset() if self.via else self.leaves
             elif facts:
                 own = self.program.reader.own(part, self.frame)
                 self._note_reads(part, own, facts)
@@ -101,7 +104,9 @@ class _Pending(Flow[int]):
                 frame, callers = callee.frame, (*self.callers, self.frame)
                 done = self.program.effects(frame.statements, frame)
                 matters = done.touches("gradient") or done.is_unknown or done.runs_backward
-                inner = dataclasses.replace(self, frame=frame, callers=callers)
+                inner = dataclasses.replace(
+                    self, frame=frame, callers=callers, via=self.via - {call}
+                )
                 is_entered = matters and frame not in callers
                 ends.append(inner.through(frame.statements, facts) if is_entered else facts)
         return frozenset().union(*ends)

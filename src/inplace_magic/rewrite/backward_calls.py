@@ -14,6 +14,7 @@ from inplace_magic.analysis.calls import is_backward, is_grad
 from inplace_magic.analysis.frames import Callee, Frame
 from inplace_magic.analysis.gradients import Reader, readers
 from inplace_magic.analysis.paths import stable_paths
+from inplace_magic.analysis.program import body_of
 from inplace_magic.analysis.values import Value
 from inplace_magic.model.objects import OPAQUE, TensorObject, nodes_below
 from inplace_magic.model.timeline import Backward, Site
@@ -22,7 +23,7 @@ from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
 from inplace_magic.rewrite.edits import Edit
 from inplace_magic.source import expressions
-from inplace_magic.source.names import names_bound, names_read, own_nodes
+from inplace_magic.source.names import Body, names_bound, names_read, own_nodes
 from inplace_magic.words import listed_code
 
 SAME_UPDATES = "Each update uses the same gradients as written."
@@ -47,14 +48,35 @@ class Demand:
     optimizer: ast.expr | None = None  # set if the optimizer may be another one each time
 
 
-def demand_of(case: Case, backward: Backward) -> Demand:
+def demand_of(case: Case, backward: Backward, edited: Body | None = None) -> Demand:
+    """Return the demand on a backward call, for all the callers that an edit would touch.
+
+    One helper may run backward for several losses. An edit to the function `edited`, further up
+    the stack, touches only those that come down the same calls from there.
+    """
     site = backward.visit.site
     if not isinstance(site.node, ast.Call):
         raise Declined(_NOT_DIRECT, at=site)
-    return demand_at(case, site.node, case.frame(site), backward.leaves)
+    via: list[ast.AST] = []
+    level, outermost = site, (edited or body_of(site), case.program.entries[-1].body)
+    while body_of(level) not in outermost and level.caller and level.caller.node:
+        via.append(level.caller.node)
+        level = level.caller
+    return demand_at(case, site.node, case.frame(site), backward.leaves, frozenset(via))
 
 
-def demand_at(case: Case, call: ast.Call, frame: Frame, reached: frozenset[int]) -> Demand:
+def own_demand(case: Case, backward: Backward) -> frozenset[int]:
+    """Return the leaves whose gradient from this very loss may be read."""
+    return demand_of(case, backward, case.program.entries[-1].body).leaves
+
+
+def demand_at(
+    case: Case,
+    call: ast.Call,
+    frame: Frame,
+    reached: frozenset[int],
+    via: frozenset[ast.AST] = frozenset(),
+) -> Demand:
     """Return the demand on a call that need not have run, and that reaches the given leaves."""
     callees = frame.callees(call)
     if any(map(is_grad, callees)):
@@ -67,11 +89,11 @@ def demand_at(case: Case, call: ast.Call, frame: Frame, reached: frozenset[int])
             "a reentrant `checkpoint` hides its part of the graph, and forbids `inputs=`"
         )
     # A branch that has not run yet may lead to more of what a step updates.
-    needed, cleared = _seen_in_run(case, call)
+    needed, cleared = _seen_in_run(case, call, via)
     reachable = reached | needed | program.used_by_other_branches
     all_readers = [
         replace(reader, memories=reader.memories - cleared) if _has_run(case, reader) else reader
-        for reader in readers(program, call, program.leaves | reached)
+        for reader in readers(program, call, program.leaves | reached, via)
     ]
     found = [reader for reader in all_readers if reader.memories & reachable]
     if optimizer := _varying_optimizer(call, frame, found):
@@ -81,17 +103,23 @@ def demand_at(case: Case, call: ast.Call, frame: Frame, reached: frozenset[int])
     return Demand(call, frame, leaves, program.freezes, optimizer)
 
 
-def _seen_in_run(case: Case, call: ast.Call) -> tuple[frozenset[int], frozenset[int]]:
+def _seen_in_run(
+    case: Case, call: ast.Call, via: frozenset[ast.AST]
+) -> tuple[frozenset[int], frozenset[int]]:
     """Return the leaves whose gradient from `call` the run needed, and those it only cleared."""
     outcomes = [
         (leaf.memory, outcome, site.count > 1)  # the first iteration may be unlike the rest
         for site, found in case.trace.flow.outcomes.items()
-        if site.node is call
+        if site.node is call and via.issubset(_calls_above(site))
         for leaf, outcome in found.items()
     ]
     needed = frozenset(memory for memory, outcome, _ in outcomes if outcome.is_needed)
     cleared = {memory for memory, outcome, is_usual in outcomes if is_usual and outcome.cleared_by}
     return needed, frozenset(cleared - needed)
+
+
+def _calls_above(site: Site) -> list[ast.AST | None]:
+    return [site.caller.node, *_calls_above(site.caller)] if site.caller else []
 
 
 def _has_run(case: Case, reader: Reader) -> bool:
@@ -105,7 +133,13 @@ def _varying_optimizer(call: ast.Call, frame: Frame, found: list[Reader]) -> ast
     block = frame.document.block_of(statement)
     index = block.index(statement)
     before, after = own_nodes(*block[:index]), own_nodes(*block[index + 1 :])
-    match list({reader.node for reader in found}):
+    steps = [reader for reader in found if expressions.called_name(reader.node) == "step"]
+    for reader in found:  # clipping, say, reads no more than the step
+        if not any(
+            step.frame is reader.frame and reader.memories <= step.memories for step in steps
+        ):
+            return None
+    match list({reader.node for reader in steps}):
         case [ast.Call(ast.Attribute(optimizer, "step")) as step] if step in after:
             options = frame.resolve(optimizer)
             varies = len(options) > 1 and all(values.is_a(each, Optimizer) for each in options)

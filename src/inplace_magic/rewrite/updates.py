@@ -8,7 +8,7 @@ from dataclasses import replace
 from inplace_magic.diagnose.overwrites import Overwrite
 from inplace_magic.diagnose.places import loop_passes
 from inplace_magic.model.objects import leaves_below, nodes_below
-from inplace_magic.rewrite.backward_calls import demand_of
+from inplace_magic.rewrite.backward_calls import own_demand
 from inplace_magic.rewrite.blocks import Order, order_of, statement_in
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
@@ -69,7 +69,7 @@ def hides_old_weights(case: Case) -> bool:
     if not updated or not case.failure.backward or not case.backward.accumulates:
         return False
     try:
-        return bool(updated & demand_of(case, case.backward).leaves) or trains_nothing(case)
+        return bool(updated & own_demand(case, case.backward)) or trains_nothing(case)
     except Declined as unknown:
         reason = "a copy may only hide that this line computes gradients for outdated weights"
         raise Declined(reason, at=case.backward.visit.site) from unknown
@@ -81,6 +81,6 @@ def trains_nothing(case: Case) -> bool:
     if not (backward.accumulates and loop_passes(backward.visit)):
         return False
     try:
-        return not backward.leaves & demand_of(case, backward).leaves
+        return not backward.leaves & own_demand(case, backward)
     except Declined:
         return False

@@ -22,6 +22,15 @@ ACTOR_CRITIC = loop(
     "actor.backward()",
     "g.step()",
 )
+WITH_HELPER = """def descend(optimizer, loss):
+    optimizer.zero_grad()
+    loss.backward(retain_graph=True)
+    optimizer.step()
+advantage = 1 - D(x)
+descend(d, advantage.pow(2).sum())
+actor = (G(x) * advantage).sum()
+descend(g, actor)
+"""
 NAMED_GAN = loop(
     "fake = G(x)",
     "d.zero_grad()",
@@ -42,6 +51,7 @@ FIXES = {
     "detach_input": [
         (ACTOR_CRITIC, "(G(x) * advantage.detach()).sum()"),
         (ACTOR_CRITIC, "critic.backward()"),
+        (WITH_HELPER, "(G(x) * advantage.detach()).sum()"),
         (NAMED_GAN, "output = D(fake.detach())\n    own"),
     ],
     "drop_backward": [(TWICE, "part = G(x).sum()\n(part")],

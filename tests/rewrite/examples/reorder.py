@@ -3,6 +3,13 @@
 from tests.rewrite.examples.programs import BACK, ONCE, SAME_WEIGHTS, STATISTICS, loop, two_players
 
 NO_SECOND_STEP = SAME_WEIGHTS.split("    g.step()")[0] + "    g.step()\n    second.backward()\n"
+TURNS = """opts, score = [d, g], D(G(x))
+losses = [score.sum(), score.pow(2).sum()]
+for k in range(2):
+    opts[k].zero_grad()
+    losses[k].backward()
+    opts[k].step()
+"""
 SLOPES = "x.requires_grad_()\n" + SAME_WEIGHTS.replace(
     "first, second = out.sum(), out.pow(2).sum()",
     "(slope,) = th.autograd.grad(out.sum(), x, create_graph=True)\n"
@@ -31,6 +38,7 @@ FIXES = {
             "loss.backward()\n    g.step()",
         )
     ],
+    "steps_after_loop": [(TURNS, "for k in range(2):\n    opts[k].step()")],
     "swap_updates": [(two_players(), "g.step()\n    d.zero_grad()\n    own.backward()")],
     "new_forward": [
         (SAME_WEIGHTS, "first.backward()\n    g.step()\n    out = G(x)"),
@@ -92,6 +100,18 @@ LEAVES = {
     ],
     "step_after_backward": [
         (two_players(), "follows a backward of its own", "d.step()"),
+    ],
+    "steps_after_loop": [
+        (
+            TURNS.replace("[d, g]", "[d, th.optim.SGD([*G.parameters(), D[0].bias])]"),
+            "share parameters",
+            "opts[k].step()",
+        ),
+        (
+            TURNS.replace("    opts[k].s", "    print(D(x))\n    opts[k].s"),
+            "may need the step",
+            "print(D(x))",
+        ),
     ],
     "swap_updates": [
         (two_players("if i == 2: continue"), "may skip the lines below", "if i == 2: continue"),

@@ -10,11 +10,16 @@ from typing import TypeGuard
 from inplace_magic.analysis.effects import NONE, Location
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.program import body_of
-from inplace_magic.diagnose.places import in_short
-from inplace_magic.model.objects import Constant, GraphNode, nodes_below
+from inplace_magic.model.objects import Constant, GraphNode, leaves_below, nodes_below
 from inplace_magic.model.timeline import Backward, Visit
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.backward_calls import SAME_UPDATES, demand_of, in_words, never_stepped
+from inplace_magic.rewrite.backward_calls import (
+    SAME_UPDATES,
+    demand_of,
+    in_words,
+    never_stepped,
+    own_demand,
+)
 from inplace_magic.rewrite.blocks import statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
@@ -71,7 +76,7 @@ def detach_input(case: Case) -> Iterator[Candidate]:
         dis_opt.step()
     """
     backward, roots = _backward_to_stop(case)
-    needed = demand_of(case, backward).leaves
+    needed = own_demand(case, backward)
     if not needed & backward.leaves:
         raise Declined(_NO_CARRIER, at=backward.visit.site)
     cuts, kept = _cuts(case, roots, needed)
@@ -83,15 +88,13 @@ def detach_input(case: Case) -> Iterator[Candidate]:
         _require_no_other_branch(case, cut, found)
     running = kept if backward is case.backward else nodes_below(case.surroundings.roots)
     names = listed_code(dict.fromkeys(document.brief(use) for use, document in found.items()))
-    site = backward.visit.site
-    code = in_short(site.document, site.node or statement_of(site))
     dropped = backward.leaves - {node.leaf for node in kept}
     yield Candidate(
         (
             *(edit for use in found for edit in edits.append(found[use], use, ".detach()")),
             *without_needless_retaining(case, running),
         ),
-        f"detach {names}, so that `{code}` stops there",
+        f"detach {names}, so that the gradient of this loss stops there",
         Standing.READING,
         f"{SAME_UPDATES} No step used this loss's gradient for {in_words(case, dropped)}.",
         "if this loss should train only what its own step updates",
@@ -102,7 +105,7 @@ def detach_input(case: Case) -> Iterator[Candidate]:
 
 def _backward_to_stop(case: Case) -> tuple[Backward, list[GraphNode]]:
     """Return the backward that need not enter the spoiled part, with the roots of its graph."""
-    needed = demand_of(case, case.backward).leaves & spoiled_leaves(case)
+    needed = own_demand(case, case.backward) & spoiled_leaves(case)
     if not needed:
         if later := later_backwards(case):
             raise Declined("this backward would meet the same fault next", at=later[0])
@@ -187,6 +190,8 @@ def _require_only_for(case: Case, cut: Cut, backward: Backward) -> None:
     for level in levels[:shared]:
         if len({call for call, _, _ in case.program.callers(body_of(level.site))}) > 1:
             raise Declined("this line may also run for another loss", at=level.site)
+    if leaves_below([cut.node]) & demand_of(case, backward, body_of(levels[shared].site)).leaves:
+        raise Declined("this line may also run for another loss", at=levels[shared].site)
     if any(each.creates_graph and each.time > cut.level.time for each in case.trace.backwards):
         raise Declined("a gradient that is part of the loss may need this graph", cut.level.site)
     results: frozenset[Location] = frozenset()
@@ -199,23 +204,27 @@ def _follow_results(
 ) -> frozenset[Location]:
     """Return all that is computed from `results` in the rest of a function, up to its end."""
     frame, start = case.frame(level.site), statement_of(level.site)
-    assert backward.visit.site.node
-    reader = case.program.reading_backwards({backward.visit.site.node: NONE})
-    written = reader.of([start], frame).writes
+    written = case.effects([start], frame).writes
     results |= _variables(written) if is_source else _variables(written, "variable")
     nodes = (node for node in own_nodes(*frame.statements) if not hasattr(node, "body"))
     simple = sorted((node for node in nodes if isinstance(node, ast.stmt)), key=expressions.start)
     for statement in (
         each for each in simple if expressions.start(each) > expressions.start(start)
     ):
-        effects = reader.of([statement], frame)
+        effects = case.effects([statement], frame)
         if results.isdisjoint(effects.reads):
             results -= _variables(effects.writes, "variable")
-        elif effects.runs_backward:
+        elif _runs_other_backward(case, statement, frame, backward):
             raise Declined("this backward may need the same result, with its graph", statement)
         else:
             results |= _variables(effects.writes)
     return results
+
+
+def _runs_other_backward(case: Case, statement: ast.stmt, frame: Frame, own: Backward) -> bool:
+    call = own.visit.site.node
+    left_out = {call: NONE} if call and statement_in([statement], own.visit) else {}
+    return case.program.reading_backwards(left_out).of([statement], frame).runs_backward
 
 
 def _variables(found: frozenset[Location], *kinds: str) -> frozenset[Location]:

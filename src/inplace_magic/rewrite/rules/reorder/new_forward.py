@@ -16,7 +16,7 @@ from inplace_magic.diagnose.overwrites import Overwrite
 from inplace_magic.diagnose.places import loop_between
 from inplace_magic.model.objects import nodes_below
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.backward_calls import GRADIENTS_UNUSED, demand_of
+from inplace_magic.rewrite.backward_calls import GRADIENTS_UNUSED, demand_of, own_demand
 from inplace_magic.rewrite.blocks import Order, order_of, statement_in
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
@@ -254,4 +254,4 @@ def _trains_what_is_stale(case: Case) -> bool:
     statement = demand.frame.document.statement_of(demand.call)
     block = demand.frame.document.block_of(statement)
     later = case.effects(block[block.index(statement) + 1 :], demand.frame)
-    return not later.steps.isdisjoint(locations("memory", stale & demand.leaves))
+    return not later.steps.isdisjoint(locations("memory", stale & own_demand(case, case.backward)))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from inplace_magic.analysis.effects import locations
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.backward_calls import demand_of, in_words, keeping_freed_graphs
+from inplace_magic.rewrite.backward_calls import in_words, keeping_freed_graphs, own_demand
 from inplace_magic.rewrite.blocks import Order
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case
@@ -40,7 +40,7 @@ def one_step(case: Case) -> Iterator[Candidate]:
     interruption = step_between_backwards(case)
     order, updated = interruption.order, interruption.updated
     has_later_step = _has_same_step_later(case, order)
-    trained = demand_of(case, case.backward).leaves if has_later_step else case.backward.leaves
+    trained = own_demand(case, case.backward) if has_later_step else case.backward.leaves
     if untrained := updated - trained:
         weights = in_words(case, untrained)
         reason = f"this loss does not seem to train {weights}, which the earlier step updates"

@@ -47,7 +47,8 @@ def swap_updates(case: Case) -> Iterator[Candidate]:
         descend(dis_opt, dis_loss)
     """
     interruption, failing = step_between_backwards(case), case.backward
-    order, trained = interruption.order, demand_of(case, failing).leaves
+    order = interruption.order
+    trained = demand_of(case, failing, order.frame.body).leaves
     require_other_weights(interruption, trained)
     first = _first_backward(case, trained)
     update = _first_update(interruption, first)
