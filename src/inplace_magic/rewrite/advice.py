@@ -11,6 +11,7 @@ from inplace_magic.report import DeclinedRewrite, Place
 from inplace_magic.rewrite.candidate import Candidate
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
+from inplace_magic.rewrite.mistakes import mistake_in_words
 from inplace_magic.rewrite.old_graph import old_graph
 from inplace_magic.rewrite.rule import Answer
 from inplace_magic.rewrite.situations import Situation
@@ -76,6 +77,8 @@ EXPECTED = {
 
 def advice(case: Case, situation: Situation) -> str | None:
     """Say what to do by hand, or return None where the finding has advice of its own."""
+    if mistake := _mistake(case, situation):
+        return mistake[0].upper() + mistake[1:]
     if situation is not Situation.OVERWRITTEN:
         return _ADVICE.get(situation)
     overwrite = case.overwrite
@@ -91,6 +94,12 @@ def advice(case: Case, situation: Situation) -> str | None:
     return f"{first}, or write to a `.clone()` if nothing else has to see the change."
 
 
+def _mistake(case: Case, situation: Situation) -> str | None:
+    """Name a mistake in the order of backward calls and steps, which no rewrite may hide."""
+    is_about_order = situation in (Situation.STEP_BEFORE_BACKWARD, Situation.SECOND_BACKWARD)
+    return mistake_in_words(case) if is_about_order and case.failure.backward else None
+
+
 def _is_inside_one_library_call(overwrite: Overwrite) -> bool:
     saving = {save.visit for save in overwrite.saves if save.keeper == "node"}
     return any(write.library and write.visit in saving for write in overwrite.writes)
@@ -100,6 +109,8 @@ def question(case: Case, situation: Situation, doubted: str | None) -> str:
     """State the fact that makes the rewrite a matter of choice."""
     if doubted:
         return f"the write also changes {doubted}, behind autograd's back."
+    if mistake := _mistake(case, situation):
+        return mistake
     try:
         old = old_graph(case)
     except Declined:
@@ -121,7 +132,7 @@ def held_back(
     expected: Sequence[str] = EXPECTED.get(situation, [*declined])
     if situation is Situation.OVERWRITTEN and _is_augmented_assignment(case.overwrite):
         expected = ["out_of_place"]
-    elif offered and not (offered[0].is_choice or offered[0].is_last_resort):
+    elif (offered and not (offered[0].is_choice or offered[0].is_last_resort)) or (len(offered) != 1 and _mistake(case, situation)):
         return None
     elif len(offered) > 1:
         expected = expected[:1]
