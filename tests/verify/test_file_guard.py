@@ -1,4 +1,9 @@
+import ctypes
+import errno
+import importlib
 import json
+import logging
+import multiprocessing
 import os
 import shutil
 import sqlite3
@@ -15,7 +20,11 @@ import torch
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, models
 
-from inplace_magic.verify.files.guard import WouldHarmFile, guarding_files, recording_files
+from inplace_magic.verify.files import guard, listing
+from inplace_magic.verify.files.backup import Backup, left_over
+from inplace_magic.verify.files.guard import WouldHarmFile, accounting_for_files, guarding_files
+from inplace_magic.verify.files.record import recording_files
+from inplace_magic.verify.outcome import CannotRun
 
 
 def in_a_thread():
@@ -44,7 +53,29 @@ def saved_as_a_trace():
     profile.export_chrome_trace("run/model")
 
 
+def updated_in_place():
+    with open("run/model", "r+") as file:
+        file.write("X")
+
+
+def mapped():
+    np.memmap("run/model", mode="r+")[0] = 0
+
+
+def written_in_c(path="run/model"):
+    libc = ctypes.CDLL(None)
+    libc.close(libc.creat(path.encode(), 0o644))
+
+
+def copied_as_on_windows():
+    sys.audit("_winapi.CopyFile2", "run/notes", "run/model", 0)
+    written_in_c()
+
+
 CHANGES = {
+    "r+": updated_in_place,
+    "memory map": mapped,
+    "copy2 on Windows": copied_as_on_windows,
     "write": lambda: Path("run/model").write_text("new"),
     "bytes path": saved_as_an_array,
     "truncate": lambda: os.truncate("run/model", 0),
@@ -152,3 +183,131 @@ def test_a_trial_may_make_the_real_runs_folder_again_but_only_once(before):
             with pytest.raises(FileExistsError):
                 Path(existing).mkdir()
     assert Path("new/logs").is_dir()
+
+
+def test_a_native_writer_is_followed_though_it_is_imported_late(before, monkeypatch):
+    Path("cv2.py").write_text(
+        "import ctypes\ndef imwrite(path, image): ctypes.CDLL(None).creat(path.encode(), 0o644)"
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(sys.modules, "cv2", raising=False)
+    finders = list(sys.meta_path)
+    with pytest.raises(WouldHarmFile, match="model"), guarding_files(set()):
+        importlib.import_module("cv2").imwrite("run/model", None)
+    assert not hasattr(sys.modules.pop("cv2").imwrite, "__wrapped__") and sys.meta_path == finders
+    assert Path("run/model").read_text() == "trained"
+
+
+def test_a_file_too_large_to_copy_is_not_opened_for_update(before, monkeypatch):
+    monkeypatch.setattr(guard, "MOST_UPDATED_BYTES", 3)
+    touched = {os.path.realpath("run/model")}
+    with pytest.raises(WouldHarmFile, match="too large"), guarding_files(touched):
+        mapped()
+    assert disk() == before
+
+
+def full_disk(*_, **__):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def test_a_trial_ends_if_there_is_no_room_for_the_copy(before, monkeypatch):
+    monkeypatch.setattr(shutil, "copy2", full_disk)
+    touched = {os.path.realpath("run/model")}
+    with pytest.raises(WouldHarmFile, match="No space left"), guarding_files(touched):
+        CHANGES["write"]()
+    assert disk() == before
+
+
+def test_a_copy_that_cannot_be_put_back_stays_and_is_named(before, monkeypatch):
+    touched, told = {os.path.realpath("run/model")}, []
+    with accounting_for_files(touched, told.append), guarding_files(touched):
+        CHANGES["write"]()
+        monkeypatch.setattr(shutil, "copyfile", full_disk)
+    (copy,) = Path().glob(".inplace_magic-*/*-model")
+    assert copy.read_text() == "trained" and len(told) == 1
+    assert f"copy `{copy}` to `run/model`" in told[0]
+
+
+def test_the_first_copy_counts_when_two_processes_keep_a_file(before):
+    path = os.path.realpath("run/model")
+    first = Backup.under(Path.cwd())
+    first.keep(path)
+    CHANGES["write"]()
+    Backup(first.folder).keep(path)
+    assert len(list(left_over(Path.cwd()))) == 1
+    Backup(first.folder).put_back()
+    assert disk() == before
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_pool_is_guarded_for_the_length_of_the_trial(before, method):
+    model, notes = Path("run/model"), Path("run/notes")
+    touched = {os.path.realpath(model)}
+    with pytest.raises(CannotRun, match=r"notes` in a worker"), guarding_files(touched):
+        pool = multiprocessing.get_context(method).Pool(1)
+        pool.starmap(Path.write_text, [(model, "new"), (Path("new"), "new")])
+        Path("new").unlink()
+        with pytest.raises(guard.RefusedInWorker):  # a trial takes this as its error
+            pool.apply(notes.unlink)
+    with pool:
+        assert disk() == before
+        pool.apply(notes.unlink)
+    assert not notes.exists()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_what_a_worker_writes_in_the_real_run_is_recorded(before):
+    with recording_files() as touched, multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.apply(Path("log").write_text, ["line"])
+    assert os.path.realpath("log") in touched
+
+
+def test_a_trial_leaves_the_loggers_as_they_were(before):
+    logger = logging.getLogger("test_file_guard")
+
+    def set_up():
+        for old in list(logger.handlers):
+            logger.removeHandler(old)
+            old.close()
+        logger.addHandler(logging.FileHandler("train.log", mode="w"))
+
+    with recording_files() as touched:
+        set_up()
+    logger.error("before")
+    with guarding_files(touched):
+        set_up()
+    logger.error("after")
+    logger.handlers.pop().close()
+    assert (Path("train.log").read_text(), logger.handlers) == ("before\nafter\n", [])
+
+
+def test_a_file_that_a_trial_leaves_open_no_longer_reaches_the_disk(before):
+    with guarding_files({os.path.realpath("run/notes")}):
+        kept = open("run/notes", "w")  # noqa: SIM115
+        kept.write("buffered")
+    with kept:
+        kept.write("later")
+    assert disk() == before
+
+
+def test_what_changes_behind_the_guard_is_named(before):
+    told = []
+    with accounting_for_files(set(), told.append), guarding_files(set()):
+        written_in_c("run/model")
+        written_in_c("run/new")
+        ctypes.CDLL(None).unlink(b"run/notes")
+        Path("heard").write_text("and so removed")
+    assert len(told) == 1
+    assert "changed `run/model`, deleted `run/notes` and made `run/new`" in told[0]
+
+
+def test_a_folder_that_is_too_large_to_compare_is_named_and_hides_no_other(before, monkeypatch):
+    monkeypatch.setattr(listing, "MOST_IN_A_FOLDER", 2)
+    Path("images").mkdir()
+    for name in "abc":
+        Path("images", name).touch()
+    told = []
+    with accounting_for_files(set(), told.append):
+        written_in_c()
+    assert "changed `run/model`." in told[0] and "in `images` are too many" in told[1]

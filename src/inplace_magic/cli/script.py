@@ -68,7 +68,8 @@ def show_error(error: BaseException | None, *, is_explained: bool) -> None:
     """Print the error as Python would, but without the traceback if a finding says it all."""
     if error is None or isinstance(error, SystemExit):
         return
-    if is_explained and not error.__context__ and sys.excepthook is sys.__excepthook__:
+    has_cause = error.__cause__ or (error.__context__ and not error.__suppress_context__)
+    if is_explained and not has_cause and sys.excepthook is sys.__excepthook__:
         write("".join(traceback.format_exception_only(error)) + "\n")
         return
     entry = error.__traceback__
