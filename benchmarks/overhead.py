@@ -1,4 +1,4 @@
-"""Times four workloads untraced, under an empty mode, under detect_anomaly and under both checks.
+"""Times five workloads untraced, under an empty mode, under detect_anomaly and under both checks.
 
 python benchmarks/overhead.py [--rounds N] [--only NAME] [--no-kernel]
 """
@@ -36,6 +36,18 @@ def recurrence():
     return step, lambda: weight @ inputs[0]
 
 
+def writing_recurrence():
+    weight = nn.Parameter(torch.randn(8, 8) / 3)
+
+    def step():
+        states = torch.zeros(201, 8)
+        for index in range(1, 201):
+            states[index] = torch.tanh(weight @ states[index - 1].clone() + 1)
+        states.sum().backward()
+
+    return step, lambda: weight @ torch.ones(8)
+
+
 def training(model, inputs, loss_of):
     optimizer = torch.optim.Adam(model.parameters())
 
@@ -68,6 +80,7 @@ def transformer():
 # Each with the steps in one timed run, and the targets for the two checks.
 WORKLOADS = {
     recurrence: (50, 1.5, 3),
+    writing_recurrence: (25, 1.4, 2.5),
     mlp: (100, 1.2, 1.2),
     cnn: (5, 1.1, 1.1),
     transformer: (5, 1.1, 1.1),
