@@ -15,16 +15,19 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from inplace_magic.model.timeline import Detail, Library, ModuleInfo, Name, Scope, Site, TensorInfo
+from inplace_magic.model.wrappers import FSDP, compiled
 from inplace_magic.source.live_objects import is_a, own_attributes
 from inplace_magic.source.names import is_store
 from inplace_magic.source.registry import PACKAGE_FOLDER
 from inplace_magic.source.variables import Survey, local_variables, look_up, user_variables
+from inplace_magic.torch_compat.compiled import compiled_function
 from inplace_magic.torch_compat.torch_api import storage_of
 from inplace_magic.trace.ledger import Ledger, Memory
 from inplace_magic.trace.stack import FramePosition
 
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 SURVEYED_FOR_THE_TABLE = 500
+_FSDP_FOLDER = os.path.join(TORCH_FOLDER, "distributed", "fsdp")
 Filter = Callable[[Tensor], bool]
 _PLUMBING = ("wrapper", "inner", "decorate_context", "fn", "_fn", "wrapped")
 
@@ -90,6 +93,8 @@ class Scopes:
 
     def library(self, frames: list[FrameType]) -> Library | None:
         """Describe the installed code in `frames`, which are listed innermost first."""
+        if function := compiled_function(frames):
+            return compiled(function)
         foreign = (f for f in frames if not f.f_code.co_filename.startswith(TORCH_FOLDER))
         inner = next(foreign, None)
         library = self._name(frames, is_torch=inner is None)
@@ -159,6 +164,8 @@ class Scopes:
         """Name the innermost module or optimizer in `frames`, or else the outermost function."""
         for frame in frames:
             name = frame.f_code.co_name
+            if name != "forward" and frame.f_code.co_filename.startswith(_FSDP_FOLDER):
+                return Library(FSDP, is_torch=True)
             if name in ("forward", "step", "_call_impl"):
                 owner: Any = local_variables(frame).get("self")
                 if is_a(owner, nn.Module):

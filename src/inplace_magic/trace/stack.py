@@ -15,6 +15,7 @@ from inplace_magic.model.timeline import Detail, Site, Visit
 from inplace_magic.source.document import Document, Located, Loop
 from inplace_magic.source.expressions import called_name
 from inplace_magic.source.registry import SOURCES, is_top_level
+from inplace_magic.torch_compat.compiled import without_compiled
 from inplace_magic.torch_compat.operators import Operator
 from inplace_magic.torch_compat.versions import enters_compiled_code
 from inplace_magic.trace.passes import (
@@ -103,7 +104,7 @@ class Stack:
                     break
             frame = frame.f_back
         positions.reverse()
-        return positions
+        return without_compiled(positions) if "compiled" in self._trace.unseen else positions
 
     def advance(self, frame: FrameType, time: int, operation: Operator) -> Visit | None:
         """Begin the next visit if the same frame has only moved on within its loop.
