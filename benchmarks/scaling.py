@@ -81,6 +81,24 @@ def lines(size, folder):
     return written_out(f"{start}{body}    h.sum().backward()\n", folder)
 
 
+def cell_lines(size, folder):
+    """Statements outside any function, with a fault in the last few."""
+    body = "h = h * 2\nh += 1\n" * (size // 2)
+    path = Path(folder, "cell.py")
+    start = "import torch\nh = torch.ones(3, requires_grad=True)\n"
+    path.write_text(f"{start}{body}h = h.exp()\nh += 1\nh.sum().backward()\n")
+    return lambda: runpy.run_path(str(path))
+
+
+def recursion(size, folder):
+    weight = torch.ones(3, requires_grad=True)
+
+    def descend(state, calls):
+        return descend(torch.tanh(state * weight), calls - 1) + 1 if calls else state
+
+    return lambda: [descend(weight, size).sum().backward() for _ in range(3)]
+
+
 def findings(size, folder):
     body = "".join(f"    h{i} = w.exp()\n    h{i} += 1\n    s = s + h{i}\n" for i in range(size))
     start = "def run():\n    w, s = torch.ones(3, requires_grad=True), 0\n"
@@ -108,7 +126,9 @@ SIZES = {
     variables: 1_000,
     elements: 2_000_000,
     lines: 100,
-    findings: 10,
+    cell_lines: 160,
+    recursion: 80,
+    findings: 16,
     inner_gradients: 100,
 }
 TOOLS = {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import deque
+from itertools import islice
 from types import FrameType
 
 import torch
@@ -19,6 +20,7 @@ from inplace_magic.trace.saves import MAX_DETAIL, Call
 from inplace_magic.trace.scopes import Scopes
 
 VIEWS_PER_MEMORY = 64
+CALLERS_TOLD = 24  # of a recursion's hundreds, or each would list all that those below it did
 _TUPLE_MODULES = ("RNN", "GRU", "LSTM", "Attention", "Adaptive")
 
 
@@ -106,7 +108,7 @@ class Details:
             if memory and memory.serial not in read:
                 memory.born = visit
                 born.add(memory.serial)
-        for each in visit.chain():
+        for each in islice(visit.chain(), CALLERS_TOLD):
             if each.detail and len(each.detail.read) < MAX_DETAIL:
                 each.detail.read |= read
                 each.detail.born |= born

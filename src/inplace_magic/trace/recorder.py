@@ -224,19 +224,25 @@ class Recorder:
     ) -> Begun | None:
         """A routine operator in a late visit takes a shortcut, or is not followed at all."""
         self._trace.operations += 1
-        if operator.written or hooks or self.followers or self.reads is not None:
-            return self._begin_unusual(operator, args, kwargs, frame, hooks)
+        is_watched = hooks or self.followers or self.reads is not None
         time = self._ledger.time + TICK
-        visit = self._stack.advance(frame, time, operator) if frame else None
+        visit = self._stack.advance(frame, time, operator) if frame and not is_watched else None
         if visit is None:
             call, positions = self.call_at(frame, operator)
         else:
             self._ledger.time = time
-            is_idle = operator.saves_nothing and not self._saves.labels_nodes
-            if (is_idle or operator.has_one_view) and not visit.site.touches_gradients:
+            is_idle = operator.has_one_view or (
+                operator.saves_nothing
+                and not self._saves.labels_nodes
+                and visit.site.clone_uses != {}  # a clone is followed until it has shown a use
+            )
+            if is_idle and not visit.site.touches_gradients:
                 return None
             call, positions = Call(visit, time), []
-        return self._note_operands(operator, args, kwargs, frame, hooks, call, positions)
+        begun = self._note_operands(operator, args, kwargs, frame, hooks, call, positions)
+        if (operator.written or is_watched) and not operator.is_view:
+            return self._begin_unusual(operator, args, kwargs, frame, positions, begun)
+        return begun
 
     def _begin_unusual(
         self,
@@ -244,14 +250,11 @@ class Recorder:
         args: Arguments,
         kwargs: Keywords,
         frame: FrameType | None,
-        hooks: Any,
+        positions: list[FramePosition],
+        begun: Begun,
     ) -> Begun:
         """Begin an operator that writes, or that runs under hooks or while it is being watched."""
-        call, positions = self.call_at(frame, operator)
-        begun = self._note_operands(operator, args, kwargs, frame, hooks, call, positions)
-        if operator.is_view:
-            return begun
-        _, operands, _, records = begun
+        call, operands, _, records = begun
         self._waiting.catch_up()
         if self.reads is not None and operator.reads_values:
             self.reads.update(info.memory for info in self._ledger.infos(operands))
@@ -301,6 +304,9 @@ class Recorder:
         prepared = []
         for target in targets:
             memory = self._ledger.known_memory(target)
+            is_routine = memory and memory.writers and not memory.slots
+            if not positions and (self._writes.in_backward or not is_routine):
+                positions = self.positions_at(frame)  # the shortcut has not read them
             if memory and memory.slots and call.visit.detail is None and call.library is None:
                 self.name_library(call, frame, positions)  # a finding may name this write
             if found := self._writes.prepare(

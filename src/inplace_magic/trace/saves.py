@@ -318,8 +318,7 @@ def _link_saved_result(slot: Slot, call: Call, result: Tensor) -> None:
 def _learn_if_it_saves_nothing(call: Call, node: nodes.Node) -> None:
     """Let later calls of the operator go unfollowed, if its type of node has no slots at all."""
     if call.operator and not call.writes:
-        is_wanted = call.operator.name == "clone"  # for what it protects
-        call.operator.saves_nothing = not (is_wanted or nodes.slot_names(node.__class__))
+        call.operator.saves_nothing = not nodes.slot_names(node.__class__)
 
 
 def _note_own_write(slot: Slot, lend: Callable[[Slot], None] | None) -> None:

@@ -18,6 +18,8 @@ from inplace_magic.source.registry import SOURCES, is_top_level
 from inplace_magic.torch_compat.compiled import without_compiled
 from inplace_magic.torch_compat.operators import Operator
 from inplace_magic.torch_compat.versions import enters_compiled_code
+from inplace_magic.trace.landmarks import SPACING, Landmark, can_be_marked, landmark_on
+from inplace_magic.trace.landmarks import FramePosition as FramePosition
 from inplace_magic.trace.passes import (
     LoopValues,
     is_loop_head,
@@ -30,8 +32,6 @@ from inplace_magic.trace.passes import (
 DETAILED_VISITS = 6
 DETAILED_OPERATIONS = 32
 MANY_SITES = 128
-
-FramePosition = tuple[FrameType, int]  # a frame, and the instruction it is at
 
 
 @dataclass(slots=True)
@@ -71,6 +71,7 @@ class Stack:
         self._spans: dict[int, list[tuple[int | None, ...]]] = {}
         self._sites: dict[tuple[int, int, int], Site] = {}
         self._recursive: dict[tuple[Site | None, object, int], Site] = {}
+        self._outermost: dict[Site, Site] = {}  # for each caller, the first call in its function
         self._site_count = 0  # a site may have several keys
         self._enclosing: set[int] = set()  # code with a site that always runs, outside any loop
         self._levels: list[_Level] = []
@@ -102,12 +103,15 @@ class Stack:
                 positions.append((frame, frame.f_lasti))
                 if id(frame) == root or is_top_level(code):
                     break
+                if frame.f_trace and (landmark := landmark_on(frame, self)):
+                    positions += reversed(landmark.callers)
+                    break
             frame = frame.f_back
         positions.reverse()
         return without_compiled(positions) if "compiled" in self._trace.unseen else positions
 
     def advance(self, frame: FrameType, time: int, operation: Operator) -> Visit | None:
-        """Begin the next visit if the same frame has only moved on within its loop.
+        """Return the visit, if the same frame is still at its site or has moved on in its loop.
 
         This is a shortcut for `visit`, which reads all the frames. None means that it cannot tell.
         """
@@ -117,11 +121,13 @@ class Stack:
         if level.frame != id(frame) or level.code is not frame.f_code:
             return None
         instruction, earlier = frame.f_lasti, level.visit
+        if earlier.caller and level.called_from != _called_from(frame):
+            return None  # a new call may have got the old frame's address
         site = earlier.site.successors.get(instruction)
         if site is None or site.count < DETAILED_VISITS:
-            return None
-        if site.caller and level.called_from != _called_from(frame):
-            return None  # a new call may have got the old frame's address
+            goes_on = instruction == level.instruction and operation is not self._first_operation
+            is_late = earlier.site.count > DETAILED_VISITS and earlier.detail is None
+            return earlier if goes_on and is_late else None
         passes = earlier.passes
         if instruction < level.instruction:
             # A new call would have passed one of the function's sites outside the loop.
@@ -142,25 +148,36 @@ class Stack:
         if not positions:
             return self.nowhere
         levels = self._levels
-        same = 0
-        for level, (frame, instruction) in zip(levels, positions, strict=False):
+        same = still = self._count_still(positions) if len(positions) > SPACING else 0
+        for level, (frame, instruction) in zip(levels[same:], positions[same:], strict=False):
             # The code is compared too, since a new frame may lie at the old one's address.
             is_same_frame = level.frame == id(frame) and level.code is frame.f_code
             if not is_same_frame or level.instruction != instruction:
                 break
             same += 1
         if same < len(positions) or operation is self._first_operation:
-            same = self._count_continuing(positions, same, operation)
+            same = self._count_continuing(positions, still, same, operation)
 
         previous = levels[same] if same < len(levels) else None
         del levels[same:]
-        for frame, instruction in positions[same:]:
+        for depth, (frame, instruction) in enumerate(positions[same:], same):
+            if depth and depth % SPACING == 0 and can_be_marked(frame):
+                frame.f_trace = Landmark(self, positions[:depth], levels[-1])
             levels.append(self._enter(frame, instruction, previous, time))
             previous, self._first_operation = None, operation
         return levels[-1].visit
 
+    def _count_still(self, positions: list[FramePosition]) -> int:
+        """Count the outer levels that cannot have moved, since they lie above a landmark."""
+        deepest = min(len(positions) - 1, len(self._levels))
+        for depth in range(deepest - deepest % SPACING, 0, -SPACING):
+            landmark = landmark_on(positions[depth][0], self)
+            if landmark and landmark.level is self._levels[depth - 1]:
+                return depth
+        return 0
+
     def _count_continuing(
-        self, positions: list[FramePosition], same: int, operation: Operator | None
+        self, positions: list[FramePosition], still: int, same: int, operation: Operator | None
     ) -> int:
         """Count the levels whose visit goes on, among the first `same`, which seem not to move.
 
@@ -175,7 +192,7 @@ class Stack:
             frame, instruction = positions[same]
             if id(frame) == levels[same].frame and instruction >= levels[same].instruction:
                 return same
-        for depth in range(same):
+        for depth in range(still, same):
             level = levels[depth]
             loops = level.visit.site.loops
             if loops and loop_values(loops, positions[depth][0]) != level.loop_values:
@@ -214,11 +231,10 @@ class Stack:
 
     def _folded(self, caller: Site) -> Site:
         """Return one caller for each expression and depth of a recursion, whatever the path."""
-        outermost, above = caller, caller.caller
-        while above is not None:
-            if above.function == caller.function and above.document is caller.document:
-                outermost = above
+        above = caller.caller
+        while above and (above.function, above.document) != (caller.function, caller.document):
             above = above.caller
+        outermost = self._outermost[caller] = self._outermost.get(above, above) if above else caller
         if outermost is caller:
             return caller
         return self._recursive.setdefault((outermost.caller, caller.node, caller.level), caller)

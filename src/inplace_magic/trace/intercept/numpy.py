@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import time
 import weakref
 from collections.abc import Iterator
 from types import FrameType
@@ -33,8 +32,11 @@ from inplace_magic.trace.saves import Call
 from inplace_magic.trace.stack import FramePosition
 from inplace_magic.trace.writes import note_hit
 
-FREE_SECONDS = 1.0
-SHARE_OF_RUN = 0.03
+# Work is counted, and not timed, so that a busy machine gives the same report. Looking at a line,
+# at a tensor or at so many of its bytes is one unit each, and takes some 30 µs.
+BYTES_PER_UNIT = 1 << 17
+FREE_UNITS = 30_000
+UNITS_PER_OPERATION = 0.1
 MAX_WATCHED_WEIGHT_BYTES = 1 << 20
 MAX_LISTED_BYTES = 1 << 18
 LOOKS_FOR_THE_TABLE = 200
@@ -51,13 +53,14 @@ def _announce_export(listener: Listener, tensor: Tensor, *_: Any) -> None:
 
 
 class NumpyWatch(Listener):
-    """Compares watched slots after each of the user's lines, within a time allowance.
+    """Compares watched slots after each of the user's lines, within an allowance of work.
 
     A change is still found without it, by the backward pass; only its line is then unknown.
     """
 
     def __init__(self, recorder: Recorder, parts: Parts) -> None:
         self._recorder = recorder
+        self._trace = parts.trace
         self._ledger = parts.ledger
         self._stack = parts.stack
         self._writes = parts.writes
@@ -70,8 +73,7 @@ class NumpyWatch(Listener):
         self._uses: weakref.WeakKeyDictionary[Fingerprint, object] = weakref.WeakKeyDictionary()
         self._skipped: weakref.WeakKeyDictionary[Memory, object] = weakref.WeakKeyDictionary()
         self._looks_left = LOOKS_FOR_THE_TABLE
-        self._started = time.perf_counter()
-        self._spent = 0.0
+        self._spent = 0
         self._running_line: tuple[int, int] | None = None  # frame id and instruction
         self._is_on = False
 
@@ -80,9 +82,7 @@ class NumpyWatch(Listener):
                 if not self._is_on or self._stack.document(frame.f_code) is None:
                     return None
                 flags["is_idle"] = False
-                began = time.perf_counter()
                 recorder.observe(self._look, frame, event)
-                self._spent += time.perf_counter() - began
                 if not (self._slots or self._shared) or self._is_over_allowance():
                     self.pause()
             except Exception as error:
@@ -199,9 +199,10 @@ class NumpyWatch(Listener):
             self._start(positions)
 
     def _is_over_allowance(self) -> bool:
-        return self._spent > FREE_SECONDS + SHARE_OF_RUN * (time.perf_counter() - self._started)
+        return self._spent > FREE_UNITS + UNITS_PER_OPERATION * self._trace.operations
 
     def _look(self, frame: FrameType, event: str) -> None:
+        self._spent += 1
         changed, memories = self._drop_changed(), self._changed_memories()
         if changed or memories:
             self._blame(changed, memories, frame, event)
@@ -216,6 +217,7 @@ class NumpyWatch(Listener):
             for slot in list(self._slots):
                 write = slot.memory.last_write
                 values = slot.values()
+                self._spent += 1 + (0 if values is None else values.nbytes) // BYTES_PER_UNIT
                 if slot.before is None or values is None or (write and write.time > slot.time):
                     self._slots.discard(slot)
                 elif not slot.before.matches(values):

@@ -13,7 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from types import CodeType, FrameType, FunctionType
+from types import FrameType, FunctionType
 from typing import Any
 
 import torch
@@ -30,6 +30,8 @@ _KEY = Key.ADInplaceOrView
 _TRANSFORM_KEY = Key.FuncTorchDynamicLayerFrontMode
 # Resizing counts only if the size changes, and `set_` leaves its memory behind.
 _LEFT_ALONE = ("resize_", "resize_as_", "set_")
+# In these the engine writes to a `.grad`, or runs an extension's code, or is in no node.
+_WRITING_OUTSIDE = ("AccumulateGrad", "CppFunction", "NoneType")
 _NAMESPACES = (C._VariableFunctions, C._nn, C._linalg, C._special, C._fft)
 _without_overrides = C.DisableTorchFunction
 _below_counting = C._AutoDispatchBelowADInplaceOrView
@@ -135,16 +137,29 @@ def _is_public(name: str) -> bool:
 
 
 @functools.cache
-def _optimizer_updates() -> dict[int, CodeType]:
-    """Return the code in which PyTorch's optimizers write, by id, since code hashes slowly."""
+def _own_writes() -> dict[int, Callable[[Tensor], bool]]:
+    """Return a test for each piece of PyTorch's code that writes mostly to tensors of its own.
+
+    Such writes outnumber the user's, and are not logged. Code hashes slowly, so its id is the key.
+    """
     kinds = (kind for kind in vars(torch.optim).values() if isinstance(kind, type))
-    codes = (
-        function.__code__
+    updates = (
+        function
         for kind in kinds
         for name, function in vars(sys.modules[kind.__module__]).items()
         if name.startswith(("_single_tensor_", "_multi_tensor_")) and type(function) is FunctionType
     )
-    return {id(code): code for code in codes}
+    tests = {id(function.__code__): _is_optimizer_state for function in updates}
+    return tests | {id(torch.autograd.graph._engine_run_backward.__code__): _is_passing_gradient}
+
+
+def _is_optimizer_state(target: Tensor) -> bool:
+    return not target.requires_grad
+
+
+def _is_passing_gradient(target: Tensor) -> bool:
+    """Tell whether the engine is in a built-in formula, which writes only to what it passes on."""
+    return type(C._current_autograd_node()).__name__ not in _WRITING_OUTSIDE
 
 
 def _counting_kernel(name: str, schema: Any) -> Callable[..., Any]:
@@ -153,7 +168,7 @@ def _counting_kernel(name: str, schema: Any) -> Callable[..., Any]:
     written = [a for a in schema.arguments if a.alias_info and a.alias_info.is_write]
     outs = [argument.name for argument in written if argument.kwarg_only]
     returns_target = [bool(each.alias_info) for each in schema.returns] == [True]
-    updates = _optimizer_updates()
+    own_writes = _own_writes()
     call: Any = None
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
@@ -181,8 +196,8 @@ def _counting_kernel(name: str, schema: Any) -> Callable[..., Any]:
                     frame = sys._getframe(1)  # `f_back` would make an object of this frame too
                 except ValueError:  # on one of autograd's own threads
                     frame = None
-                # Five in six of an optimizer's writes go to its own state.
-                if not (frame and id(frame.f_code) in updates) or targets[0].requires_grad:
+                is_own = own_writes.get(id(frame.f_code)) if frame else None
+                if not (is_own and is_own(targets[0])):
                     listeners[-1](short, targets, frame)
         # Inside a transform the result is a new wrapper, which autograd must not take for it.
         return targets[0] if returns_target else result

@@ -1,0 +1,28 @@
+"""Compares two texts line by line, in linear time if they differ in one place."""
+
+from __future__ import annotations
+
+import difflib
+import operator
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+
+Opcode = tuple[str, int, int, int, int]
+
+
+def opcodes(before: Sequence[str], after: Sequence[str]) -> list[Opcode]:
+    """Act as `SequenceMatcher.get_opcodes`, which compares every pair of lines that look alike."""
+    head = _equal_run(before, after)
+    tail = _equal_run(reversed(before[head:]), reversed(after[head:]))
+    end, new_end = len(before) - tail, len(after) - tail
+    matcher = difflib.SequenceMatcher(None, before[head:end], after[head:new_end], autojunk=False)
+    found: list[Opcode] = [("equal", 0, head, 0, head)] if head else []
+    for tag, start, stop, new_start, new_stop in matcher.get_opcodes():
+        found.append((tag, head + start, head + stop, head + new_start, head + new_stop))
+    if tail:
+        found.append(("equal", end, len(before), new_end, len(after)))
+    return found
+
+
+def _equal_run(first: Iterable[str], second: Iterable[str]) -> int:
+    return sum(takewhile(bool, map(operator.eq, first, second)))
