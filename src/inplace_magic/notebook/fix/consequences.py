@@ -14,10 +14,16 @@ from torch import nn
 
 from inplace_magic.source import code_objects
 from inplace_magic.source.expressions import called_name, mentions_attribute, receiver, write_target
-from inplace_magic.source.live_objects import closure_of, is_a, is_user_class, own_attributes
+from inplace_magic.source.live_objects import (
+    closure_of,
+    is_a,
+    is_user_class,
+    items_of,
+    own_attributes,
+)
 from inplace_magic.source.names import is_store, loads, own_nodes
 from inplace_magic.source.registry import SOURCES
-from inplace_magic.source.variables import MISSING, Survey, look_up
+from inplace_magic.source.variables import MISSING, look_up
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
@@ -27,6 +33,7 @@ _SAVING = re.compile(
 )
 _DELETING = frozenset({"unlink", "rmtree", "rmdir"})
 _SHOWING = ("builtins", "IPython", "matplotlib", "pprint")
+_MOST_ITEMS = 100  # A longer list holds data, and no functions or models.
 
 _Scope = Mapping[str, Any]
 
@@ -165,9 +172,10 @@ def _parts_of(value: Any) -> list[Any]:
         return [value.func, *value.args, *value.keywords.values()]
     if is_a(value, type):
         return [vars(base).get("__init__") for base in value.__mro__]
-    if is_a(value, (nn.Module, list, tuple, dict)):
-        return [each for _, _, each in Survey({"value": value}).found if is_a(each, nn.Module)]
-    return [own_attributes(value).get("__wrapped__")]
+    if is_a(value, nn.Module):
+        return list(own_attributes(value).get("_modules", {}).values())
+    items = (item for _, item in items_of(value, _MOST_ITEMS) if callable(item))
+    return [*items, own_attributes(value).get("__wrapped__")]
 
 
 def _holders(value: Any) -> list[Any]:
