@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import difflib
 import io
 import itertools
 import tokenize
@@ -23,6 +22,7 @@ from inplace_magic.render.layout import (
     wrapped_code,
 )
 from inplace_magic.report import EditedSource
+from inplace_magic.source import line_diff
 from inplace_magic.source.document import split_lines
 
 NEAR = 6  # edits with no more lines than this between them are copied as one
@@ -110,8 +110,7 @@ def _compare(source: EditedSource) -> list[DiffLine]:
     before = [line.rstrip("\r\n") for line in split_lines(source.before)]
     after = [line.rstrip("\r\n") for line in split_lines(source.after)]
     lines = []
-    matcher = difflib.SequenceMatcher(None, before, after, autojunk=False)
-    for tag, start, end, new_start, new_end in matcher.get_opcodes():
+    for tag, start, end, new_start, new_end in line_diff.opcodes(before, after):
         if tag == "equal":
             shift = new_start - start
             lines += [DiffLine(" ", i + 1, i + 1 + shift, before[i]) for i in range(start, end)]

@@ -130,9 +130,11 @@ def held_back(
     """Say why the rewrite that one would expect was declined, if what is `offered` needs that."""
     declined = {answer.rule.name: answer.declined for answer in answers if answer.declined}
     expected: Sequence[str] = EXPECTED.get(situation, [*declined])
+    has_plain_fix = bool(offered) and not (offered[0].is_choice or offered[0].is_last_resort)
+    names_mistake = len(offered) != 1 and bool(_mistake(case, situation))
     if situation is Situation.OVERWRITTEN and _is_augmented_assignment(case.overwrite):
         expected = ["out_of_place"]
-    elif (offered and not (offered[0].is_choice or offered[0].is_last_resort)) or (len(offered) != 1 and _mistake(case, situation)):
+    elif has_plain_fix or names_mistake:
         return None
     elif len(offered) > 1:
         expected = expected[:1]

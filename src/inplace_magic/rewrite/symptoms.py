@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from inplace_magic.diagnose.places import place
 from inplace_magic.diagnose.summary import Diagnosis, Fault
 from inplace_magic.model.events import BadWrite
 from inplace_magic.report import EditedSource, Finding, Place
+from inplace_magic.source import line_diff
 from inplace_magic.source.document import split_lines
 
 Lines = set[tuple[str, int]]
@@ -85,10 +85,9 @@ def new_lines(source: EditedSource) -> set[str]:
 def _origins(source: EditedSource) -> dict[int, Sequence[int]]:
     """Map each new line to the old lines that it may have come from."""
     before, after = _stripped_lines(source.before), _stripped_lines(source.after)
-    matcher = difflib.SequenceMatcher(None, before, after, autojunk=False)
     origins: dict[int, Sequence[int]] = {}
     lost: list[int] = []
-    opcodes = matcher.get_opcodes()
+    opcodes = line_diff.opcodes(before, after)
     for tag, start, end, _, _ in opcodes:
         if tag != "equal":
             lost += range(start + 1, end + 1)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
-import difflib
 import itertools
 import re
 import warnings
 from collections.abc import Iterator
 from functools import cached_property
 from types import CodeType
+
+from inplace_magic.source import line_diff
 
 Loop = ast.For | ast.AsyncFor | ast.While
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -87,14 +88,12 @@ class Document:
         count = len(self._compiled_lines)
         if self.compiled == self.text:
             return {number: number for number in range(1, count + 1)}
-        matcher = difflib.SequenceMatcher(
-            None,
+        opcodes = line_diff.opcodes(
             [line.strip() for line in self._compiled_lines],
             [_without_prompt(line).strip() for line in self.lines],
-            autojunk=False,
         )
         numbers = {}
-        for tag, start, end, typed_start, typed_end in matcher.get_opcodes():
+        for tag, start, end, typed_start, typed_end in opcodes:
             if tag in ("equal", "replace"):
                 for offset in range(1, end - start + 1):
                     numbers[start + offset] = min(typed_start + offset, typed_end)

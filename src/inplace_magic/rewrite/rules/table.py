@@ -44,6 +44,7 @@ from inplace_magic.rewrite.rules.reorder.one_backward import one_backward
 from inplace_magic.rewrite.rules.reorder.one_step import one_step
 from inplace_magic.rewrite.rules.reorder.split_backward import split_backward
 from inplace_magic.rewrite.rules.reorder.step_after_backward import step_after_backward
+from inplace_magic.rewrite.rules.reorder.steps_after_loop import steps_after_loop
 from inplace_magic.rewrite.rules.reorder.steps_last import steps_last
 from inplace_magic.rewrite.rules.reorder.swap_updates import swap_updates
 from inplace_magic.rewrite.rules.reorder.write_after_backward import write_after_backward
@@ -75,6 +76,7 @@ RULES_BY_SITUATION: dict[Situation, tuple[Rule, ...]] = {
         detach_input,
         restrict_backward,
         steps_last,
+        steps_after_loop,
         swap_updates,
         step_after_backward,
         copy_saved,
@@ -91,6 +93,7 @@ RULES_BY_SITUATION: dict[Situation, tuple[Rule, ...]] = {
         retain_graph,
         restrict_backward,
         steps_last,
+        steps_after_loop,
         gradients_before_step,
         new_forward,
         one_step,
