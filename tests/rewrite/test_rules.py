@@ -1,9 +1,6 @@
 """Each rule alone: on code that it fixes, and on code that it must leave."""
 
 import importlib
-import inspect
-import re
-import textwrap
 
 import pytest
 
@@ -13,11 +10,10 @@ from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.plan import make_plan
 from inplace_magic.rewrite.rules.table import RULES_BY_SITUATION
 from inplace_magic.rewrite.situations import cases
+from tests.rewrite.examples.catalogue import FAMILIES, RULES, section
 from tests.rewrite.examples.programs import SETUP
 from tests.support import without_magic
 
-RULES = {rule.name: rule for row in RULES_BY_SITUATION.values() for rule in row}
-FAMILIES = sorted({rule.propose.__module__.split(".")[-2] for rule in RULES.values()})
 EXAMPLES = [importlib.import_module(f"tests.rewrite.examples.{family}") for family in FAMILIES]
 FIXES = {name: rows for module in EXAMPLES for name, rows in module.FIXES.items()}
 LEAVES = {name: rows for module in EXAMPLES for name, rows in module.LEAVES.items()}
@@ -51,12 +47,6 @@ def ask(notebook, monkeypatch):
         return RULES[name].ask(case)
 
     return answer
-
-
-def section(documented, heading):
-    """The indented code under a heading of a docstring."""
-    code = re.search(rf"(?m)^{heading}:\n((?: .*\n|\n)+)", inspect.getdoc(documented) + "\n")[1]
-    return textwrap.dedent(code).strip()
 
 
 def test_every_rule_has_examples_of_both_kinds():

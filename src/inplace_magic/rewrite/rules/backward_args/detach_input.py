@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import TypeGuard
 
-from inplace_magic.analysis.effects import NONE, Location
+from inplace_magic.analysis.effects import NONE, Effects, Location
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.program import body_of
 from inplace_magic.model.objects import Constant, GraphNode, leaves_below, nodes_below
@@ -223,7 +223,9 @@ def _follow_results(
 
 def _runs_other_backward(case: Case, statement: ast.stmt, frame: Frame, own: Backward) -> bool:
     call = own.visit.site.node
-    left_out = {call: NONE} if call and statement_in([statement], own.visit) else {}
+    left_out: dict[ast.AST, Effects] = (
+        {call: NONE} if call and statement_in([statement], own.visit) else {}
+    )
     return case.program.reading_backwards(left_out).of([statement], frame).runs_backward
 
 
