@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from inplace_magic.diagnose.places import place_words
 from inplace_magic.report import Fix
-from inplace_magic.rewrite.advice import place_words
 from inplace_magic.rewrite.candidate import Standing
 from inplace_magic.rewrite.planned import Plan, Rewrite
 from inplace_magic.rewrite.symptoms import Symptom, persisting

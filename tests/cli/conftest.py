@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -7,6 +8,12 @@ import textwrap
 import pytest
 
 SECONDS = 200
+
+
+def hear_signals():
+    """A child inherits that `nohup`, or a shell's `&`, has its parent ignore these."""
+    for number in (signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, signal.SIG_DFL)
 
 
 class Project:
@@ -41,6 +48,7 @@ class Project:
             stderr=subprocess.PIPE,
             encoding="utf-8",
             start_new_session=True,  # away from the terminal, if the tests have one
+            preexec_fn=hear_signals,
         )
         self.started.append(process)
         return process

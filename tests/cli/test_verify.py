@@ -20,7 +20,8 @@ def main():
         print("training")
         net(w, {data}).backward()
         {then}
-sys.exit(main())
+if __name__ == '__main__':
+    sys.exit(main())
 """
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping
 
@@ -51,18 +52,34 @@ class EffectReader:
         self._backwards = backwards
         self._calls: dict[Frame, Effects] = {}
         self._statements: dict[tuple[ast.AST, Frame], Effects] = {}  # each finding asks again
+        self._nodes: dict[tuple[ast.AST, Frame], Effects] = {}
+        self._suspected: frozenset[ast.Call] = frozenset()
+
+    def suspecting(self, calls: frozenset[ast.Call]) -> EffectReader:
+        """Return a reader that shares what this one has read, but does not trust these calls."""
+        other = copy.copy(self)
+        other._suspected = calls
+        return other
 
     def of(self, statements: Iterable[ast.AST], frame: Frame) -> Effects:
         keys = [(statement, frame) for statement in statements]
         for key in keys:
             if key not in self._statements:
                 self._statements[key] = self._read(*key)
-        return total(self._statements[key] for key in keys)
+        return self._judged(total(self._statements[key] for key in keys))
+
+    def own(self, node: ast.AST, frame: Frame) -> Effects:
+        """Return the effects of `node` without those of its parts and of the user's callees."""
+        return self._judged(self._own(node, frame))
+
+    def _judged(self, found: Effects) -> Effects:
+        is_trusted = self._suspected.isdisjoint(found.trusts)
+        return found if is_trusted else dataclasses.replace(found, is_unknown=True)
 
     def _read(self, statement: ast.AST, frame: Frame) -> Effects:
         parts = [Effects(may_leave=True) if may_leave(statement) else NONE]
         for node in own_nodes(statement):
-            parts.append(self.own(node, frame))
+            parts.append(self._own(node, frame))
             parts += map(self._inside, user_frames(node, frame))
         return total(parts)
 
@@ -78,10 +95,14 @@ class EffectReader:
             )
         return self._calls[frame]
 
-    def own(self, node: ast.AST, frame: Frame) -> Effects:
-        """Return the effects of `node` without those of its parts and of the user's callees."""
+    def _own(self, node: ast.AST, frame: Frame) -> Effects:
         if node in self._backwards:
             return self._backwards[node]
+        if (node, frame) not in self._nodes:
+            self._nodes[node, frame] = self._read_node(node, frame)
+        return self._nodes[node, frame]
+
+    def _read_node(self, node: ast.AST, frame: Frame) -> Effects:
         found = _node_effects(node, frame)
         if isinstance(node, ast.Call) and found.is_unknown:
             found = dataclasses.replace(found, is_unknown=False) | self._unread.effects(node, frame)

@@ -31,6 +31,7 @@ class Effects:
     clears: frozenset[int] = frozenset()  # the gradients of these memories, without reading them
     steps: frozenset[Location] = frozenset()  # memories that an optimizer updates
     forwards: frozenset[int] = frozenset()  # memories that a called module computes with
+    trusts: frozenset[ast.Call] = frozenset()  # calls that neither ran nor can be read
     accumulates: bool = False  # a backward pass that adds to `.grad`
     draws: bool = False  # random numbers
     may_leave: bool = False  # by `continue`, `break`, `return` or `raise`

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from inplace_magic.analysis import values
 from inplace_magic.analysis.calls import all_callees
-from inplace_magic.analysis.effects import Effects, Location
+from inplace_magic.analysis.effects import Effects
 from inplace_magic.analysis.flow import Flow
 from inplace_magic.analysis.frames import Frame, UserCall
 from inplace_magic.analysis.program import Program
@@ -91,8 +91,8 @@ class _Pending(Flow[int]):
         return facts
 
     def _note_reads(self, node: ast.AST, own: Effects, facts: frozenset[int]) -> None:
-        is_any = own.is_unknown or Location("gradient") in own.reads
-        read = frozenset(m for m in facts if is_any or Location("gradient", m) in own.reads)
+        keys = {location.key for location in own.reads if location.kind == "gradient"}
+        read = facts if own.is_unknown or None in keys else facts & keys
         if read:
             self.found[node, self.frame] = self.found.get((node, self.frame), frozenset()) | read
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import copy
-import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -83,6 +82,7 @@ class Program:
         self.evidence = Evidence(trace, visit)
         self._unread = UnreadCalls(self.evidence, self.has_run)
         self._suspecting: dict[frozenset[ast.Call], Program] = {}
+        self._suspected: frozenset[ast.Call] = frozenset()
         self._by_body: dict[Body, Frame] = {}
         self._aliasing: dict[Frame, Aliasing] = {}
         self._readers: dict[object, EffectReader] = {}
@@ -99,8 +99,7 @@ class Program:
             other = self._suspecting[calls] = copy.copy(self)
             for answer in _FROM_EFFECTS:
                 vars(other).pop(answer, None)
-            other._unread = dataclasses.replace(self._unread, suspected=calls)
-            other._readers = {}
+            other._suspected = calls
             other.reader = other.reading_backwards({})
         return self._suspecting[calls]
 
@@ -135,7 +134,7 @@ class Program:
         key = frozenset(replaced.items())
         if key not in self._readers:
             self._readers[key] = EffectReader(self._unread, {**self._backwards, **replaced})
-        return self._readers[key]
+        return self._readers[key].suspecting(self._suspected)
 
     def effects(self, statements: Iterable[ast.AST], frame: Frame) -> Effects:
         return self.reader.of(statements, frame)

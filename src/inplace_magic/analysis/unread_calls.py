@@ -35,18 +35,14 @@ _VAGUE: Values = frozenset({OPAQUE, COMPUTED, FROM_LIBRARY})
 
 @dataclasses.dataclass(frozen=True)
 class UnreadCalls:
-    """Gives the effects of calls that cannot be read, and notes in `trusted` those it trusts.
-
-    The `suspected` calls are not trusted, and may do anything.
-    """
+    """Gives the effects of calls that cannot be read, and notes in `trusted` those it trusts."""
 
     evidence: Evidence
     has_run: Callable[[ast.AST, Frame], bool]
     trusted: dict[ast.Call, Frame] = dataclasses.field(default_factory=dict)
-    suspected: frozenset[ast.Call] = frozenset()
 
     def effects(self, call: ast.Call, frame: Frame) -> Effects:
-        if call in self.suspected or frame.refers_to(call.func, *torch_facts.REBINDING):
+        if frame.refers_to(call.func, *torch_facts.REBINDING):
             return UNKNOWN
         given = frame.resolve_all(_given_expressions(call))
         if frame.refers_to(call.func, getattr, vars, locals):  # What uses the result is judged.
@@ -61,6 +57,7 @@ class UnreadCalls:
             return seen | _anything_with(given)
         if not self.has_run(call, frame):
             self.trusted.setdefault(call, frame)
+            seen |= Effects(trusts=frozenset({call}))
         return seen | _looking_at(given)
 
 

@@ -153,3 +153,7 @@ def iteration_words(visit: Visit, other: Visit | None) -> str:
         return f" in iteration {number}"
     number = next((number for _, number, _ in loop_passes(visit)), 1)
     return f" in iteration {number}" if number > 1 else ""
+
+
+def place_words(place: Place, home: str) -> str:
+    return f"line {place.line}" if place.file == home else f"line {place.line} of {place.file}"

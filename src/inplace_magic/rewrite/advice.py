@@ -6,8 +6,8 @@ import ast
 from collections.abc import Sequence
 
 from inplace_magic.diagnose.overwrites import Overwrite
-from inplace_magic.diagnose.places import line_words
-from inplace_magic.report import DeclinedRewrite, Place
+from inplace_magic.diagnose.places import line_words, place_words
+from inplace_magic.report import DeclinedRewrite
 from inplace_magic.rewrite.candidate import Candidate
 from inplace_magic.rewrite.case import Case
 from inplace_magic.rewrite.declined import Declined
@@ -157,7 +157,3 @@ def _why_not(declined: DeclinedRewrite, home: str) -> str:
         is_named = "this line" in reason
         reason = reason.replace("this line", line) if is_named else f"{reason} ({line})"
     return f'The usual rewrite, "{declined.rewrite}", is not offered: {reason}.'
-
-
-def place_words(place: Place, home: str) -> str:
-    return f"line {place.line}" if place.file == home else f"line {place.line} of {place.file}"

@@ -5,6 +5,13 @@ from __future__ import annotations
 import sys
 from types import CodeType, FrameType
 
+import torch
+
+
+def is_compiling() -> bool:
+    """Tell whether this thread is inside the compiler, in any of its stages."""
+    return torch._guards.TracingContext.try_get() is not None
+
 
 def original_of(code: CodeType) -> CodeType | None:
     """Return the code that the compiler rewrote into `code`, if it did."""

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.utils import checkpoint
 
 from inplace_magic.torch_compat import nodes
+from inplace_magic.torch_compat.compiled import is_compiling
 from inplace_magic.torch_compat.operators import tensors_in
 from inplace_magic.torch_compat.patching import Function, replaced, wrapped
 from inplace_magic.torch_compat.torch_api import RAW_APPLY, function_entry, unobserved
@@ -20,7 +21,7 @@ from inplace_magic.trace.backward_calls import BackwardCall, Run
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import RECORD_KEY
 from inplace_magic.trace.listeners import Listener
-from inplace_magic.trace.running import current_mode, listening
+from inplace_magic.trace.running import listening
 from inplace_magic.verify.saved_copies import SavedCopies, SavedCopy
 
 # Receives the roots, the leaves behind them, and the result of `autograd.grad`.
@@ -36,8 +37,8 @@ class AfterEachBackward(Listener):
         self._inner_leaves: list[Tensor] = []
 
     def around_backward(self, call: BackwardCall, run: Run) -> Any:
-        if current_mode() is None and not call.is_nested:
-            return run()  # such as the compiler's, whose tensors have no values to read
+        if is_compiling():
+            return run()  # the compiler's tensors have no values to read
         result = run()
         with unobserved():
             leaves = Graph(call.outputs, (), accumulates=True).leaves
