@@ -88,6 +88,14 @@ def set_argument(document: Document, call: ast.Call, name: str, value: str) -> E
     return add_argument(document, call, f"{name}={value}")
 
 
+def add_arguments(document: Document, call: ast.Call, **values: str) -> Edit:
+    """Add several keyword arguments in one edit, since two edits would not know of each other."""
+    for name in values:
+        if any(each.arg in (name, None) for each in call.keywords):
+            raise Declined(f"this call may pass `{name}=` already", at=call)
+    return add_argument(document, call, ", ".join(map("=".join, values.items())))
+
+
 def remove_argument(document: Document, call: ast.Call, argument: ast.keyword) -> Edit:
     start, end = span(document, argument)
     if before := re.search(r",\s*$", document.text[span(document, call)[0] : start]):

@@ -85,7 +85,12 @@ RULES_BY_SITUATION: dict[Situation, tuple[Rule, ...]] = {
         one_step,
         copy_all_saved,
     ),
-    Situation.FORWARD_BEFORE_LAST_STEP: (restrict_backward, new_forward, one_backward),
+    Situation.FORWARD_BEFORE_LAST_STEP: (
+        steps_after_loop,
+        restrict_backward,
+        new_forward,
+        one_backward,
+    ),
     Situation.SECOND_BACKWARD: (
         drop_backward,
         detach_input,
@@ -109,6 +114,7 @@ RULES_BY_SITUATION: dict[Situation, tuple[Rule, ...]] = {
         restrict_backward,
     ),
     Situation.COMPUTED_ONCE: (
+        steps_after_loop,
         detach_constant,
         restrict_backward,
         retain_graph,

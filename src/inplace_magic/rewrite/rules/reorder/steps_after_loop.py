@@ -11,7 +11,12 @@ from torch.optim import Optimizer
 from inplace_magic.analysis import values
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.rewrite import edits
-from inplace_magic.rewrite.backward_calls import SAME_UPDATES, Demand, passing_inputs
+from inplace_magic.rewrite.backward_calls import (
+    SAME_UPDATES,
+    Demand,
+    code_for_inputs,
+    passing_inputs,
+)
 from inplace_magic.rewrite.candidate import Candidate, Standing
 from inplace_magic.rewrite.case import Case, statement_of
 from inplace_magic.rewrite.declined import Declined
@@ -50,13 +55,15 @@ def steps_after_loop(case: Case) -> Iterator[Candidate]:
     leaves = _own_leaves(case, frame, optimizer)
     _require_splittable(case, frame, loop, stepping)
 
-    found = [passing_inputs(Demand(call, frame, leaves, case.program.freezes, optimizer))]
+    demand = Demand(call, frame, leaves, case.program.freezes, optimizer)
+    arguments = passing_inputs(demand)
     if case.failure.raised == "freed":
-        found.append(edits.set_argument(document, call, "retain_graph", "True"))
+        inputs = code_for_inputs(demand)
+        arguments = edits.add_arguments(document, call, retain_graph="True", inputs=inputs)
     header = f"for {document.segment(loop.target)} in {document.segment(loop.iter)}:"
     line = edits.indentation(document, loop) + header + document.newline
     yield Candidate(
-        (*reversed(found), edits.insert_lines_before(document, stepping, line)),
+        (arguments, edits.insert_lines_before(document, stepping, line)),
         "take the steps after all the backward passes, and keep each loss to its own parameters",
         Standing.READING,
         f"{SAME_UPDATES} All losses see the weights from before the steps.",
