@@ -13,7 +13,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background
 
 
 @pytest.fixture
-def notebook():
+def notebook(small_heap):
     with Notebook() as opened:
         opened.run("import numpy as np, torch, torch.nn.functional as F\nfrom torch import nn")
         torch.manual_seed(0)

@@ -53,7 +53,7 @@ def test_assert_report_ok_fails_with_the_diagnosis(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True
     )
-    assert "line 5 overwrites `y`, which backward still needs for line 4: y += 1" in done.stdout
+    assert "line 5 overwrites `y`, which a backward would need for line 4: y += 1" in done.stdout
     assert "(saved by: y = torch.ones(1, requires_grad=True).exp()); fix: " in done.stdout
 
 

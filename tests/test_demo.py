@@ -15,4 +15,4 @@ def test_each_demo_goes_from_a_fault_to_a_verified_fix(path):
     assert "error[" in reports[-2] and "match the reference" in reports[-2]
     assert "ok: no in-place fault" in reports[-1]
     if ".clone()" in cells[-1].source:
-        assert "clone()` protects what" in reports[-1]
+        assert "clone()` stops the write on" in reports[-1]

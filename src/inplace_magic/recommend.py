@@ -22,7 +22,7 @@ from inplace_magic.verify.verification import (
     StillFaulty,
     Verification,
 )
-from inplace_magic.words import counted, listed
+from inplace_magic.words import counted, listed, listed_code
 
 MOST_REWRITES = 3
 MOST_REASONS = 2  # for rewrites that were held back
@@ -83,6 +83,8 @@ def _advice(plan: Plan, verdict: Verdict) -> Iterator[str]:
     best = verdict.fix or next(iter(verdict.others), None)
     if best is None:
         yield from (f"No rewrite held up in a trial: {_why(r)}." for r in verdict.refutations[:1])
+    elif verdict.plan.fixes and not verdict.fix:
+        yield from (f"The first fix failed its trial: {_why(r)}." for r in verdict.refutations[:1])
     fixed = set(plan.symptoms) - set(_left_by(verdict.fix.rewrite, plan)) if verdict.fix else ()
     reasons = sorted(verdict.plan.held_back.items(), key=lambda item: item[0] in fixed)
     yield from [*dict.fromkeys(words for _, words in reasons)][:MOST_REASONS]
@@ -137,8 +139,8 @@ def _effect(rewrite: Rewrite) -> str:
     effects = [part.effect for part in rewrite.parts if part.effect]
     if all(part.standing is Standing.SAME_VALUES for part in rewrite.parts):
         effects.insert(0, "Values stay the same.")
-    if stopped := [f"`{name}`" for name in _stopped_gradients(rewrite)]:
-        effects.append(f"{listed(stopped)} would get no gradient any more.")
+    if stopped := _stopped_gradients(rewrite):
+        effects.append(f"{listed_code(stopped)} would get no gradient any more.")
     return " ".join(dict.fromkeys(effects))
 
 

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+NAMELESS = "an unnamed parameter"  # as the JSON lists it
+
 
 def quoted(name: str | None, otherwise: str = "a tensor") -> str:
+    if name == NAMELESS:
+        return "a tensor that has no variable"
     return f"`{name}`" if name else otherwise
 
 

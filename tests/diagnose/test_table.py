@@ -99,7 +99,7 @@ def test_an_augmented_item_assignment_shows_both_of_its_bumps(notebook):
     report = notebook.check("x = torch.ones(2, requires_grad=True).exp()\nx[:1] += 1")
     assert notebook["x._version"] == 2
     assert lines(report)["x[:1] += 1"].bumps == [Bump("x", 0, 2)]
-    assert "x v0→v2" in str(report)
+    assert "x v0→2" in str(report)
 
 
 def test_another_spelling_of_a_name_is_no_alias(notebook):

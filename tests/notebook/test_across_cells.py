@@ -50,6 +50,14 @@ def test_running_the_cell_again_under_the_check_keeps_the_writer(notebook, fix):
     assert checked_together(notebook, fix)[0].fix
 
 
+@needs_light
+def test_a_full_check_blames_a_write_that_only_a_light_check_saw(notebook):
+    run_all(notebook, "%autograd_check on --light", W, "z = w * 2\nh = z.sin()", "z.mul_(3)")
+    (finding,) = notebook.check(BACKWARD).findings
+    notebook.run("%autograd_check off")
+    assert [place.code for place in finding.writes] == ["z.mul_(3)"]
+
+
 def test_a_graph_from_an_unchecked_cell_gets_its_line_before_any_fix(notebook, fix):
     run_all(notebook, W, "opt = torch.optim.SGD([w], lr=0.1)", "e = w.exp()")
     loop = "for _ in range(3):\n    opt.zero_grad()\n    (e * w).sum().backward()\n    opt.step()"

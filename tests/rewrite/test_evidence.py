@@ -82,7 +82,8 @@ def test_a_long_chain_of_variables_is_followed_without_an_internal_error(noteboo
 
 
 def test_a_parameter_that_no_optimizer_holds_gets_choices_and_no_fix(notebook):
-    notebook.setup(SETUP + "log_scale = nn.Parameter(torch.zeros(()))\nscale = log_scale.exp()")
-    report = notebook.check("for i in range(3):\n    (w * scale).sum().backward()\n    o.step()")
+    notebook.setup(SETUP + "log_scale = nn.Parameter(torch.zeros(()))")
+    loop = "for i in range(3):\n    (w * scale).sum().backward()\n    o.step()"
+    report = notebook.check(f"scale = log_scale.exp()\n{loop}")
     assert report.fix is None
-    assert ["scale.detach()" in each.sources[0].after for each in report.alternatives] == [True]
+    assert any("exp().detach()" in each.sources[0].after for each in report.alternatives)

@@ -106,7 +106,7 @@ CHOICES = {
     ),
     "parts of a temporary": (
         "a, b = (w * 1).chunk(2)\na += 1\nb *= 2\n(a + b).sum().backward()",
-        "[part.clone() for part in (w * 1).chunk(2)]",
+        "a = a + 1\nb = b * 2",
     ),
     "two losses, no update": (
         "y = w.exp()\ny.sum().backward()\ny.mean().backward()",

@@ -245,7 +245,9 @@ cycle.append(cycle)
 
 
 @pytest.mark.parametrize("flags", ["--verify", "--verify --rollback"])
-def test_wherever_an_interrupt_lands_the_real_run_stands(notebook, monkeypatch, flags):
+def test_wherever_an_interrupt_lands_only_the_flags_decide_what_stands(
+    notebook, monkeypatch, flags
+):
     steps = []
 
     def interrupting(original):
@@ -264,7 +266,7 @@ def test_wherever_an_interrupt_lands_the_real_run_stands(notebook, monkeypatch, 
         notebook.run("x, log = torch.zeros(1), []")
         steps.clear()
         report = notebook.check(cell, flags)
-        assert notebook["x.item(), log"] == (1, [1])
+        assert notebook["x.item(), log"] == ((0, []) if "--rollback" in flags else (1, [1]))
         assert "interrupted" in report.fix.verification
     assert signal.getsignal(signal.SIGINT) is handler
 

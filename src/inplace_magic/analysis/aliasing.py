@@ -99,12 +99,16 @@ class Aliasing(Flow[tuple[str, Origin]]):
         if found is None or isinstance(self._frame.body, ast.Lambda):
             return found is not None and not found
         statement = self._frame.document.statement_of(node)
-        if found and hasattr(statement, "body"):
+        if found and (hasattr(statement, "body") or self._is_repeated(node)):
             return False
         other_reads = set(loads(statement)) - set(loads(node))
         if any(read.id in found for read in other_reads):
             return False
         return not any(is_live(name, self._frame.body, statement) for name in found)
+
+    def _is_repeated(self, node: ast.expr) -> bool:
+        """In `sum(op(x) for op in ops)`, the next item reads `x` again."""
+        return any(hasattr(each, "generators") for each in self._frame.document.ancestors(node))
 
     def of_parameter(self, name: str) -> Treatment:
         if self._end is None:

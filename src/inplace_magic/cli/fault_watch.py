@@ -7,7 +7,7 @@ from typing import Any
 
 from inplace_magic.cli.steps import StepLimit
 from inplace_magic.model.events import BackwardFailure, Trace
-from inplace_magic.model.torch_errors import FREED, MODIFIED
+from inplace_magic.model.torch_errors import OPENINGS
 from inplace_magic.torch_compat.torch_api import hide_from_compiler, unobserved
 from inplace_magic.trace.backward_calls import BackwardCall, Run, this_thread
 from inplace_magic.trace.listeners import Listener
@@ -63,11 +63,11 @@ class FaultWatch(Listener):
         new = next(
             (each for each, count in self._passed.items() if count != before.get(each)), None
         )
-        if new is None:
+        if new is None or new.raised is None:
             return
         with unobserved():
             self.has_gone_on = may_go_on(new)
         if not self.has_gone_on:
-            new.message = FREED if new.raised == "freed" else f"a tensor that is needed {MODIFIED}"
+            new.message = OPENINGS[new.raised]
             raise RuntimeError(new.message)
         self._limit.end_within(STEPS_AFTER_FAULT)

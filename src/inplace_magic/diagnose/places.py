@@ -109,8 +109,9 @@ def in_short(document: Document, node: Located) -> str:
     """Return the code of `node`. A long chain of calls is cut down to its last call."""
     code = document.brief(node)
     match node:
-        case ast.Call(ast.Attribute(attr=name), args) if len(code) > LONGEST_NAME:
-            return f"….{name}(…)" if args else f"….{name}()"
+        case ast.Call(ast.Attribute(owner, name), args) if len(code) > LONGEST_NAME:
+            start = owner.id if isinstance(owner, ast.Name) else "…"
+            return f"{start}.{name}(…)" if args else f"{start}.{name}()"
     return code
 
 

@@ -8,6 +8,11 @@ from inplace_magic.report import FindingKind
 
 MODIFIED = "has been modified by an inplace operation"
 FREED = "Trying to backward through the graph a second time"
+# PyTorch's message begins like this, for each way in which a backward pass fails.
+OPENINGS = {
+    "modified": f"one of the variables needed for gradient computation {MODIFIED}",
+    "freed": FREED,
+}
 BASE_MODIFIED = "its base or another view of its base has been modified inplace"
 SAVES = "keeps it, to compute a gradient later"
 

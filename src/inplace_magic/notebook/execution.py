@@ -53,7 +53,7 @@ class Execution:
         self._runs = _Runs()
         self.watching: Namespace | None = None
         self._offer: Offer | None = None
-        self._published: Report | None = None
+        self._published = last_report()  # from before the extension was loaded
         self._events = {
             "pre_execute": self._before,
             "pre_run_cell": self._before_cell,

@@ -135,7 +135,7 @@ def _bump(bump: Bump, line: Line) -> str:
     if bump.before is not None and bump.before == bump.after:
         words += ", unnoticed by PyTorch"
     elif bump.before is not None and line.runs == 1:
-        words += f"{GLUE}v{bump.before}→v{bump.after}"
+        words += f"{GLUE}v{bump.before}→{bump.after}"
     others = list(map(quoted, bump.aliases))
     if len(others) > NAMED_PER_CELL:
         others[NAMED_PER_CELL - 1 :] = [glued(f"{len(others) - NAMED_PER_CELL + 1} more")]

@@ -66,7 +66,7 @@ def offers(report: Report) -> Iterator[list[Offer]]:
 
 def _choices(report: Report) -> list[Offer]:
     """Number the choices if there are several. A single one is not called a choice."""
-    question = report.question or "the right rewrite depends on what you meant."
+    question = report.question or "the run does not show what you meant."
     first, *others = report.alternatives
     if not others:
         only = Offer("or" if report.fix else "possible fix", _fix_words(first), first)

@@ -114,9 +114,7 @@ def question(case: Case, situation: Situation, doubted: str | None) -> str:
     try:
         old = old_graph(case)
     except Declined:
-        return _QUESTIONS.get(
-            situation, "it depends on what was meant, which the run does not show."
-        )
+        return _QUESTIONS.get(situation, "the run does not show what you meant.")
     holders = listed_code(old.names, 2) or "a tensor"
     if situation is Situation.CARRIED_GRAPH:
         return f"{holders} brings the graph of one iteration into the next."

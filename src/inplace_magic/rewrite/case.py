@@ -19,6 +19,7 @@ from inplace_magic.model.events import BackwardFailure, BadWrite
 from inplace_magic.model.objects import Surroundings
 from inplace_magic.model.timeline import Backward, Library, Scope, Site, Visit
 from inplace_magic.rewrite.declined import Declined
+from inplace_magic.words import NAMELESS
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class Case:
 
     def named(self, memories: Iterable[int]) -> tuple[str, ...]:
         found = (self.names.of_memory(memory, self.scope) for memory in sorted(memories))
-        return tuple(dict.fromkeys(name or "an unnamed parameter" for name in found))
+        return tuple(dict.fromkeys(name or NAMELESS for name in found))
 
     def torch(self, frame: Frame) -> tuple[str, list[str]]:
         """Return the name of PyTorch in `frame`, and the import that is needed if it has none."""

@@ -39,6 +39,10 @@ class Rewrite:
     def added_passes(self) -> set[str]:
         return {line for part in self.parts for line in part.added_passes}
 
+    @property
+    def handing_over(self) -> set[str]:
+        return {line for part in self.parts for line in part.handing_over}
+
     def then(self, later: Rewrite) -> Rewrite:
         """Join this rewrite with `later`, which was made for the text that this one leaves."""
         sources = {source.file: source for source in self.sources}

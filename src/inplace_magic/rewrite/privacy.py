@@ -164,6 +164,9 @@ class Privacy:
         """Tell whether each mention of a function is one of the calls that the program knows."""
         program, name = self._case.program, getattr(body, "name", None)
         known = {call.func for call, _, _ in program.callers(body)}
+        entering = {call.func for call, _, entered in program.calls if entered.body is body}
+        if not known or entering - known:  # Installed code calls it, as it does a hook.
+            return False
         everything = self._case.surroundings.everything
         functions = [each.node for each in everything if isinstance(each, UserFunction)]
         entries = [statement for frame in program.entries for statement in frame.statements]

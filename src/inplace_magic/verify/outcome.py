@@ -30,7 +30,7 @@ class Results:
     gradients: dict[Hashable, Tensor | None] = field(default_factory=dict)  # at the end
     labels: dict[Hashable, str] = field(default_factory=dict)
     updated: set[Hashable] = field(default_factory=set)
-    held: set[Hashable] = field(default_factory=set)  # by an optimizer
+    waiting: set[Hashable] = field(default_factory=set)  # for their optimizer's first step
 
     @property
     def losses(self) -> list[Tensor]:

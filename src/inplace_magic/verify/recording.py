@@ -28,6 +28,7 @@ class Recording:
     def __init__(self) -> None:
         self._results = Results()
         self._leaves: dict[int, tuple[Tensor, Tensor]] = {}
+        self._stepped: set[int] = set()
 
     def note_backward(
         self, code: str, roots: list[Tensor], leaves: list[Tensor], returned: list[Tensor]
@@ -41,6 +42,7 @@ class Recording:
         with unobserved():
             gradients = (parameter.grad for parameter in _parameters(optimizer))
             self._results.steps.append([None if g is None else _sketch(g) for g in gradients])
+            self._stepped.update(map(id, _parameters(optimizer)))
 
     def finish(
         self, namespace: dict[str, Any], existed: Callable[[Tensor], bool], unchanged: Unchanged
@@ -57,8 +59,8 @@ class Recording:
                 results.gradients[key] = None if leaf.grad is None else _kept(leaf.grad, unchanged)
                 if not torch.equal(first_digest, _digest(leaf)):
                     results.updated.add(key)
-                if id(leaf) in held:
-                    results.held.add(key)
+                elif id(leaf) in held and id(leaf) not in self._stepped:
+                    results.waiting.add(key)
         self._leaves.clear()
         return results
 

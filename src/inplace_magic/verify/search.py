@@ -210,4 +210,4 @@ def _needing_rerun(unconfirmed: list[list[Tried]]) -> list[Tried]:
 
 
 def _signatures(plan: Plan) -> set[object]:
-    return {(symptom.kind, *symptom.writes[:1]) for symptom in plan.symptoms}
+    return {(symptom.kind, *(symptom.writes or symptom.saves)[:1]) for symptom in plan.symptoms}

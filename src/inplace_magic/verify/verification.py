@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from inplace_magic.rewrite.planned import Rewrite
-from inplace_magic.verify.outcome import Outcome, Results
+from inplace_magic.verify.outcome import Outcome, Pass, Results
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,16 @@ def compare(reference: Outcome, trial: Outcome, rewrite: Rewrite) -> Matched | R
 
 
 def _without_added_passes(results: Results, rewrite: Rewrite) -> Results:
-    original = [each for each in results.passes if each.code not in rewrite.added_passes]
+    """Return the trial's passes as the code had them. An added one may stand for a later line."""
+    original: list[Pass] = []
+    early: list[Tensor] = []
+    for each in results.passes:
+        if each.code in rewrite.added_passes:
+            early = each.losses
+        elif each.code in rewrite.handing_over:
+            original.append(replace(each, losses=early))
+        else:
+            original.append(each)
     return replace(results, passes=original)
 
 
@@ -131,8 +140,7 @@ def _leaf_gradients(expected: Results, got: Results, rewrite: Rewrite) -> Iterat
     for key, gradient in expected.gradients.items():
         # An updated parameter is judged by what its steps read. One that still waits for its
         # first step is not excused.
-        is_unread = key in expected.updated or key not in expected.held
-        if not (drops_unread and is_unread):
+        if not drops_unread or key in expected.waiting:
             yield f"the gradient of `{expected.labels[key]}`", gradient, got.gradients.get(key)
 
 

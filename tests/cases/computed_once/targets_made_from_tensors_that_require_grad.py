@@ -1,7 +1,6 @@
 """Synthetic labels are made, in an earlier cell, from true weights that were given requires_grad."""
 # kind: graph-reused
-# rewrite: fix
-# verify: no reference
+# rewrite: no fix
 # observed: partly
 # compare: W; b
 

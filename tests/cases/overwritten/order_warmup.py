@@ -1,6 +1,5 @@
 # kind: saved-modified
-# rewrite: fix
-# verify: verified
+# rewrite: choice
 # set: aimed at the rules
 # compare: lin.weight.grad
 # %% setup

@@ -42,6 +42,7 @@ class Children:
 
     def __init__(self) -> None:
         self.signal: int | None = None  # that told us to stop, or killed a hidden run
+        self.was_killed = False  # the signal came to a hidden run alone
         self.touched: Set[str] = frozenset()  # by the first run, until the guard began
         self._running: subprocess.Popen[bytes] | None = None
         # The seed is random, but every child gets the same, so that their runs can be compared.
@@ -89,7 +90,7 @@ class Children:
         if status == _COULD_NOT_ANSWER:
             self._say_once(f"a hidden run found no room for its result in {tempfile.gettempdir()}.")
         elif -status in _KILLING and not self.signal:
-            self.signal = -status
+            self.signal, self.was_killed = -status, True
             name = signal.Signals(-status).name
             hint = ", as happens when memory runs out" if name == "SIGKILL" else ""
             say(f"a hidden run was killed by {name}{hint}.")

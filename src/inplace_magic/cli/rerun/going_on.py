@@ -9,6 +9,7 @@ import sys
 from inplace_magic.cli.rerun import containment
 from inplace_magic.cli.terminal import say
 from inplace_magic.model.events import BackwardFailure
+from inplace_magic.model.torch_errors import OPENINGS
 from inplace_magic.verify.files.guard import WouldHarmFile
 
 
@@ -31,13 +32,14 @@ def _acts_on_errors(block: ast.Try | ast.TryStar) -> bool:
     return bool(block.finalbody or caught - {"KeyboardInterrupt", "StopIteration"})
 
 
-def hide_the_rest() -> bool:
+def hide_the_rest(failure: BackwardFailure) -> bool:
     """Guard the user's files and silence this process, or return False if that cannot be done."""
     try:
         containment.begin()
     except WouldHarmFile:
         return False
-    say("the script has met a fault. It goes on for a few steps, out of sight, to show any others.")
+    say(f'here PyTorch would raise "{OPENINGS[failure.raised or "modified"]}".')
+    say("the script goes on for a few steps, out of sight, to show any other faults.")
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):
         os.dup2(nowhere, descriptor)

@@ -52,7 +52,7 @@ class RealRun:
             if going_on.is_handled(failure):
                 return False
             answer(run.so_far())  # in case the process dies in the hidden part
-            return going_on.hide_the_rest()
+            return going_on.hide_the_rest(failure)
 
         real_run.run_and_exit(options, answer, go_on if options.goes_on else None)
 

@@ -34,4 +34,5 @@ def supervise(options: Options) -> NoReturn:
                 result.builder.take_verdict(verdict)
             output.show(result, options)
             output.save(result.report, options)
-    signals.exit_now(-children.signal if children.signal and not was_told_to_stop else status)
+    keeps_status = was_told_to_stop or (children.was_killed and not options.fix)
+    signals.exit_now(-children.signal if children.signal and not keeps_status else status)

@@ -99,8 +99,9 @@ class _Trials:
             return None
 
     def _run(self, trial: Trial) -> Outcome:
-        answer, status = (None, 0) if self._children.signal else self._children.run(trial)
-        if self._children.signal:
+        children = self._children
+        answer, status = (None, -children.signal) if children.signal else children.run(trial)
+        if children.signal and not children.was_killed:
             raise CannotRun("it was interrupted")
         if isinstance(answer, Outcome):
             return answer

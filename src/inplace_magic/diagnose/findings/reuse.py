@@ -36,7 +36,7 @@ def reuse_finding(failure: BackwardFailure, home: str) -> Finding:
     finding = Finding("graph-reused", "error", message, saves=places([built.site]))
     builders = first_of_each((visit for visit, _ in failure.freed), key=lambda v: line_of(v.site))
     for visit in builders[:_MARKED_BUILDERS]:
-        label = "keeps tensors, to compute a gradient later" + iteration_words(visit, now)
+        label = f"keeps tensors{iteration_words(visit, now)}, to compute a gradient later"
         finding.marks.append(mark(visit.site, "save", label))
     finding.marks += caller_marks(built)
     finding.marks += _pass_marks(freed_by.visit, now)

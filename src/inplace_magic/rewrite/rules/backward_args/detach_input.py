@@ -112,7 +112,7 @@ def _backward_to_stop(case: Case) -> tuple[Backward, list[GraphNode]]:
         return case.backward, case.surroundings.roots
     freeing = {backward for _, backward in case.failure.freed}
     if len(freeing) != 1 or (root := loss_node(case, *freeing)) is None:
-        reason = f"this line's gradient for {in_words(case, needed)} may be used later"
+        reason = f"the gradient that this line gives {in_words(case, needed)} may be used later"
         raise Declined(reason, at=case.backward.visit.site)
     require_no_update_between(case)
     return freeing.pop(), [root]

@@ -46,7 +46,7 @@ def restrict_backward(case: Case) -> Iterator[Candidate]:
     demand = demand_of(case, backward)
     if needed := demand.leaves & spoiled:
         reason = (
-            f"this line's gradient for {in_words(case, needed)} may be used later, "
+            f"the gradient that this line gives {in_words(case, needed)} may be used later, "
             "and computing it is what fails"
         )
         raise Declined(reason, at=demand.call)

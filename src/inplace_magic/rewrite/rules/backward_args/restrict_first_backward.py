@@ -48,7 +48,7 @@ def restrict_first_backward(case: Case) -> Iterator[Candidate]:
         demand = demand_of(case, backward)
         if needed := demand.leaves & spoiled_leaves(case):
             reason = (
-                f"this line's gradient for {in_words(case, needed)} may be used later, "
+                f"the gradient that this line gives {in_words(case, needed)} may be used later, "
                 "and computing it frees what the second backward needs"
             )
             raise Declined(reason, at=demand.call)

@@ -23,6 +23,8 @@ from inplace_magic.rewrite.rules.carried_graph.detaching import (
 )
 from inplace_magic.words import listed_code
 
+_DETACH = ".detach()"
+
 
 @rule("detach the result that is computed once, as a constant")
 def detach_constant(case: Case) -> Iterator[Candidate]:
@@ -102,6 +104,12 @@ def _detaching(old: OldGraph) -> list[Edit]:
     return found
 
 
+def _suffix(old: OldGraph) -> str:
+    """`autograd.grad` may ask for the gradient at the constant, as it does in a physics loss."""
+    asks_for_gradients = any(not each.accumulates for each in old.case.trace.backwards)
+    return f"{_DETACH}.requires_grad_()" if asks_for_gradients else _DETACH
+
+
 def _detach_where_made(old: OldGraph, entry: GraphNode) -> list[Edit]:
     """Detach it at its outermost assignment, so that other calls of a helper keep their graph."""
     if entry.made is None:
@@ -115,7 +123,7 @@ def _detach_where_made(old: OldGraph, entry: GraphNode) -> list[Edit]:
             case ast.Assign([ast.Name() | ast.Attribute() as target], value):
                 held = old.case.frame(level.site).resolve(target)
                 if any(isinstance(each, TensorObject) and each.node is entry for each in held):
-                    return edits.append(level.site.document, value, ".detach()")
+                    return edits.append(level.site.document, value, _suffix(old))
     return []
 
 
@@ -125,6 +133,7 @@ def _detach_before_loop(old: OldGraph, entry: GraphNode) -> list[Edit]:
             continue
         if holders := in_use(old.holders(entry, level.site), loop, inclusive=True):
             lines = detaching_lines(old.case, holders)
+            lines = [line.replace(_DETACH, _suffix(old)) for line in lines]
             return [edits.insert_before(level.site.document, loop, *lines)]
     names = listed_code(old.names) or "the result"
     raise Declined(f"no place was found to detach {names} before its first use")

@@ -89,9 +89,10 @@ def _has_unused_reset(old: OldGraph) -> bool:
 
 
 def _may_get_learner(old: OldGraph, paths: list[str]) -> bool:
-    """Say whether a branch that has not run hands the state a learner, ahead of the backward."""
+    """Say whether another branch hands the state a learner, ahead of the backward."""
     case, frame = old.case, old.case.frame(old.level.site)
-    learners = case.program.used_by_other_branches & case.program.held
+    held = case.program.held
+    learners = (held & case.program.used_by_other_branches) | (held - case.backward.leaves)
     for assignment in _assignments_up_to_backward(old, frame):
         if ast.unparse(assignment.targets[0]) in paths:
             effects = case.effects([assignment], frame)

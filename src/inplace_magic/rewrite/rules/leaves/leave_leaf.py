@@ -145,6 +145,9 @@ def _is_temporary(write: LeafWrite) -> bool:
 
 
 def _may_be_forward(write: LeafWrite) -> bool:
+    call = write.site.node
+    if isinstance(call, ast.Call) and not expressions.is_discarded(write.statement, call):
+        return True
     return write.is_in_forward or write.is_inner_step or write.is_before_backward_in_loop
 
 

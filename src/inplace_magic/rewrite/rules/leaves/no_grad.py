@@ -39,7 +39,7 @@ def no_grad(case: Case) -> Iterator[Candidate]:
     is_leaf = write.target.is_parameter or case.bad_write.is_leaf
     is_plain_output = case.bad_write.kind == "out-argument" and not is_leaf
     if is_plain_output and not _is_running_value(write):
-        raise Declined("a backward may need the graph of this line's result", at=write.site)
+        raise Declined("a backward may need the graph of what this line computes", at=write.site)
     _require_only_write(write)
     _require_not_differentiated(write)
     is_meant = _is_update_or_start(write) and not (is_plain_output or write.is_filled_with_results)

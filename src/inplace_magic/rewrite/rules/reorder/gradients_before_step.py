@@ -87,7 +87,8 @@ def gradients_before_step(case: Case) -> Iterator[Candidate]:
         "if both losses should see the weights from before the step",
         never_stepped(case, backward.leaves - demand.leaves),
         only_drops_unread_gradients=True,
-        added_passes=(adding,),
+        added_passes=computing[1:],
+        handing_over=(adding,),
     )
 
 
