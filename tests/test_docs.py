@@ -43,10 +43,10 @@ class Reader:
         if language == "python":
             text = self.run(text)
         elif language == "text":
-            text = opening(self.printed, like=text)
+            text = excerpt(self.printed, like=text)
         else:
             command, _, output = text.partition("\n")
-            text = f"{command}\n{opening(run_in_terminal(command), like=output)}"
+            text = f"{command}\n{excerpt(run_in_terminal(command), like=output)}"
         return f"```{language}\n{text}```"
 
     def run(self, cell):
@@ -68,11 +68,13 @@ def run_in_terminal(command):
     done = subprocess.run(
         [sys.executable, *arguments], capture_output=True, encoding="utf-8", env=environment
     )
-    return done.stdout + re.sub(r"\ARuntimeError: .*\n+", "", done.stderr)
+    return done.stdout + re.sub(r"(?m)^RuntimeError: .*\n+", "", done.stderr)
 
 
-def opening(printed, like):
-    """A page shows as many paragraphs of an output as it needs."""
+def excerpt(printed, like):
+    """A page shows as many paragraphs of an output as it needs, or after "…" its last lines."""
+    if like.startswith("…\n"):
+        return "…\n" + "".join(printed.splitlines(keepends=True)[1 - like.count("\n") :])
     paragraphs = printed.strip("\n").split("\n\n")[: like.count("\n\n") + 1]
     return "\n\n".join(paragraphs) + "\n"
 

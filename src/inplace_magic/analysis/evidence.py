@@ -112,6 +112,8 @@ class Evidence:
             for write in detail.writes
             if write.library and not write.library.is_optimizer and write.memory not in detail.born
         }
+        if leaves := self._touched_gradients(node):  # Clipping writes to memories that are `.grad`.
+            written &= leaves
         return Effects(writes=locations("memory", written)) if written else NONE
 
     def training_at(self, node: ast.AST) -> Effects:

@@ -70,6 +70,7 @@ class Plan:
     """
 
     symptoms: list[Symptom] = field(default_factory=list)  # one for each finding
+    first_failing_pass: int = 0
     fixes: list[Rewrite] = field(default_factory=list)
     choices: list[Rewrite] = field(default_factory=list)
     question: str = ""  # the fact that makes it a matter of choice

@@ -80,7 +80,10 @@ def search(
         control = run(AS_WRITTEN)
         if not _signatures(plan) <= _signatures(control.plan):
             raise CannotRun("the unedited code does not fail the same way when it is run again")
-        verdict = _Search(run, reference, show_progress, runs_every_source).verdict(control.plan)
+        # What cannot be undone, such as an `lru_cache`, brings the fault on early and blurs it.
+        is_early = control.plan.first_failing_pass < plan.first_failing_pass
+        trying = _Search(run, reference, show_progress, runs_every_source)
+        verdict = trying.verdict(plan if is_early else control.plan)
         return replace(verdict, flow=control.flow)
     except CannotRun as obstacle:
         return untried(plan, Blocked(str(obstacle)))
@@ -210,4 +213,4 @@ def _needing_rerun(unconfirmed: list[list[Tried]]) -> list[Tried]:
 
 
 def _signatures(plan: Plan) -> set[object]:
-    return {(symptom.kind, *(symptom.writes or symptom.saves)[:1]) for symptom in plan.symptoms}
+    return {(symptom.kind, *symptom.writes[:1]) for symptom in plan.symptoms}
