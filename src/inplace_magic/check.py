@@ -57,6 +57,7 @@ class ReportBuilder:
     report: Report
     plan: Plan = field(default_factory=Plan)
     verdict: Verdict = field(default_factory=Verdict)  # its rewrites are those that are shown
+    own_advice: list[str] = field(default_factory=list)
     has_passed_errors: bool = False  # the run went on where PyTorch would have raised
 
     def take_verdict(self, verdict: Verdict) -> None:
@@ -65,7 +66,7 @@ class ReportBuilder:
         report, shown = self.report, recommend(self.plan, verdict, self.report.file)
         report.fix, report.partial_fix = shown.fix, shown.partial_fix
         report.alternatives = shown.alternatives
-        report.question, report.advice = shown.question, shown.advice
+        report.question, report.advice = shown.question, self.own_advice or shown.advice
         report.declined = list(verdict.plan.declined)
         report.flow = verdict.flow or report.flow
 
@@ -74,6 +75,11 @@ class ReportBuilder:
         self.plan = Plan(self.plan.symptoms)
         self.take_verdict(Verdict())
         self.report.advice = advice
+
+    def replace_advice(self, advice: list[str]) -> None:
+        """Keep the rewrites, but give `advice` in place of that of any verdict."""
+        self.own_advice = advice
+        self.take_verdict(self.verdict)
 
     def suggest_verifying(self, words: str) -> None:
         """Put `words` under the fix, until a verdict says how its trial went."""

@@ -62,9 +62,16 @@ def test_a_graph_from_an_unchecked_cell_gets_its_line_before_any_fix(notebook, f
     run_all(notebook, W, "opt = torch.optim.SGD([w], lr=0.1)", "e = w.exp()")
     loop = "for _ in range(3):\n    opt.zero_grad()\n    (e * w).sum().backward()\n    opt.step()"
     report = notebook.check(loop)
-    assert not (report.fix or report.alternatives) and "builds on In[4]" in report.advice[0]
+    assert not report.fix and "builds on In[4]" in report.advice[0]
     report, _ = checked_together(notebook, fix)
     assert report.findings[0].saves[0].code == "e = w.exp()" and report.alternatives
+
+
+def test_an_unchecked_graph_that_nothing_trains_is_detached_at_once(notebook, fix):
+    run_all(notebook, DATA, W, "opt = torch.optim.SGD([w], lr=0.1)", "e = nn.Linear(2, 3)(x)")
+    loop = "for _ in range(3):\n    opt.zero_grad()\n    (e * w).sum().backward()\n    opt.step()"
+    assert "detach `e`" in notebook.check(loop).fix.summary
+    assert notebook.check_as_typed(fix()[0]).ok and notebook.error is None
 
 
 def test_an_earlier_backward_is_repeated_and_counts_once(notebook, fix):

@@ -137,12 +137,23 @@ class CellCheck:
     def _withdraw_doubtful_rewrites(self, earlier: Offer | None) -> None:
         """Drop rewrites of code that is out of date, or of a fault that was seen only in part."""
         offer = self.offer
-        advice = next_steps.advice_on_old_code(offer, self._cells)
-        if not advice:
-            advice = next_steps.advice_on_unseen_lines(offer, earlier, self._cells)
-            offer.needs_check = bool(advice)
-        if advice:
+        if advice := next_steps.advice_on_old_code(offer, self._cells):
             self._builder.withdraw_rewrites(advice)
+            return
+        is_fresh = self._freed_its_own_graph()
+        if is_fresh and offer.report.fix:
+            return
+        advice = next_steps.advice_on_unseen_lines(offer, earlier, self._cells)
+        offer.needs_check = bool(advice)
+        if advice and is_fresh:
+            self._builder.replace_advice(advice)
+        elif advice:
+            self._builder.withdraw_rewrites(advice)
+
+    def _freed_its_own_graph(self) -> bool:
+        """The rules then know the leaves behind an unchecked graph, and lack only its lines."""
+        failures = self._check.tracer.trace.failures
+        return bool(failures) and all(failure.freed_unseen_by for failure in failures)
 
     def _show(self, report: Report) -> None:
         if not self.is_quiet or report.has_error:

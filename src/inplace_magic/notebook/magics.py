@@ -126,7 +126,7 @@ class AutogradMagics(Magics):
             self.execution.update(options.update)
             return
         offer = self._offer()
-        if offer.needs_check:
+        if offer.needs_check and not (options.choice and offer.has_rewrites):
             fix_magic.insert_check(offer, shell_cells)
             return
         fix = fix_magic.chosen(offer.report, options.choice)

@@ -150,14 +150,14 @@ def _checking_together(cell: InsertedCell) -> str:
             "and a fix, run `%autograd_fix`: it gives you one cell that clears that and checks it."
         )
     return (
-        f"This cell builds on {cell.earlier_cells}. To see all the lines and a fix, run "
+        f"This cell builds on {cell.earlier_cells}. To see all the lines and fixes, run "
         "`%autograd_fix`: it gives you one cell that checks them together."
     )
 
 
 def next_step(offer: Offer, cells: ShellCells) -> str:
     if offer.needs_check:
-        return ""
+        return _taking_a_rewrite(offer.report)
     return " ".join(filter(None, [_taking_a_rewrite(offer.report), *_on_graphs(offer, cells)]))
 
 

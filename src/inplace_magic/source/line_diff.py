@@ -15,10 +15,12 @@ def opcodes(before: Sequence[str], after: Sequence[str]) -> list[Opcode]:
     head = _equal_run(before, after)
     tail = _equal_run(reversed(before[head:]), reversed(after[head:]))
     end, new_end = len(before) - tail, len(after) - tail
-    matcher = difflib.SequenceMatcher(None, before[head:end], after[head:new_end], autojunk=False)
+    # Matching from the end settles a tie so that a line moves down, as it does in most rewrites.
+    old, new = before[head:end][::-1], after[head:new_end][::-1]
+    matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
     found: list[Opcode] = [("equal", 0, head, 0, head)] if head else []
-    for tag, start, stop, new_start, new_stop in matcher.get_opcodes():
-        found.append((tag, head + start, head + stop, head + new_start, head + new_stop))
+    for tag, start, stop, new_start, new_stop in reversed(matcher.get_opcodes()):
+        found.append((tag, end - stop, end - start, new_end - new_stop, new_end - new_start))
     if tail:
         found.append(("equal", end, len(before), new_end, len(after)))
     return found

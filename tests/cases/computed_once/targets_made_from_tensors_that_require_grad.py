@@ -1,6 +1,7 @@
 """Synthetic labels are made, in an earlier cell, from true weights that were given requires_grad."""
 # kind: graph-reused
-# rewrite: no fix
+# rewrite: fix
+# verify: no reference
 # observed: partly
 # compare: W; b
 
