@@ -123,13 +123,13 @@ def _outside(found: frozenset[Location], frame: Frame) -> frozenset[Location]:
 def _node_effects(node: ast.AST, frame: Frame) -> Effects:
     match node:
         case ast.Name(name, ast.Load()):
-            return Effects(frozenset({_variable(name, frame)}) | contents(frame.resolve(node)))
+            return Effects(frozenset({_variable(name, frame)}) | _contents_read(node, frame))
         case ast.Name(name) | ast.FunctionDef(name) | ast.ClassDef(name):
             return Effects(writes=frozenset({_variable(name, frame)}))
         case ast.Attribute(owner, name, ast.Load()):
             if _only_checks_or_clears(node, frame):
                 return NONE
-            return Effects(_attributes(owner, name, frame) | contents(frame.resolve(node)))
+            return Effects(_attributes(owner, name, frame) | _contents_read(node, frame))
         case ast.Attribute():
             return _attribute_store(node, frame)
         case ast.Subscript(_, _, ast.Load()):
@@ -142,6 +142,15 @@ def _node_effects(node: ast.AST, frame: Frame) -> Effects:
         case ast.Call():
             return _call_effects(node, frame)
     return NONE
+
+
+def _contents_read(node: ast.expr, frame: Frame) -> frozenset[Location]:
+    """`optimizers["actor"]` reads the dictionary, and no entry but the one that it picks."""
+    found, parent = frame.resolve(node), frame.document.parent(node)
+    if not (isinstance(parent, ast.Subscript) and parent.value is node):
+        return contents(found)
+    tables = {v for v in found if isinstance(v, Instance) and v.is_a(dict) and v.complete}
+    return locations("state", tables) | contents(found - tables)
 
 
 def _attributes(owner: ast.expr, name: str, frame: Frame) -> frozenset[Location]:

@@ -36,7 +36,8 @@ def with_assumptions(candidate: Candidate, case: Case, suspecting: Asking) -> Ca
     while len(sentences) < MOST_SINGLED_OUT and matters(calls):
         index = _first_that_matters(calls, matters)
         sentences.append(_about_one(calls[index], case))
-        calls = calls[index + 1 :]
+        named = set(ast.walk(calls[index]))
+        calls = [call for call in calls[index + 1 :] if call not in named]
     if matters(calls):
         sentences.append(_about_the_rest(calls, case))
     return dataclasses.replace(candidate, assumes=(*candidate.assumes, *dict.fromkeys(sentences)))

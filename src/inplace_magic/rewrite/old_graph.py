@@ -171,8 +171,10 @@ class OldGraph:
         names = sorted(self._names_of(entry), key=lambda name: name.is_global)
         paths = [name.code for name in names if name.visible_from(site)]
         holders = _parsed_holders(paths or self._guess_paths(entry, frame), frame)
-        if self.is_left_over or not names:
+        if self.is_left_over:
             return list(filter(self._is_input, holders))
+        if not names:
+            return [each for each in holders if self._is_input(each) or self._is_passed_on(entry)]
         return holders
 
     def feeds_itself(self, entry: GraphNode) -> bool:
@@ -230,6 +232,14 @@ class OldGraph:
         if isinstance(root, ast.Name) and self.loop and is_in_loop_frame:
             return is_read(root.id, holder.frame.body, self.loop.body[0], inclusive=True)
         return True
+
+    def _is_passed_on(self, entry: GraphNode) -> bool:
+        """Say whether it reaches the next iteration only through lines below the backward."""
+        users = [node.made for node in self._parents_in_pass.get(entry, ())]
+        now = self.case.backward.visit
+        return bool(users) and all(
+            visit and visit.time > self.earlier.time and loop_between(visit, now) for visit in users
+        )
 
     def _guess_paths(self, entry: GraphNode, frame: Frame) -> list[str]:
         paths = list(_paths_in_installed_objects(frame, self._computed_from(entry)))
