@@ -43,6 +43,11 @@ EVENTS = {
     "a write to a result": ("out[0] = 0", "pass", ["saved-modified"]),
     "a write to a sparse tensor": ("links.mul_(2)", "pass", ["saved-modified"]),
     "a write to what nobody saved": ("loss.add_(1)", "pass", []),
+    "a write to what nobody saved, then to an input": (
+        "torch.zeros(3).add_(1); (x * scale).exp(); scale.detach()[1:].add_(1)",
+        "pass",
+        ["saved-modified"],
+    ),
     "an early step": ("loss.backward(retain_graph=True); opt.step()", "pass", ["saved-modified"]),
     "a write on another thread": ("elsewhere(lambda: scale.add_(1))", "pass", ["saved-modified"]),
     "a hook that writes in time": (

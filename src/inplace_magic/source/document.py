@@ -84,6 +84,15 @@ class Document:
         return found
 
     @cached_property
+    def _statements_by_line(self) -> dict[int, ast.stmt]:
+        return {
+            line: node  # The walk comes to an inner statement later.
+            for node in ast.walk(self.tree)
+            if isinstance(node, ast.stmt)
+            for line in range(node.lineno, (node.end_lineno or 0) + 1)
+        }
+
+    @cached_property
     def _typed_line_numbers(self) -> dict[int, int]:
         count = len(self._compiled_lines)
         if self.compiled == self.text:
@@ -173,12 +182,7 @@ class Document:
 
     def statement_on(self, compiled_line: int) -> ast.stmt | None:
         """Return the innermost statement that covers the line."""
-        holding = [
-            node
-            for node in ast.walk(self.tree)
-            if isinstance(node, ast.stmt) and node.lineno <= compiled_line <= (node.end_lineno or 0)
-        ]
-        return holding[-1] if holding else None
+        return self._statements_by_line.get(compiled_line)
 
     def parent(self, node: ast.AST) -> ast.AST | None:
         return self._parents.get(node)

@@ -116,6 +116,12 @@ def storage_of(tensor: torch.Tensor) -> Any:
         return None
 
 
+def storage_address(tensor: torch.Tensor) -> int | None:
+    """Identify an ordinary tensor's storage without making an object for it, which is slow."""
+    is_dense = type(tensor) in ORDINARY and tensor.layout is torch.strided
+    return C._storage_address(tensor) if is_dense else None
+
+
 def values_of(tensor: torch.Tensor) -> torch.Tensor:
     """Return the dense tensor with a sparse one's values and version, or any other unchanged."""
     if tensor.layout not in _SPARSE or type(tensor) not in ORDINARY:

@@ -79,6 +79,10 @@ class Clones:
         elif "leaves NumPy" in family.uses:
             self._since_backward.add(family)
 
+    def is_in_question(self, memory: Memory | None) -> bool:
+        """Tell whether a write to the memory may yet show that a clone protects a save."""
+        return any("protects a save" not in family.uses for family in self._of(memory))
+
     def note_write(self, memory: Memory, writer: Site) -> None:
         now = self._ledger.time
         for family in self._of(memory):

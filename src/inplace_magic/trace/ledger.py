@@ -97,13 +97,13 @@ class Memory:
 
     def shares_counter(self, tensor: Tensor) -> bool:
         """Tell whether a write to `tensor` bumps the version of a recently saved tensor."""
-        recent = (reference() for reference in itertools.islice(_newest_first(self.slots), 8))
+        recent = (reference() for reference in itertools.islice(newest_first(self.slots), 8))
         return any(is_counter_of(slot.counter, tensor) for slot in recent if slot)
 
     def fingerprint_slots(self) -> list[Slot]:
         """Remember the values of slots saved since the last write, and return those slots."""
         fresh = []
-        for reference in _newest_first(self.slots):
+        for reference in newest_first(self.slots):
             slot = reference()
             if slot is None:
                 continue
@@ -135,10 +135,10 @@ class Memory:
         self.compact_at = max(64, 2 * len(history))
 
 
-def _newest_first(slots: dict[weakref.ref[Slot], None]) -> Any:
+def newest_first(references: dict[weakref.ref[Any], None]) -> Any:
     # A collection can remove entries at any time, so iterate over copies of growing length.
     done, size = 0, 8
-    while batch := list(itertools.islice(reversed(slots), done, done + size)):
+    while batch := list(itertools.islice(reversed(references), done, done + size)):
         yield from batch
         done, size = done + size, size * 4
 

@@ -241,7 +241,7 @@ class Recorder:
             call, positions = Call(visit, time), []
         begun = self._note_operands(operator, args, kwargs, frame, hooks, call, positions)
         if (operator.written or is_watched) and not operator.is_view:
-            return self._begin_unusual(operator, args, kwargs, frame, positions, begun)
+            return self._begin_unusual(operator, args, kwargs, frame, positions, begun, is_watched)
         return begun
 
     def _begin_unusual(
@@ -252,19 +252,27 @@ class Recorder:
         frame: FrameType | None,
         positions: list[FramePosition],
         begun: Begun,
+        is_watched: object,
     ) -> Begun:
         """Begin an operator that writes, or that runs under hooks or while it is being watched."""
         call, operands, _, records = begun
-        self._waiting.catch_up()
+        targets = operator.targets(args, kwargs) if operator.written else []
+        if self._waiting.records and (is_watched or self._needs_slots(targets)):
+            self._waiting.catch_up()
         if self.reads is not None and operator.reads_values:
             self.reads.update(info.memory for info in self._ledger.infos(operands))
         prepared: Prepared = ()
         if operator.written:
-            targets = operator.targets(args, kwargs)
             prepared = self._prepare_writes(operator, targets, frame, positions, begun)
         if records and (restriction := operator.restriction_broken_in_backward(args)):
             self._writes.suspects[restriction] = BadWrite(restriction, call.visit, call.library)
         return call, operands, prepared, records
+
+    def _needs_slots(self, targets: list[Tensor]) -> bool:
+        """Tell whether a write may hit a waiting save, or show what a `.clone()` is good for."""
+        if self._writes.in_backward or self._waiting.may_lie_in(targets):
+            return True
+        return any(map(self._clones.is_in_question, map(self._ledger.known_memory, targets)))
 
     def _note_operands(
         self,

@@ -159,7 +159,9 @@ class SaveReader:
             detail.hides_saves |= bool(packed) or not is_legible
         if call.recomputation or call.operator is None:
             slots += self._unchecked_slots(node, call, packed)
-        return NodeRecord(call.visit, call.time, slots, bool(saved) or _hides_a_node(node, call))
+        saves = bool(saved) or _hides_a_node(node, call)
+        # An empty list for each node would bring on the garbage collector sooner.
+        return NodeRecord(call.visit, call.time, slots or (), saves)
 
     def _read_saved(
         self,

@@ -1,6 +1,6 @@
 """Saves that get no slots until something could endanger them.
 
-Many training steps write nothing between their forward and their backward, and so never need any.
+Many training steps write to no saved tensor before their backward, and so never need any.
 """
 
 from __future__ import annotations
@@ -14,10 +14,10 @@ from torch import Tensor
 
 from inplace_magic.model.timeline import Library
 from inplace_magic.torch_compat import nodes
-from inplace_magic.torch_compat.torch_api import storage_of, values_of
+from inplace_magic.torch_compat.torch_api import is_foreign, storage_address, storage_of, values_of
 from inplace_magic.torch_compat.versions import READS_SLOTS
 from inplace_magic.trace.graph import Graph
-from inplace_magic.trace.ledger import Ledger, NodeRecord
+from inplace_magic.trace.ledger import Ledger, NodeRecord, newest_first
 
 version = operator.attrgetter("_version")
 _is_cpu = operator.attrgetter("is_cpu")
@@ -33,6 +33,7 @@ class WaitingRecord(NodeRecord):
         "__weakref__",
         "first_ordinal",
         "has_scalar_tensors",
+        "is_indexed",
         "library",
         "names",
         "node_name",
@@ -41,6 +42,7 @@ class WaitingRecord(NodeRecord):
     )
     first_ordinal: int
     has_scalar_tensors: bool
+    is_indexed: bool
     node_name: str
     library: Library | None
     names: Sequence[str]
@@ -57,12 +59,34 @@ class Waiting:
         self.records: dict[weakref.ref[WaitingRecord], None] = {}  # an ordered set, oldest first
         self._forget = self.records.pop
         self._in_pass: dict[WaitingRecord, nodes.Node] = {}
+        # The addresses of the saved storages. One that has been reused only ends the waiting.
+        self._index: set[int | None] = set()
         self._used: list[tuple[int, list[weakref.ref[Any]]]] = []  # storages, by each pass's time
         # What an older PyTorch unpacks from a slot refers to the node, which would then never die.
         self.is_open = READS_SLOTS
 
     def add(self, record: WaitingRecord) -> None:
+        record.is_indexed = False
         self.records[weakref.ref(record, self._forget)] = None
+
+    def may_lie_in(self, targets: Iterable[Tensor]) -> bool:
+        """Tell whether a waiting save may share the memory of one of these tensors."""
+        self._update_index()
+        if self._in_pass or None in self._index:
+            return True
+        for target in targets:
+            address = storage_address(target)
+            if address is None or address in self._index or is_foreign(storage_of(target)):
+                return True
+        return False
+
+    def _update_index(self) -> None:
+        for reference in newest_first(self.records):
+            if record := reference():
+                if record.is_indexed:
+                    return
+                record.is_indexed = True
+                self._index.update(map(storage_address, record.values))
 
     def catch_up(self) -> None:
         """Make the slots of all waiting saves now, and let no later save of this check wait.
@@ -111,6 +135,8 @@ class Waiting:
         for record in freed:
             self._in_pass.pop(record, None)
             self._forget(weakref.ref(record), None)
+        if not self.records:
+            self._index.clear()
         self._note_uses()
 
     def _note_uses(self) -> None:
