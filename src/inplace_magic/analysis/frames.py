@@ -187,7 +187,10 @@ class Frame:
         bindings = bindings_of(self.body).get(name, [])
         found = self.given.get(name, frozenset()) | union(self._bound(name, b) for b in bindings)
         is_parameter = name in parameters_of(self.body)
-        is_given = is_parameter and found - UNKNOWN
+        # In `Trainer().fit()`, `self` is given only a stand-in for the object that was seen.
+        seen_class = getattr(self.seen.get(name), "user_class", None)
+        made = {v for v in found if isinstance(v, StandIn) and seen_class is v.user_class}
+        is_given = is_parameter and found - UNKNOWN - (made if seen_class else set())
         if name in self.seen and not is_given:
             return _with_seen(found, self.seen[name])
         if found:

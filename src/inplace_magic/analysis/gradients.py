@@ -52,8 +52,8 @@ def is_cleared_first(
 ) -> bool:
     """Tell whether the statements clear the leaves' gradients before anything reads them."""
     found: dict[tuple[ast.AST, Frame], frozenset[int]] = {}
-    left = _Pending(program, frame, None, leaves, found, ()).through(statements, leaves)
-    return not (left or found)
+    _Pending(program, frame, None, leaves, found, ()).through(statements, leaves)
+    return not found
 
 
 @dataclass

@@ -122,7 +122,8 @@ class Treatments:
         is_first = argument is None or argument in operation.operands[:1]
         target = written_by(call, self._frame)
         is_written = target is not None and target in expressions.chain(argument)
-        takes_several = name in (*torch_facts.EXPANDING_SEVERAL, "einsum")
+        is_rearranged = name == "einsum" and _count_operands(call) < 2
+        takes_several = name in torch_facts.EXPANDING_SEVERAL or is_rearranged
         is_passed_on = torch_facts.may_return_argument(name) and (is_first or takes_several)
         return Treatment(
             writes=is_written or (not is_first and _writes_undeclared(name, call)),
@@ -212,6 +213,14 @@ def _by_library(callee: LibraryCall, call: ast.Call | None, argument: ast.expr |
         return Treatment(returns=True, keeps=values.is_a(owner, *values.CONTAINERS))
     # An object may keep what its method is given. The run shows what else installed code does.
     return Treatment(returns=True, keeps=owner is not None and argument in arguments_of(call))
+
+
+def _count_operands(call: ast.Call | None) -> int:
+    """Count what the equation of an `einsum` takes, or return 0 if it is not spelled out."""
+    match call:
+        case ast.Call(args=[ast.Constant(str(equation)), *_]):
+            return equation.count(",") + 1
+    return 0
 
 
 def _writes_undeclared(name: str, call: ast.Call | None) -> bool:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import linecache
+import operator
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -93,11 +95,29 @@ def _method_start(document: Document, node: Located | None) -> tuple[int, int] |
     return None
 
 
-def caller_marks(visit: Visit) -> list[Mark]:
-    """Mark the outermost call that led to `visit`, so that the reader finds it from their cell."""
-    outermost, *inner = (level.site for level in reversed(list(visit.chain())))
-    functions = [f"`{site.function}`" for site in inner if not is_anonymous(site)]
-    return [mark(outermost, "call", "calls " + " → ".join(functions))] if functions else []
+def caller_marks(visit: Visit, others: Iterable[Visit] = ()) -> list[Mark]:
+    """Mark the call at which the way to `visit` parts from the ways to the `others`.
+
+    In a notebook the outermost call is marked too, so that the reader finds it from their cell.
+    """
+    sites = _sites_down_to(visit)
+    is_from_cell = sites[0].document.is_cell
+    shared = (_count_shared(sites, _sites_down_to(other)) for other in others)
+    parting = min(shared, default=0 if is_from_cell else max(len(sites) - 2, 0))
+    marks = []
+    for depth in sorted({0, parting} if is_from_cell else {parting}):
+        inner = sites[depth + 1 :]
+        if functions := [f"`{site.function}`" for site in inner if not is_anonymous(site)]:
+            marks.append(mark(sites[depth], "call", "calls " + " → ".join(functions)))
+    return marks
+
+
+def _sites_down_to(visit: Visit) -> list[Site]:
+    return [level.site for level in visit.chain()][::-1]
+
+
+def _count_shared(sites: list[Site], others: list[Site]) -> int:
+    return sum(itertools.takewhile(bool, map(operator.is_, sites, others)))
 
 
 def is_anonymous(site: Site) -> bool:

@@ -26,7 +26,11 @@ _BILINEAR = ("mul", "matmul", "dot", "linear")
 def stale_marks(overwrite: Overwrite, chain: list[View], names: Names) -> list[Mark]:
     lead = overwrite.lead
     events: list[Save | Write] = [*lead.writes[:1], *filter(None, [lead.stale.save])]
-    calls = (call for event in events for call in caller_marks(event.visit))
+    visits = [event.visit for event in events]
+    backward = overwrite.failure.backward
+    if backward and not backward.visit.site.document.is_cell:
+        visits.append(backward.visit)
+    calls = (call for visit in visits for call in caller_marks(visit, visits))
     exports = _export_marks(overwrite.failure, lead)
     # An array is no view with a version counter, though `.numpy()` dispatches one.
     arrays = {(export.file, export.line, export.end) for export in exports}
