@@ -54,7 +54,12 @@ class UnreadCalls:
         if None in callees and expressions.called_name(call) in _TRAINING_ATTRIBUTES:
             return UNKNOWN
         if any(map(_has_training_code, callees)):
-            return seen | _anything_with(given)
+            possible = _anything_with(given)
+            if all(map(_is_pytorchs, callees)):  # What it has for gradients draws no numbers.
+                possible = dataclasses.replace(possible, draws=False)
+            # The run saw the gradients of all callers of a helper. This one reaches only its own.
+            may_add = given & _VAGUE or seen.steps or seen.runs_backward
+            return seen | possible if may_add else possible
         if not self.has_run(call, frame):
             self.trusted.setdefault(call, frame)
             seen |= Effects(trusts=frozenset({call}))
@@ -155,6 +160,11 @@ def _gives_no_graph(callee: Callee) -> bool:
     if isinstance(callee, Operation):
         return callee.name in torch_facts.LEAVING_GRAPH
     return isinstance(callee, LibraryCall) and callee.function in (len, int, float, bool, str)
+
+
+def _is_pytorchs(callee: Callee) -> bool:
+    function = callee.function if isinstance(callee, LibraryCall) else None
+    return isinstance(function, FunctionType) and function.__module__.startswith("torch.nn.")
 
 
 def _has_training_code(callee: Callee) -> bool:

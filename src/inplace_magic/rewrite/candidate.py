@@ -32,6 +32,7 @@ class Candidate:
     copies_made: int = 0  # in the whole run, if it is a plain copy that another could replace
     is_last_resort: bool = False
     only_drops_unread_gradients: bool = False
+    reorders_updates: bool = False
     added_passes: tuple[str, ...] = ()  # new lines that run a backward pass, but of no new loss
     handing_over: tuple[str, ...] = ()  # new lines that add an added pass's gradients to `.grad`
     doubts_write_to: str | None = None  # a tensor that the code reads, and may change by accident

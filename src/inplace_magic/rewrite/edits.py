@@ -241,9 +241,24 @@ def reindent(document: Document, statements: Sequence[ast.stmt], indent: str) ->
 def put_under(document: Document, statements: Sequence[ast.stmt], *header: str) -> Edit:
     """Indent `statements` beneath some new lines, the last of which opens a block."""
     indent = indentation(document, statements[0])
-    opening = "".join(indent + line + document.newline for line in header)
-    body = reindent(document, statements, indent + indent_step(document))
-    return Edit(document, *line_range(document, statements[0], statements[-1]), opening + body)
+    inner, newline = indent + indent_step(document), document.newline
+    opening = "".join(indent + line + newline for line in header)
+    first, last = statements[0], statements[-1]
+    before, after = on_its_line(document, first)[0], on_its_line(document, last)[-1]
+    if before is first and after is last:
+        body = reindent(document, statements, inner)
+        return Edit(document, *line_range(document, first, last), opening + body)
+    # The statements that semicolons join them to stay outside, on lines of their own.
+    block = document.block_of(first)
+    start = span(document, first)[0]
+    end = span(document, last)[1]
+    body = newline.join(inner + document.segment(each) for each in statements)
+    text = (opening + body).removeprefix(indent)
+    if before is not first:
+        start, text = span(document, block[block.index(first) - 1])[1], newline + indent + text
+    if after is not last:
+        end, text = span(document, block[block.index(last) + 1])[0], text + newline + indent
+    return Edit(document, start, end, text)
 
 
 def apply(edits: Iterable[Edit]) -> list[EditedSource]:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from inplace_magic.rewrite.planned import Rewrite
 from inplace_magic.verify.outcome import Outcome, Pass, Results
+
+Item = TypeVar("Item")
+_LOOSE_END = 8  # passes and steps, which is more than one iteration has
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,9 @@ Pair = tuple[str, Tensor | None, Tensor | None]  # what it is, the expected valu
 def compare(reference: Outcome, trial: Outcome, rewrite: Rewrite) -> Matched | RanClean | Differed:
     """Tell whether the trial of `rewrite` computed what the reference did."""
     expected, got = reference.results, _without_added_passes(trial.results, rewrite)
+    if any(part.reorders_updates for part in rewrite.parts):
+        is_cut = bool(reference.stopped_after or trial.stopped_after)
+        expected, got = _in_the_same_order(expected, got, is_cut=is_cut)
     if miscounted := _miscounted(expected, got):
         return Differed(miscounted)
 
@@ -100,10 +107,12 @@ def compare(reference: Outcome, trial: Outcome, rewrite: Rewrite) -> Matched | R
         if difference is None:
             return Differed(label)
         largest = max(largest, difference)
-    if not _steps_match(expected, got):
+    if not all(map(_are_close, expected.steps, got.steps)):
         return Differed("the gradients that a step used")
 
     compared = sum(right is not None for _, right, _ in gradients)
+    if not expected.values:  # Then only the steps show the gradients.
+        compared += sum(sketch is not None for step in expected.steps for sketch in step)
     if not (compared or expected.updated):
         return RanClean(trial.stopped_after, values_match=True)
     return Matched(trial.stopped_after, compared, len(expected.updated), bool(losses), largest)
@@ -121,6 +130,30 @@ def _without_added_passes(results: Results, rewrite: Rewrite) -> Results:
         else:
             original.append(each)
     return replace(results, passes=original)
+
+
+def _in_the_same_order(expected: Results, got: Results, *, is_cut: bool) -> tuple[Results, Results]:
+    """Pair up swapped updates. Runs that were cut short then end at different points of a loop."""
+    if is_cut:
+        expected = Results(expected.passes[:-_LOOSE_END], expected.steps[:-_LOOSE_END])
+    passes = _sorted_like(expected.passes, got.passes, lambda each: each.losses)
+    steps = _sorted_like(expected.steps, got.steps, lambda each: each)
+    if is_cut:
+        return expected, Results(passes[: len(expected.passes)], steps[: len(expected.steps)])
+    return expected, replace(got, passes=passes, steps=steps)
+
+
+def _sorted_like(
+    model: list[Item], items: list[Item], numbers: Callable[[Item], Sequence[Tensor | None]]
+) -> list[Item]:
+    """Put the items in the order of their equals in `model`. Those without one come last."""
+    left, found = dict(enumerate(items)), []
+    for wanted in map(numbers, model):
+        equals = (index for index, item in left.items() if _are_close(wanted, numbers(item)))
+        if (index := next(equals, None)) is None:
+            break
+        found.append(left.pop(index))
+    return [*found, *left.values()]
 
 
 def _miscounted(expected: Results, got: Results) -> str | None:
@@ -155,12 +188,8 @@ def _values(expected: Results, got: Results) -> Iterator[Pair]:
         yield f"`{expected.labels.get(key, key)}`", value, got.values.get(key)
 
 
-def _steps_match(expected: Results, got: Results) -> bool:
-    return all(
-        _difference(right, found) is not None
-        for sketches in zip(expected.steps, got.steps, strict=True)
-        for right, found in zip(*sketches, strict=True)
-    )
+def _are_close(expected: Sequence[Tensor | None], got: Sequence[Tensor | None]) -> bool:
+    return len(expected) == len(got) and None not in map(_difference, expected, got)
 
 
 def _difference(expected: Tensor | None, got: Tensor | None) -> float | None:

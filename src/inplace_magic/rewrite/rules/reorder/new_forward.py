@@ -6,6 +6,7 @@ A statement moves there. If a line on the way needs its result, it also stays, a
 from __future__ import annotations
 
 import ast
+import dataclasses
 from collections.abc import Collection, Iterator
 
 from inplace_magic.analysis.calls import written_by
@@ -13,8 +14,8 @@ from inplace_magic.analysis.effects import Effects, Location, locations
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.liveness import is_read
 from inplace_magic.diagnose.overwrites import Overwrite
-from inplace_magic.diagnose.places import loop_between
-from inplace_magic.model.objects import nodes_below
+from inplace_magic.diagnose.places import loop_between, place_in, place_words
+from inplace_magic.model.objects import Instance, nodes_below
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.backward_calls import GRADIENTS_UNUSED, demand_of, own_demand
 from inplace_magic.rewrite.blocks import Order, order_of, statement_in
@@ -77,7 +78,8 @@ def new_forward(case: Case) -> Iterator[Candidate]:
         graph = nodes_below(case.surroundings.roots)
         remade = {node for node in graph if node.made and statement_in(order.earlier, node.made)}
         found += without_needless_retaining(case, graph - remade)
-    yield _candidate(case, found, order.earlier[-1], is_step=is_step)
+    candidate = _candidate(case, found, order.earlier[-1], is_step=is_step)
+    yield dataclasses.replace(candidate, assumes=_assumptions(case, order, staying))
 
 
 def _candidate(case: Case, found: list[Edit], computing: ast.stmt, *, is_step: bool) -> Candidate:
@@ -230,7 +232,7 @@ def _crossed_by(statement: ast.stmt, order: Order) -> list[ast.stmt]:
 
 def _require_harmless_twice(order: Order, statement: ast.stmt, effects: Effects) -> None:
     twice = f"{this(statement)} would run twice"
-    if _in_objects(effects.writes):
+    if _in_objects(effects.writes - _arrays_in(effects.writes)):
         raise Declined(f"{twice}, and may change an object each time", at=statement)
     calls = (node for node in own_nodes(statement) if isinstance(node, ast.Call))
     if any(order.frame.refers_to(call.func, next) for call in calls):
@@ -238,6 +240,25 @@ def _require_harmless_twice(order: Order, statement: ast.stmt, effects: Effects)
     remade = names_bound(*order.earlier[: order.earlier.index(statement)])
     if updated := _updated_names(statement) - remade:
         raise Declined(f"{twice}, and update {listed_code(sorted(updated))} twice", at=statement)
+
+
+def _arrays_in(found: frozenset[Location]) -> frozenset[Location]:
+    """A call that cannot be read may change any array that it gets, even `np.asarray`."""
+    return frozenset(
+        each
+        for each in found
+        if isinstance(each.key, Instance) and each.key.class_name == "ndarray"
+    )
+
+
+def _assumptions(case: Case, order: Order, staying: set[ast.stmt]) -> tuple[str, ...]:
+    document = order.frame.document
+    doubtful = (each for each in staying if _arrays_in(case.effects([each], order.frame).writes))
+    lines = sorted(document.typed_line(each.lineno) for each in doubtful)
+    places = (place_words(place_in(document, line), case.diagnosis.home) for line in lines)
+    return tuple(
+        f"It runs {place} twice, and assumes that this changes no array." for place in places
+    )
 
 
 def _in_objects(found: frozenset[Location]) -> bool:

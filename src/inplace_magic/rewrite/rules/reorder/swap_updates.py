@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Iterator
 
 from inplace_magic.analysis.effects import NONE, Effects, locations
@@ -50,17 +51,18 @@ def swap_updates(case: Case) -> Iterator[Candidate]:
     order = interruption.order
     trained = demand_of(case, failing, order.frame.body).leaves
     require_other_weights(interruption, trained)
-    first = _first_backward(case, trained)
-    update = _first_update(interruption, first)
+    firsts = _backwards_of_updates(interruption)
+    for first in firsts:
+        _require_independent(case, first, trained)
+    update = _first_update(interruption, firsts[0])
     whole = Order(order.frame, order.block, update, _last_step(case, order, trained))
 
-    calls = [each.visit.site.node for each in (first, failing) if each.visit.site.node]
+    calls = [each.visit.site.node for each in (*firsts, failing) if each.visit.site.node]
     reader = case.program.reading_backwards(dict.fromkeys(calls, NONE))
     effects = {each: reader.of([each], order.frame) for each in (*whole.between, whole.last)}
     effects[order.last] |= Effects(writes=locations("gradient", trained))
-    effects[update[0]] |= Effects(
-        locations("memory", first.leaves), locations("gradient", first.leaves)
-    )
+    reached = frozenset[int]().union(*(first.leaves for first in firsts))
+    effects[update[0]] |= Effects(locations("memory", reached), locations("gradient", reached))
     _require_no_write_meanwhile(whole, effects)
     found = move_below_backward(whole, effects, "the first update")
     if any(edit.start == edits.line_range(order.frame.document, order.last)[0] for edit in found):
@@ -72,19 +74,26 @@ def swap_updates(case: Case) -> Iterator[Candidate]:
         f"{SAME_UPDATES} Both losses see the weights from before the step.",
         "if both losses should see the weights from before the step",
         only_drops_unread_gradients=True,
+        reorders_updates=True,
     )
 
 
-def _first_backward(case: Case, trained: frozenset[int]) -> Backward:
-    """Return the latest backward before the failing one, if the later step leaves it alone."""
+def _backwards_of_updates(interruption: Interruption) -> list[Backward]:
+    """Return the backward of the first step in the way, and those from there to the failing one."""
+    case, order = interruption.case, interruption.order
     earlier = [each for each in case.trace.backwards if each.time < case.backward.time]
-    first = earlier[-1]
+    above = order.above(order.last)
+    below_step = above[above.index(order.earlier[0]) + 1 :]
+    later = itertools.takewhile(lambda each: statement_in(below_step, each.visit), earlier[::-1])
+    return earlier[-len(list(later)) - 1 :]
+
+
+def _require_independent(case: Case, first: Backward, trained: frozenset[int]) -> None:
     if both := first.leaves & trained:
         reason = f"this loss also needs {in_words(case, both)}, which the later step updates"
         raise Declined(reason, at=first.visit.site)
     if any(node.used_by is first for node in nodes_below(case.surroundings.roots)):
         raise Declined("both losses use one graph", at=first.visit.site)
-    return first
 
 
 def _first_update(interruption: Interruption, first: Backward) -> list[ast.stmt]:
