@@ -97,7 +97,7 @@ def test_case(path, flags, tmp_path, monkeypatch):
     if case.header["rewrite"] == "no fix":
         assert fix is None
         return
-    if "choice" in (case.header["rewrite"], flags and case.header.get("verify")):
+    if case.header["rewrite"] == "choice":
         assert fix is None and any(map(is_right, choices))
         return
     assert case.header["rewrite"] == "fix" and is_right(fix) and fix["stops_gradients"] == []

@@ -181,7 +181,7 @@ def test_a_diff_has_only_numbers_that_the_editor_shows_now():
     change = EditedSource("In[1]", "a\nb\nc\nd\n", "a\nnew\nb\nc\nD\nE\n", is_cell=True)
     shown = as_text(Report(fix=Fix("edit it", True, "", [change]), file="In[1]"))
     assert shown.splitlines()[-5:] == ["   1   a", "     + new", "   4 - d", "   4 + D", "     + E"]
-    moved = EditedSource("In[1]", "a\nb\nc\nd\n", "a\nc\nD\nb\n", is_cell=True)
+    moved = EditedSource("In[1]", "a\nb\nB\nc\nd\n", "a\nc\nD\nb\nB\n", is_cell=True)
     shown = as_text(Report(fix=Fix("edit it", True, "", [moved]), file="In[1]"))
     assert "     + D" in shown
 

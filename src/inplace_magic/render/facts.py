@@ -118,7 +118,7 @@ def _described(words: str | None, number: int) -> str:
 
 def _bumps(line: Line, by: Grouping | None) -> list[str]:
     shown = line.bumps
-    if len(shown) > NAMED_PER_CELL:
+    if len(shown) > NAMED_PER_CELL or sum(not bump.name for bump in shown) > 1:
         shown = [bump for bump in shown if bump.name]
     if len(shown) > NAMED_PER_CELL and by is None:
         shown = shown[: NAMED_PER_CELL - 1]

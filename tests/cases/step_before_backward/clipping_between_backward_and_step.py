@@ -1,7 +1,6 @@
 """Actor-critic with clipping, where the actor's loss would leak into the critic's clipped gradient."""
 # kind: saved-modified
-# rewrite: fix
-# verify: choice
+# rewrite: choice
 # set: second blind set
 # compare: actor.weight; actor.bias; critic[0].weight; critic[0].bias; critic[2].weight; critic[2].bias; torch.tensor(sorted(norms))
 

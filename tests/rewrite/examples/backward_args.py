@@ -69,7 +69,7 @@ FIXES = {
 # Each cell stands with a piece of the reason, and the code of the line that the reason names.
 LEAVES = {
     "detach_input": [
-        (two_players(), "gradient for `G.0.weight`", "other.backward()"),
+        (two_players(), "gives `G.0.weight`", "other.backward()"),
         (
             ACTOR_CRITIC + "    actor.mul(2).backward()\n",
             "would meet the same fault",
@@ -89,13 +89,13 @@ LEAVES = {
         )
     ],
     "restrict_backward": [
-        (two_players(), "gradient for `G.0.weight`", "other.backward()"),
-        (SAME_WEIGHTS, "gradient for `G.0.weight`", "second.backward()"),
+        (two_players(), "gives `G.0.weight`", "other.backward()"),
+        (SAME_WEIGHTS, "gives `G.0.weight`", "second.backward()"),
     ],
     "restrict_first_backward": [
         (
             GAN.replace("    g.zero_grad()\n", ""),
-            "gradient for `G.0.weight`",
+            "gives `G.0.weight`",
             "D(fake).sum().backward()",
         ),
     ],
