@@ -153,6 +153,28 @@ def test_a_result_is_not_recomputed_from_parts_that_stay_old(notebook):
     assert "detach it" in summaries and "compute `old` in each iteration" not in summaries
 
 
+def test_two_fixes_that_move_the_same_lines_are_taken_one_after_the_other(notebook):
+    cell = """
+        out = D(x)
+        first = out.sum()
+        second = out.pow(2).sum()
+        policy = D(G(x)).sum()
+        d.zero_grad()
+        first.backward()
+        d.step()
+        d.zero_grad()
+        second.backward()
+        d.step()
+        g.zero_grad()
+        policy.backward()
+        g.step()
+    """
+    notebook.setup(SETUP)
+    report = notebook.check(cell, "--keep-going")
+    assert report.fix is None and report.partial_fix.mends == [0]
+    assert "d.step()\nout = D(x)\nsecond =" in report.partial_fix.sources[0].after
+
+
 def test_the_excerpt_marks_the_calls_that_tell_a_helpers_uses_apart(notebook):
     notebook.setup(SETUP + HELPER)
     report = notebook.check("""

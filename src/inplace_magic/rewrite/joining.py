@@ -42,7 +42,7 @@ class Joiner:
         for wish in wishes:
             if any(map(taken.include, wish.candidates)):
                 mends += wish.symptoms
-            elif part := next(filter(taken.add, wish.candidates), None):
+            elif part := next(filter(taken.add, _worth_taking(wish.candidates)), None):
                 parts.append(dataclasses.replace(part, edits=()))
                 mends += wish.symptoms
         if not parts:
@@ -77,6 +77,7 @@ class _Edits:
     def __init__(self) -> None:
         self.all: dict[Edit, None] = {}
         self._in_order: defaultdict[str, list[Edit]] = defaultdict(list)  # by source
+        self._rearranged: list[Edit] = []  # each stretch within which a candidate moves lines
 
     def include(self, candidate: Candidate) -> bool:
         return all(edit in self.all for edit in candidate.edits)
@@ -85,6 +86,10 @@ class _Edits:
         """Add the candidate's edits unless one of them clashes, and tell whether it was done."""
         if any(map(self._clashes, candidate.edits)) or _clash_among(candidate.edits):
             return False
+        if stretch := _rearranged_by(candidate):
+            if any(_disturbs(stretch, other) for other in self._rearranged):
+                return False
+            self._rearranged.append(stretch)
         for edit in candidate.edits:
             if edit not in self.all:
                 self.all[edit] = None
@@ -97,6 +102,31 @@ class _Edits:
         others = self._in_order[edit.document.name]
         index = bisect.bisect(others, _span(edit), key=_span)
         return any(_collide(edit, other) for other in others[max(index - 1, 0) : index + 1])
+
+
+def _worth_taking(candidates: Sequence[Candidate]) -> Sequence[Candidate]:
+    """A move that clashes will fit in the next run, and is plainer than what would fit now."""
+    return candidates[:1] if candidates and _rearranged_by(candidates[0]) else candidates
+
+
+def _rearranged_by(candidate: Candidate) -> Edit | None:
+    """Return the stretch within which the candidate moves lines, as an edit without text."""
+    deleting = [edit for edit in candidate.edits if _deletes_line(edit)]
+    if not deleting:
+        return None
+    document = deleting[0].document
+    adding = (edit for edit in candidate.edits if edit.document is document and "\n" in edit.text)
+    places = [offset for edit in (*deleting, *adding) for offset in _span(edit)]
+    return Edit(document, min(places), max(places), "")
+
+
+def _deletes_line(edit: Edit) -> bool:
+    return not edit.text and "\n" in edit.document.text[edit.start : edit.end]
+
+
+def _disturbs(stretch: Edit, other: Edit) -> bool:
+    """Each move was checked against the lines as they stand, and not as the other leaves them."""
+    return stretch.document.name == other.document.name and _collide(stretch, other)
 
 
 def _clash_among(own: Iterable[Edit]) -> bool:
