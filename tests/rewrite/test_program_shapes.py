@@ -75,6 +75,18 @@ SAME_UPDATES = {
         """,
         'update("actor", other)\n    update("critic", own)',
     ),
+    "updates in paragraphs": (
+        """
+        own, other = D(x).sum(), D(G(x)).sum()
+
+        # critic
+        descend(d, D, own)
+
+        # actor
+        descend(g, G, other)
+        """,
+        "sum()\n\n# actor\ndescend(g, G, other)\n\n# critic\ndescend(d, D, own)\n",
+    ),
     "a queue in an einsum": (
         """
         queue = th.ones(2, 5)

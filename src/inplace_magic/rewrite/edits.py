@@ -190,8 +190,28 @@ def insert_lines_before(document: Document, first: ast.stmt, text: str) -> Edit:
 
 
 def move_after(document: Document, moved: Sequence[ast.stmt], anchor: ast.stmt) -> list[Edit]:
+    if paragraphs := _paragraphs_of(document, moved):
+        text = document.text[slice(*paragraphs)]
+        return [Edit(document, *paragraphs, ""), insert_lines_after(document, anchor, text)]
     text = "".join(lines_of(document, statement) for statement in moved)
     return [*delete(document, moved), insert_lines_after(document, anchor, text)]
+
+
+def _paragraphs_of(document: Document, statements: Sequence[ast.stmt]) -> tuple[int, int] | None:
+    """Return the whole paragraphs that the statements fill, with the blank line above them."""
+    first, last = statements[0], statements[-1]
+    block = document.block_of(first)
+    if block[block.index(first) :][: len(statements)] != list(statements):
+        return None
+    if on_its_line(document, first)[0] is not first or on_its_line(document, last)[-1] is not last:
+        return None
+    above = document.typed_line(first.lineno) - 1
+    while above > 0 and document.line_text(above).lstrip().startswith("#"):
+        above -= 1
+    below = document.typed_line(last.end_lineno or 0) + 1
+    if above < 1 or document.line_text(above).strip() or document.line_text(below).strip():
+        return None
+    return document.line_start(above), document.line_start(below)
 
 
 def insert_before(document: Document, statement: ast.stmt, *lines: str) -> Edit:
