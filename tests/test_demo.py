@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from demo.run import NOTEBOOKS, execute, shown
@@ -15,4 +17,4 @@ def test_each_demo_goes_from_a_fault_to_a_verified_fix(path):
     assert "error[" in reports[-2] and "match the reference" in reports[-2]
     assert "ok: no in-place fault" in reports[-1]
     if ".clone()" in cells[-1].source:
-        assert "clone()` stops the write on" in reports[-1]
+        assert re.search(r"clone\(\)` stops .* from changing what", reports[-1])

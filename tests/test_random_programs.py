@@ -1,10 +1,13 @@
 """Seeded random programs of views, saves and writes, judged by PyTorch and finite differences."""
 
+import pytest
 import torch
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from tests.support import Notebook, rewritten
+
+pytestmark = pytest.mark.usefixtures("small_heap")
 
 START = torch.tensor([[0.3, -0.7], [0.9, 0.5]], dtype=torch.float64)
 # Every variable is 2×2, so that any may stand for any other.

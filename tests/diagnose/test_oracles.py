@@ -3,9 +3,12 @@
 import random
 
 import numpy as np
+import pytest
 import torch
 
 from tests.support import Notebook
+
+pytestmark = pytest.mark.usefixtures("small_heap")
 
 PROGRAMS = 200
 START = torch.tensor([[0.3, -0.7], [0.9, 0.5]], dtype=torch.float64)

@@ -8,6 +8,8 @@ import torch
 from tests.rewrite.training_loops import generate, outcome
 from tests.support import Notebook, without_magic
 
+pytestmark = pytest.mark.usefixtures("small_heap")
+
 SEEDS = int(os.environ.get("TRAINING_LOOPS", "60"))
 
 

@@ -63,8 +63,8 @@ def test_a_rewrite_with_another_number_of_losses_is_dropped():
 def test_only_a_gradient_that_no_step_waits_for_may_be_dropped():
     plan = plan_of([rewrite("a\nb", "A\nb", Standing.READING, only_drops_unread_gradients=True)])
     outcomes = {"A\nb": clean(gradient=None)}
-    assert verdict(plan, outcomes, clean(held={"w"})).fix is None
-    stepped = clean(held={"w"}, updated={"w"})
+    assert verdict(plan, outcomes, clean(waiting={"w"})).fix is None
+    stepped = clean(updated={"w"})
     assert isinstance(verdict(plan, outcomes, stepped).fix.verification, Matched)
 
 

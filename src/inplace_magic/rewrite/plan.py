@@ -50,7 +50,7 @@ class _Options:
 def make_plan(diagnosis: Diagnosis) -> Plan:
     """Return the rewrites for the findings, and what is to be said where there is none."""
     failing = (each.backward.number for each in diagnosis.names.trace.failures if each.backward)
-    plan = Plan(symptoms(diagnosis), min(failing, default=0))
+    plan = Plan(symptoms(diagnosis), first_failing_pass=min(failing, default=0))
     findings = _options(diagnosis, plan.symptoms)
     joiner = Joiner(diagnosis)
     plan.fixes = _distinct(_fixes(findings, joiner), MAX_FIXES)

@@ -70,7 +70,6 @@ class Plan:
     """
 
     symptoms: list[Symptom] = field(default_factory=list)  # one for each finding
-    first_failing_pass: int = 0
     fixes: list[Rewrite] = field(default_factory=list)
     choices: list[Rewrite] = field(default_factory=list)
     question: str = ""  # the fact that makes it a matter of choice
@@ -78,3 +77,4 @@ class Plan:
     held_back: dict[Symptom, str] = field(default_factory=dict)  # why not the usual rewrite
     declined: list[DeclinedRewrite] = field(default_factory=list)
     internal_errors: dict[str, str] = field(default_factory=dict)  # by the title of the rule
+    first_failing_pass: int = 0
