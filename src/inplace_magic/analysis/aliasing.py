@@ -181,6 +181,8 @@ class Aliasing(Flow[tuple[str, Origin]]):
             self._mark(_KEPT, _held(name, self._facts))
 
     def _mark(self, holder: str, origins: Origins) -> None:
+        if holder == _WRITTEN:  # Only a caller asks, and the rest would pile up in a long cell.
+            origins = frozenset(origin for origin in origins if origin.is_foreign)
         self._facts |= {(holder, origin) for origin in origins}
 
     def _assign(

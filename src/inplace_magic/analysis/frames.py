@@ -185,6 +185,8 @@ class Frame:
 
     def _lookup(self, name: str) -> Values:
         bindings = bindings_of(self.body).get(name, [])
+        updates = [each for each in bindings if each.is_update]  # They all give the same.
+        bindings = [*(each for each in bindings if not each.is_update), *updates[:1]]
         found = self.given.get(name, frozenset()) | union(self._bound(name, b) for b in bindings)
         is_parameter = name in parameters_of(self.body)
         # In `Trainer().fit()`, `self` is given only a stand-in for the object that was seen.

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ast
+import functools
+from collections import defaultdict
+from itertools import accumulate
 
 from inplace_magic.diagnose.names import Names, layer_phrase, operation_name
 from inplace_magic.diagnose.places import LONGEST_NAME
-from inplace_magic.model.timeline import Library, Save, Site, Write
+from inplace_magic.model.timeline import Detail, Library, Save, Site, Write
 from inplace_magic.source import expressions
 
 
@@ -41,16 +44,22 @@ def _is_only_saver(save: Save, names: Names) -> bool:
     detail = example.visit.detail if example else None
     if example is None or detail is None:
         return False
-    inside = (other for other in detail.saves if _is_within(other.library, example.library))
-    return all(other.node == save.node for other in inside)
+    return _nodes_by_layer(detail)[_layers_around(example.library)[-1]] == {save.node}
 
 
-def _is_within(inner: Library | None, outer: Library | None) -> bool:
-    """Tell whether code ran as part of a layer."""
-    layer, around = (library.module if library else None for library in (inner, outer))
-    if layer and around and layer.path and around.path:
-        return f"{layer.path}.".startswith(f"{around.path}.")
-    return layer_phrase(inner) == layer_phrase(outer)
+@functools.lru_cache(maxsize=1)  # The saves of one line are asked about together.
+def _nodes_by_layer(detail: Detail) -> dict[str | None, set[str]]:
+    found: defaultdict[str | None, set[str]] = defaultdict(set)
+    for save in detail.saves:
+        for layer in _layers_around(save.library):
+            found[layer].add(save.node)
+    return found
+
+
+def _layers_around(library: Library | None) -> list[str | None]:
+    """Return the layers that some code ran as part of, innermost last."""
+    path = library.module.path if library and library.module else None
+    return list(accumulate(path.split("."), "{}.{}".format)) if path else [layer_phrase(library)]
 
 
 def spelling(site: Site) -> str | None:
