@@ -56,7 +56,8 @@ class Reader:
             return cell
         cell, self.inserted = self.inserted or cell, None
         self.notebook.run(cell, may_fail=True)
-        self.printed = self.capsys.readouterr().out
+        # Progress is shown only on a slow machine.
+        self.printed = re.sub(r"(?m)^verifying: .*\n", "", self.capsys.readouterr().out)
         is_explained = "error[" in self.printed or "# fails" in cell
         assert is_explained or self.notebook.error is None, cell
         return cell

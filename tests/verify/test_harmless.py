@@ -239,6 +239,8 @@ cycle.append(cycle)
     try:
         assert notebook.check(cell, "--verify").fix.verified
         assert copies and not any(copy() is not None for copy in copies)
+        for worker in multiprocessing.active_children():
+            worker.join(3)  # The loader does not wait for a worker that it has had to terminate.
         assert multiprocessing.active_children() == []
     finally:
         gc.enable()
