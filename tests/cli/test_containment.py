@@ -140,4 +140,5 @@ def test_a_full_disk_still_gives_the_report(project, room):
     before = project.files()
     done = project.python("limited.py")
     assert "error[saved-modified]" in done.stderr and "cannot be run again" in done.stderr
+    assert "modified by an inplace operation" in done.stderr
     assert "Traceback" not in done.stderr and (done.returncode, project.files()) == (1, before)

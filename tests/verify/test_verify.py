@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from inplace_magic.torch_compat.versions import READS_SLOTS
 from tests.support import rewritten
 
 TRAINING = """
@@ -119,7 +120,8 @@ def test_a_trial_stops_soon_after_the_point_of_failure(notebook, tmp_path):
         "--verify",
     )
     assert report.fix.verified and "for 18 backward passes" in report.fix.verification
-    assert len((tmp_path / "epochs").read_text()) == 1 + 3 * 18  # control, trial, reference
+    control = 18 if READS_SLOTS else 1  # An older PyTorch cannot go on past the fault.
+    assert len((tmp_path / "epochs").read_text()) == 1 + control + 2 * 18  # trial and reference
 
 
 def test_a_later_unrelated_error_is_not_called_verified(notebook):

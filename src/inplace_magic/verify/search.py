@@ -80,10 +80,8 @@ def search(
         control = run(AS_WRITTEN)
         if not _signatures(plan) <= _signatures(control.plan):
             raise CannotRun("the unedited code does not fail the same way when it is run again")
-        # What cannot be undone, such as an `lru_cache`, brings the fault on early and blurs it.
-        is_early = control.plan.first_failing_pass < plan.first_failing_pass
         trying = _Search(run, reference, show_progress, runs_every_source)
-        verdict = trying.verdict(plan if is_early else control.plan)
+        verdict = trying.verdict(plan if _is_poorer(control.plan, plan) else control.plan)
         return replace(verdict, flow=control.flow)
     except CannotRun as obstacle:
         return untried(plan, Blocked(str(obstacle)))
@@ -210,6 +208,16 @@ def _promise(found: list[Tried]) -> tuple[bool, bool]:
 def _needing_rerun(unconfirmed: list[list[Tried]]) -> list[Tried]:
     firsts = (found[0] for found in unconfirmed if not found[0].rewrite.is_partial)
     return [tried for tried in firsts if isinstance(tried.verification, NeedsRerun)]
+
+
+def _is_poorer(later: Plan, first: Plan) -> bool:
+    """Tell whether the later plan has only a last resort left, or is for a fault that came early.
+
+    A fault comes early when something could not be undone, such as an `lru_cache`.
+    """
+    was_plain = first.fixes and not first.fixes[0].is_last_resort
+    has_lost_fix = was_plain and later.fixes and later.fixes[0].is_last_resort
+    return bool(has_lost_fix) or later.first_failing_pass < first.first_failing_pass
 
 
 def _signatures(plan: Plan) -> set[object]:

@@ -1,6 +1,6 @@
 # kind: saved-modified
 # rewrite: fix
-# verify: verified
+# verify: not tried
 # set: aimed at the rules
 # compare: out; m.fc.weight.grad
 # %% setup

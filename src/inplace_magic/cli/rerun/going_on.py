@@ -32,13 +32,16 @@ def _acts_on_errors(block: ast.Try | ast.TryStar) -> bool:
     return bool(block.finalbody or caught - {"KeyboardInterrupt", "StopIteration"})
 
 
-def hide_the_rest(failure: BackwardFailure) -> bool:
+def name_error(failure: BackwardFailure) -> None:
+    say(f'here PyTorch would raise "{OPENINGS[failure.raised or "modified"]}".')
+
+
+def hide_the_rest() -> bool:
     """Guard the user's files and silence this process, or return False if that cannot be done."""
     try:
         containment.begin()
     except WouldHarmFile:
         return False
-    say(f'here PyTorch would raise "{OPENINGS[failure.raised or "modified"]}".')
     say("the script goes on for a few steps, out of sight, to show any other faults.")
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):

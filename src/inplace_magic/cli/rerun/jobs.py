@@ -51,8 +51,9 @@ class RealRun:
         def go_on(failure: BackwardFailure, run: CheckedRun) -> bool:
             if going_on.is_handled(failure):
                 return False
+            going_on.name_error(failure)
             answer(run.so_far())  # in case the process dies in the hidden part
-            return going_on.hide_the_rest(failure)
+            return going_on.hide_the_rest()
 
         real_run.run_and_exit(options, answer, go_on if options.goes_on else None)
 
