@@ -7,6 +7,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import torch
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
@@ -14,6 +15,8 @@ from inplace_magic import autograd_check, last_report
 from inplace_magic.source.registry import SOURCES
 
 ROOT = Path(__file__).parent.parent
+
+HAS_TORCHSCRIPT = hasattr(torch.jit, "trace")  # It is gone from torch 2.16.
 
 
 class Notebook:

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from inplace_magic import last_report
-from tests.support import Notebook, without_magic
+from tests.support import HAS_TORCHSCRIPT, Notebook, without_magic
 
 FOLDER = Path(__file__).parent / "cases"
 CASES = sorted(path for path in FOLDER.rglob("*.py") if ".fixed" not in path.name)
@@ -64,6 +64,8 @@ def is_close(values, expected):
 def test_case(path, flags, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     case = read(path)
+    if not HAS_TORCHSCRIPT and "torch.jit." in "".join(case.cells):
+        pytest.skip("this PyTorch has no TorchScript")
     kind = case.header["kind"]
     cells = [*case.cells[:-1], f"%%autograd_check{flags}\n{case.cells[-1]}"]
     checked, plain = outcome(cells, case.compared, extension=True), plain_outcome(path)

@@ -160,7 +160,10 @@ def _words(verification: Verification) -> str:
             return f"{_ran(passes)}: it runs clean. There is no reference to compare it with."
         case Matched(stopped_after=passes, largest_difference=largest):
             what = _compared(verification)
-            return f"{_ran(passes)}: {what} match the reference, largest difference {largest:.2g}."
+            return (
+                f"{_ran(passes)}: {what} match the reference, largest difference {largest:.2g}. "
+                "The reference is your code, given copies of what backward needs."
+            )
     return ""
 
 

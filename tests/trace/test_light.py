@@ -19,7 +19,7 @@ from torch.utils.checkpoint import checkpoint
 from inplace_magic import autograd_check
 from inplace_magic.torch_compat.versions import READS_SLOTS
 from inplace_magic.trace.light.log import LOG
-from tests.support import ROOT, Notebook, summary
+from tests.support import HAS_TORCHSCRIPT, ROOT, Notebook, summary
 
 pytestmark = pytest.mark.skipif(not READS_SLOTS, reason="the light check needs torch 2.11")
 
@@ -256,6 +256,8 @@ def functionalized_graph():
 
 
 def traced():
+    if not HAS_TORCHSCRIPT:
+        pytest.skip("this PyTorch has no TorchScript")
     return str(torch.jit.trace(lambda x: x.clone().add_(1), torch.ones(2)).code)
 
 

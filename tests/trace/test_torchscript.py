@@ -9,9 +9,11 @@ import torch
 from torch import nn
 
 from inplace_magic.torch_compat.torch_api import autograd_dispatch, plain_dispatch
-from tests.support import check, summary
+from tests.support import HAS_TORCHSCRIPT, check, summary
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+needs_torchscript = pytest.mark.skipif(not HAS_TORCHSCRIPT, reason="there is no TorchScript")
 
 
 class Double(torch.autograd.Function):
@@ -72,6 +74,7 @@ def outcome(make, convert):
     return [each.tolist() for each in (*results, x.grad)], operators, said
 
 
+@needs_torchscript
 @pytest.mark.parametrize(
     ("make", "convert"),
     [
@@ -88,6 +91,7 @@ def test_a_model_is_converted_and_runs_as_without_a_check(make, convert):
     assert seen == [outcome(make, convert)] and report.ok
 
 
+@needs_torchscript
 def test_a_fault_after_a_model_traced_earlier_is_found():
     x = torch.ones(2, 4, requires_grad=True)
     model = torch.jit.trace(lambda x: (x / 255 * 2).exp(), x, check_trace=False)

@@ -54,7 +54,10 @@ class TrialLimits:
         return cls(
             failing_pass=failing_pass,
             failing_iteration=min(runs, failing_pass),
-            has_reference=len(overwrites) == len(real.findings),
+            has_reference=all(
+                isinstance(fault, Overwrite) or finding.kind == "saved-modified"
+                for finding, fault in real.findings
+            ),
             without_checkpoints="checkpoint" in keepers,
             has_compiled_code="compiled" in trace.unseen
             or any(each.restriction is MODIFIED_IN_COMPILED for each in trace.bad_writes),

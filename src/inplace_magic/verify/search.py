@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from inplace_magic.report import FlowRow
 from inplace_magic.rewrite.planned import AS_WRITTEN, Plan, Rewrite
-from inplace_magic.rewrite.symptoms import new_lines, persisting, recurrences
+from inplace_magic.rewrite.symptoms import Symptom, new_lines, persisting, recurrences
 from inplace_magic.verify.outcome import CannotRun, Outcome, Run
 from inplace_magic.verify.verification import (
     Blocked,
@@ -78,10 +78,14 @@ def search(
     try:
         show_progress("running the code again as written")
         control = run(AS_WRITTEN)
-        if not _signatures(plan) <= _signatures(control.plan):
+        if not all(_comes_again(symptom, control.plan) for symptom in plan.symptoms):
             raise CannotRun("the unedited code does not fail the same way when it is run again")
         trying = _Search(run, reference, show_progress, runs_every_source)
-        verdict = trying.verdict(plan if _is_poorer(control.plan, plan) else control.plan)
+        # What cannot be undone, such as an `lru_cache`, brings the fault on early and blurs it.
+        is_early = control.plan.first_failing_pass < plan.first_failing_pass
+        verdict = trying.verdict(plan if is_early else control.plan)
+        if verdict.fix and verdict.fix.rewrite.is_last_resort and _needs_rerun_at_best(plan):
+            verdict = trying.verdict(plan)
         return replace(verdict, flow=control.flow)
     except CannotRun as obstacle:
         return untried(plan, Blocked(str(obstacle)))
@@ -210,15 +214,12 @@ def _needing_rerun(unconfirmed: list[list[Tried]]) -> list[Tried]:
     return [tried for tried in firsts if isinstance(tried.verification, NeedsRerun)]
 
 
-def _is_poorer(later: Plan, first: Plan) -> bool:
-    """Tell whether the later plan has only a last resort left, or is for a fault that came early.
-
-    A fault comes early when something could not be undone, such as an `lru_cache`.
-    """
-    was_plain = first.fixes and not first.fixes[0].is_last_resort
-    has_lost_fix = was_plain and later.fixes and later.fixes[0].is_last_resort
-    return bool(has_lost_fix) or later.first_failing_pass < first.first_failing_pass
+def _needs_rerun_at_best(plan: Plan) -> bool:
+    """No trial can refute a plain edit to a constructor, so a last resort must not replace it."""
+    return any(fix.already_ran and not fix.is_last_resort for fix in plan.fixes[:1])
 
 
-def _signatures(plan: Plan) -> set[object]:
-    return {(symptom.kind, *symptom.writes[:1]) for symptom in plan.symptoms}
+def _comes_again(symptom: Symptom, control: Plan) -> bool:
+    """A write that was not seen, as in compiled code, may be seen in the control run."""
+    alike = (each for each in control.symptoms if each.kind == symptom.kind)
+    return any(not symptom.writes or each.writes[:1] == symptom.writes[:1] for each in alike)

@@ -50,6 +50,8 @@ class BadWriteReader:
         if compiled := read_compiler_error(error):
             compiled.message = str(error)
             return compiled
+        if hasattr(error, "inner_exception"):  # From torch 2.16, the captured graph is gone by now.
+            self._trace.unseen.add("compiled")
         is_from_torch = isinstance(error, RuntimeError | TypeError)
         restriction = broken_restriction(str(error)) if is_from_torch else None
         if restriction is None:
