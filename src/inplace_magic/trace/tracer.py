@@ -28,6 +28,7 @@ from inplace_magic.trace.errors import failures
 from inplace_magic.trace.errors.bad_writes import BadWriteReader
 from inplace_magic.trace.ledger import SHARED_LEDGER, Ledger, Slot
 from inplace_magic.trace.light.kernels import KERNELS
+from inplace_magic.trace.light.logged_writes import LoggedWrites
 from inplace_magic.trace.mode import TracingMode
 from inplace_magic.trace.parts import Parts
 from inplace_magic.trace.recorder import Recorder
@@ -67,7 +68,8 @@ class Tracer:
         self._writes = parts.writes
         self._bad_writes = BadWriteReader(parts)
         self._recorder = Recorder(parts)
-        parts.listeners.add_own(make(self._recorder, parts) for make in intercept.LISTENERS)
+        listeners = (*intercept.LISTENERS, LoggedWrites)
+        parts.listeners.add_own(make(self._recorder, parts) for make in listeners)
         if keep_going:
             self.keep_going()
         self._mode = TracingMode(self._recorder)

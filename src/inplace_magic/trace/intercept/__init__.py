@@ -29,7 +29,6 @@ from inplace_magic.trace.intercept import (
     slot_hooks,
     subclasses,
 )
-from inplace_magic.trace.light.logged_writes import LoggedWrites
 from inplace_magic.trace.listeners import Listener
 from inplace_magic.trace.mode import TracingMode
 from inplace_magic.trace.parts import Parts
@@ -58,7 +57,6 @@ LISTENERS: tuple[Callable[[Recorder, Parts], Listener], ...] = (
     hooks.Hooks,
     data.UndispatchedWrites,
     engine.Engine,
-    LoggedWrites,
     GradientFlow,
     functions.Functions,
     leaves.Leaves,
