@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import ast
-import itertools
 import linecache
-import operator
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -13,6 +11,7 @@ from dataclasses import replace
 from inplace_magic.model.timeline import Library, Site, Visit
 from inplace_magic.report import Inside, Mark, Place, Role
 from inplace_magic.source.document import BYTE_ORDER_MARK, Document, Located, Loop
+from inplace_magic.source.line_diff import equal_run
 from inplace_magic.source.registry import distribution_of
 
 LONGEST_NAME = 32  # characters, for an expression that stands in for a name
@@ -102,7 +101,7 @@ def caller_marks(visit: Visit, others: Iterable[Visit] = ()) -> list[Mark]:
     """
     sites = _sites_down_to(visit)
     is_from_cell = sites[0].document.is_cell
-    shared = (_count_shared(sites, _sites_down_to(other)) for other in others)
+    shared = (equal_run(sites, _sites_down_to(other)) for other in others)
     parting = min(shared, default=0 if is_from_cell else max(len(sites) - 2, 0))
     marks = []
     for depth in sorted({0, parting} if is_from_cell else {parting}):
@@ -114,10 +113,6 @@ def caller_marks(visit: Visit, others: Iterable[Visit] = ()) -> list[Mark]:
 
 def _sites_down_to(visit: Visit) -> list[Site]:
     return [level.site for level in visit.chain()][::-1]
-
-
-def _count_shared(sites: list[Site], others: list[Site]) -> int:
-    return sum(itertools.takewhile(bool, map(operator.is_, sites, others)))
 
 
 def is_anonymous(site: Site) -> bool:

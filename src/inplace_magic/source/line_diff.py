@@ -12,8 +12,8 @@ Opcode = tuple[str, int, int, int, int]
 
 def opcodes(before: Sequence[str], after: Sequence[str]) -> list[Opcode]:
     """Act as `SequenceMatcher.get_opcodes`, which compares every pair of lines that look alike."""
-    head = _equal_run(before, after)
-    tail = _equal_run(reversed(before[head:]), reversed(after[head:]))
+    head = equal_run(before, after)
+    tail = equal_run(reversed(before[head:]), reversed(after[head:]))
     end, new_end = len(before) - tail, len(after) - tail
     # Matching from the end settles a tie so that a line moves down, as it does in most rewrites.
     old, new = before[head:end][::-1], after[head:new_end][::-1]
@@ -26,5 +26,6 @@ def opcodes(before: Sequence[str], after: Sequence[str]) -> list[Opcode]:
     return found
 
 
-def _equal_run(first: Iterable[str], second: Iterable[str]) -> int:
+def equal_run(first: Iterable[object], second: Iterable[object]) -> int:
+    """Count the items with which both begin."""
     return sum(takewhile(bool, map(operator.eq, first, second)))

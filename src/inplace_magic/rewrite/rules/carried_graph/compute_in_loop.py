@@ -105,14 +105,14 @@ def _statements_before(loop: Repeated, site: Site) -> list[ast.stmt]:
 
 
 def _statements_that_made(old: OldGraph, before: list[ast.stmt]) -> list[ast.stmt]:
-    sites = set(old.case.trace.sites)
-    for node in nodes_below(old.entries):
+    sites, nodes = set(old.case.trace.sites), nodes_below(old.entries)
+    for node in nodes:
         made = node.made
         if node.saves and made and made.site in sites and not statement_in(before, made):
             raise Declined(
                 "this line would have to run again, and is not above the loop", made.site
             )
-    making = {statement_in(before, node.made) for node in nodes_below(old.entries) if node.made}
+    making = {statement_in(before, node.made) for node in nodes if node.made}
     return [statement for statement in before if statement in making]
 
 
