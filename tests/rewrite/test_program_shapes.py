@@ -217,3 +217,11 @@ def test_of_two_names_for_a_model_the_fix_uses_the_one_whose_parts_are_used(note
         opt_d.step()
     """)
     assert "inputs=list(plain.dis.parameters())" in rewritten(report)
+
+
+def test_swapped_updates_that_end_at_once_are_not_said_to_match(notebook, tmp_path):
+    notebook.setup(SETUP + HELPER + f"best = {str(tmp_path / 'best')!r}\nth.save(0, best)")
+    updates = "own, other = D(x).sum(), D(G(x)).sum()\ndescend(d, D, own)\ndescend(g, G, other)"
+    fix = notebook.check(f"{updates}\nth.save(1, best)", "--verify").fix
+    assert (fix.summary, fix.verified, fix.ran_clean) == ("swap the two updates", None, True)
+    assert "match" not in fix.verification

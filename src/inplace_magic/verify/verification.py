@@ -96,6 +96,8 @@ def compare(reference: Outcome, trial: Outcome, rewrite: Rewrite) -> Matched | R
     if any(part.reorders_updates for part in rewrite.parts):
         is_cut = bool(reference.stopped_after or trial.stopped_after)
         expected, got = _in_the_same_order(expected, got, is_cut=is_cut)
+        if is_cut and not expected.steps:  # It ended too soon to leave anything to compare.
+            return RanClean(trial.stopped_after)
     if miscounted := _miscounted(expected, got):
         return Differed(miscounted)
 
