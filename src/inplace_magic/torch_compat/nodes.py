@@ -141,10 +141,13 @@ def _probe(operator: Operator, args: Arguments, kwargs: Keywords) -> list[tuple[
     with _disable_current_modes(), autograd_dispatch(), torch.enable_grad(), hooks:
         fake_args = [stand_in(value) for value in args]
         fake_kwargs = {name: stand_in(value) for name, value in kwargs.items()}
+        earlier = stand_ins[0].grad_fn
         with _SkipKernel(operator.func):
             operator.call(*fake_args, **fake_kwargs)
-        note_new_node(stand_ins[0].grad_fn)
+        node = stand_ins[0].grad_fn
+        note_new_node(node)
+        operator.saves_nothing = node is not earlier and not slot_names(type(node))
         storages = [storage_of(tensor) for tensor in stand_ins]
         operands = {id(storage): index for index, storage in enumerate(storages)}
-        saved = saved_values(stand_ins[0].grad_fn)
+        saved = saved_values(node)
         return [(name, operands.get(id(storage_of(value)))) for name, value, _ in saved]

@@ -81,6 +81,8 @@ class Clones:
 
     def is_in_question(self, memory: Memory | None) -> bool:
         """Tell whether a write to the memory may yet show that a clone protects a save."""
+        if not (memory and memory.clones):
+            return False
         return any("protects a save" not in family.uses for family in self._of(memory))
 
     def note_write(self, memory: Memory, writer: Site) -> None:

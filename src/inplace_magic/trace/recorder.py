@@ -233,7 +233,7 @@ class Recorder:
             self._ledger.time = time
             is_idle = operator.has_one_view or (
                 operator.saves_nothing
-                and not self._saves.labels_nodes
+                and not (operator.written or self._saves.labels_nodes)
                 and visit.site.clone_uses != {}  # a clone is followed until it has shown a use
             )
             if is_idle and not visit.site.touches_gradients:
@@ -257,22 +257,20 @@ class Recorder:
         """Begin an operator that writes, or that runs under hooks or while it is being watched."""
         call, operands, _, records = begun
         targets = operator.targets(args, kwargs) if operator.written else []
-        if self._waiting.records and (is_watched or self._needs_slots(targets)):
+        if self._waiting.records and (is_watched or any(map(self._needs_slots, targets))):
             self._waiting.catch_up()
         if self.reads is not None and operator.reads_values:
             self.reads.update(info.memory for info in self._ledger.infos(operands))
-        prepared: Prepared = ()
-        if operator.written:
-            prepared = self._prepare_writes(operator, targets, frame, positions, begun)
+        prepared = self._prepare_writes(operator, targets, frame, positions, begun)
         if records and (restriction := operator.restriction_broken_in_backward(args)):
             self._writes.suspects[restriction] = BadWrite(restriction, call.visit, call.library)
         return call, operands, prepared, records
 
-    def _needs_slots(self, targets: list[Tensor]) -> bool:
+    def _needs_slots(self, target: Tensor) -> bool:
         """Tell whether a write may hit a waiting save, or show what a `.clone()` is good for."""
-        if self._writes.in_backward or self._waiting.may_lie_in(targets):
+        if self._writes.in_backward or self._waiting.may_lie_in(target):
             return True
-        return any(map(self._clones.is_in_question, map(self._ledger.known_memory, targets)))
+        return self._clones.is_in_question(self._ledger.known_memory(target))
 
     def _note_operands(
         self,
@@ -382,17 +380,25 @@ class Recorder:
             call.writes = True
             results = results or operator.targets(args, kwargs)
             if len(results) == 1 and results[0]._is_view():
-                with plain_dispatch():
-                    is_hooked = saved_tensor_hooks() is not None
-                    self._saves.read_hidden(operator, args, kwargs, call, is_hooked)
-                    if (detail := call.visit.detail) and not is_hooked:
-                        self._details.note_private_copies(operator, args, kwargs, call, detail)
+                call.hidden = []
+                if not operator.saves_nothing:
+                    self._read_hidden(operator, args, kwargs, call)
             # The view of `x[0] = y` is gone before the next operator, and the node is its base's.
             owners = list(map(base_of, results))
         call.results = list(map(weakref.ref, owners))
         call.has_scalar_tensors = 0 in map(Tensor.dim, operands + results)
         self._pending = call
         return results
+
+    def _read_hidden(
+        self, operator: Operator, args: Arguments, kwargs: Keywords, call: Call
+    ) -> None:
+        """Note what a write through a view saves. PyTorch hides that node inside another."""
+        with plain_dispatch():
+            is_hooked = saved_tensor_hooks() is not None
+            self._saves.read_hidden(operator, args, kwargs, call, is_hooked)
+            if (detail := call.visit.detail) and not is_hooked:
+                self._details.note_private_copies(operator, args, kwargs, call, detail)
 
     def _note_view(
         self, operator: Operator, operands: list[Tensor], results: list[Tensor], call: Call

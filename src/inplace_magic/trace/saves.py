@@ -142,7 +142,7 @@ class SaveReader:
             if raw.unpack_hook is not None:
                 return None
         record = WaitingRecord(call.visit, call.time, (), True)
-        record.node_name, record.library = type(node).__name__, call.library
+        record.node_class, record.library = type(node), call.library
         record.names, record.values, record.versions = names, values, tuple(map(version, values))
         record.first_ordinal, record.has_scalar_tensors = first, call.has_scalar_tensors
         self.waiting.add(record)
@@ -205,11 +205,12 @@ class SaveReader:
 
     def _make_slots(self, record: WaitingRecord) -> None:
         call, slots = Call(record.visit, record.time, record.library), []
+        node = record.node_class.__name__
         saved = zip(record.names, record.values, record.versions, strict=False)
         for ordinal, (name, value, then) in enumerate(saved, record.first_ordinal):
             if record.has_scalar_tensors or value.dim():
                 bumps = then - value._version  # by a write that was not seen
-                if slot := self._slot(value, call, record.node_name, name, "node", bumps, ordinal):
+                if slot := self._slot(value, call, node, name, "node", bumps, ordinal):
                     slots.append(slot)
                 else:
                     self._trace.has_unread_saves = True

@@ -17,7 +17,7 @@ from inplace_magic.torch_compat import nodes
 from inplace_magic.torch_compat.torch_api import is_foreign, storage_address, storage_of, values_of
 from inplace_magic.torch_compat.versions import READS_SLOTS
 from inplace_magic.trace.graph import Graph
-from inplace_magic.trace.ledger import Ledger, NodeRecord, newest_first
+from inplace_magic.trace.ledger import Ledger, NodeRecord
 
 version = operator.attrgetter("_version")
 _is_cpu = operator.attrgetter("is_cpu")
@@ -33,17 +33,15 @@ class WaitingRecord(NodeRecord):
         "__weakref__",
         "first_ordinal",
         "has_scalar_tensors",
-        "is_indexed",
         "library",
         "names",
-        "node_name",
+        "node_class",
         "values",
         "versions",
     )
     first_ordinal: int
     has_scalar_tensors: bool
-    is_indexed: bool
-    node_name: str
+    node_class: type
     library: Library | None
     names: Sequence[str]
     values: Sequence[Tensor]
@@ -59,34 +57,25 @@ class Waiting:
         self.records: dict[weakref.ref[WaitingRecord], None] = {}  # an ordered set, oldest first
         self._forget = self.records.pop
         self._in_pass: dict[WaitingRecord, nodes.Node] = {}
-        # The addresses of the saved storages. One that has been reused only ends the waiting.
-        self._index: set[int | None] = set()
+        # The addresses of the saved storages, from the first write on. A reused one does no harm.
+        self._index: set[int | None] | None = None
         self._used: list[tuple[int, list[weakref.ref[Any]]]] = []  # storages, by each pass's time
         # What an older PyTorch unpacks from a slot refers to the node, which would then never die.
         self.is_open = READS_SLOTS
 
     def add(self, record: WaitingRecord) -> None:
-        record.is_indexed = False
         self.records[weakref.ref(record, self._forget)] = None
+        if self._index is not None:
+            self._index.update(map(storage_address, record.values))
 
-    def may_lie_in(self, targets: Iterable[Tensor]) -> bool:
-        """Tell whether a waiting save may share the memory of one of these tensors."""
-        self._update_index()
+    def may_lie_in(self, target: Tensor) -> bool:
+        """Tell whether a waiting save may share the memory of this tensor."""
+        if self._index is None:
+            self._index = {storage_address(v) for record in self._alive() for v in record.values}
         if self._in_pass or None in self._index:
             return True
-        for target in targets:
-            address = storage_address(target)
-            if address is None or address in self._index or is_foreign(storage_of(target)):
-                return True
-        return False
-
-    def _update_index(self) -> None:
-        for reference in newest_first(self.records):
-            if record := reference():
-                if record.is_indexed:
-                    return
-                record.is_indexed = True
-                self._index.update(map(storage_address, record.values))
+        address = storage_address(target)
+        return address is None or address in self._index or is_foreign(storage_of(target))
 
     def catch_up(self) -> None:
         """Make the slots of all waiting saves now, and let no later save of this check wait.
@@ -136,7 +125,7 @@ class Waiting:
             self._in_pass.pop(record, None)
             self._forget(weakref.ref(record), None)
         if not self.records:
-            self._index.clear()
+            self._index = None
         self._note_uses()
 
     def _note_uses(self) -> None:
@@ -146,10 +135,13 @@ class Waiting:
                 if (storage := reference()) is not None:
                     self._ledger.memory_in(storage).last_use = time
 
+    def _alive(self) -> list[WaitingRecord]:
+        return [record for reference in list(self.records) if (record := reference())]
+
     def _close(self) -> list[WaitingRecord]:
-        waiting = [record for reference in list(self.records) if (record := reference())]
+        waiting = self._alive()
         self.records.clear()
-        self._in_pass = {}
+        self._in_pass, self._index = {}, None
         self.is_open = False
         return waiting
 
