@@ -18,6 +18,7 @@ from inplace_magic.diagnose.flow import flow_rows
 from inplace_magic.diagnose.summary import Diagnosis, diagnose
 from inplace_magic.diagnose.table.lines import table_lines
 from inplace_magic.model.events import Trace
+from inplace_magic.model.lending import MustRaise
 from inplace_magic.recommend import recommend
 from inplace_magic.render.html import as_html
 from inplace_magic.render.text import as_text
@@ -159,10 +160,10 @@ class Check:
         self._keeps_going = keep_going
         self.tracer = LightTracer(root) if light else Tracer(root, keep_going=keep_going)
 
-    def go_past_errors(self) -> None:
+    def go_past_errors(self, must_raise: MustRaise | None) -> None:
         """Keep going only where PyTorch would raise, with no word of it in the report."""
         assert isinstance(self.tracer, Tracer)
-        self.tracer.keep_going(lends_silent=False)
+        self.tracer.keep_going(lends_silent=False, must_raise=must_raise)
 
     def start(self) -> None:
         self.tracer.start()

@@ -64,6 +64,36 @@ def test_code_that_handles_the_error_gets_it_in_the_open(project):
     assert steps_of_each_run(project) == [4, 3 + 8 + 1, 4 + 200 + 1]
 
 
+HANDLED = """
+import torch
+w, v = torch.ones(3, requires_grad=True), torch.ones(3, requires_grad=True)
+def forward():
+    h = w.tanh()
+    {fault}
+    return (h + v).sum()
+{before}
+try:
+    {inside}
+    loss.backward()
+except RuntimeError as error:
+    print(w.grad, v.grad, str(error)[:{length}])
+    raise
+"""
+
+
+@needs_lending
+@pytest.mark.parametrize("fault", ["h += 1", "h[0] *= h[1]", "h.sum().backward()"])
+@pytest.mark.parametrize("is_inside", [True, False])
+def test_a_handler_sees_the_error_and_the_gradients_that_it_would_see_alone(
+    project, fault, is_inside
+):
+    before, inside = ("", "loss = forward()") if is_inside else ("loss = forward()", "")
+    length = None if is_inside else 50
+    project.write(train=HANDLED.format(fault=fault, before=before, inside=inside, length=length))
+    alone = project.python("train.py").stdout
+    assert "tensor" in alone and project.check("--fix", "train.py").stdout == alone
+
+
 @needs_lending
 def test_keep_going_ends_with_its_steps_and_still_exits_with_1(project):
     project.write(train=TWO_FAULTS + "train()")

@@ -18,6 +18,7 @@ from inplace_magic.cli.fault_watch import FaultWatch, MayGoOn
 from inplace_magic.cli.options import Options
 from inplace_magic.cli.script import status_of
 from inplace_magic.cli.steps import StepLimit
+from inplace_magic.model.lending import MustRaise
 from inplace_magic.report import Report
 from inplace_magic.trace.running import listening
 from inplace_magic.verify.files.guard import WouldHarmFile
@@ -44,6 +45,7 @@ class Result:
     detail: str  # the first line of what was raised, or what the guard prevented
     steps_to_fault: int = 0  # before the last of its faults first showed, if it is to run again
     has_gone_on: bool = False  # for a few steps after its first fault
+    could_go_on: bool = False  # but raised, for the script's own handler
     has_workers: bool = False
 
     @property
@@ -76,15 +78,17 @@ class CheckedRun:
         options: Options,
         deliver: Deliver,
         may_go_on: MayGoOn | None = None,
+        must_raise: MustRaise | None = None,
     ) -> None:
         """`deliver` is called once, and may be the last thing that the process does.
 
         `may_go_on` is asked where PyTorch would raise. If it agrees, a few more steps follow.
+        At the sites where PyTorch `must_raise` by itself, nothing is done to get past a fault.
         """
         keep_going = options.keep_going and not may_go_on
         self._check = Check(home, by=options.by, light=options.light, keep_going=keep_going)
         if may_go_on:
-            self._check.go_past_errors()
+            self._check.go_past_errors(must_raise)
         self._announcer = Announcer(self._check.tracer.trace, tells_of_passed=keep_going)
         self._namespace = namespace
         self._options = options
@@ -137,9 +141,9 @@ class CheckedRun:
     def _result_of(self, check: Check, ending: Ending, status: int, detail: str) -> Result:
         limits = TrialLimits.of(check.diagnosis) if check.diagnosis else None
         steps = self._faults.steps_to_latest() if self._options.fix else 0
-        return Result(
-            check.builder, limits, ending, status, detail, steps, self._faults.has_gone_on
-        )
+        result = Result(check.builder, limits, ending, status, detail, steps)
+        result.has_gone_on, result.could_go_on = self._faults.has_gone_on, self._faults.could_go_on
+        return result
 
     def _ending(self, error: BaseException | None) -> tuple[Ending, int, str]:
         if self._faults.has_gone_on and not isinstance(error, SIGTERM | KeyboardInterrupt):

@@ -46,6 +46,13 @@ class FaultWatch(Listener):
             self._go_on_or_raise(self._may_go_on)
         return result
 
+    @property
+    def could_go_on(self) -> bool:
+        """Tell whether a fault raised that a hidden run may get past."""
+        lending = self._trace.lending
+        has_raised = any(failure.raised for failure in self._trace.failures)
+        return bool(has_raised and lending and lending.has_stood_back)
+
     def steps_to_latest(self) -> int:
         """Return how many training steps the script had made when its latest fault first showed."""
         self._note_new_faults()

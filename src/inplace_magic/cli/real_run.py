@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from inplace_magic.cli import signals
 from inplace_magic.cli.checked_run import SIGTERM, CheckedRun, Ending, Result
+from inplace_magic.cli.handlers import is_handled
 from inplace_magic.cli.options import Options
 from inplace_magic.cli.script import Script, exit_as_python_would, is_missing_module, show_error
 from inplace_magic.cli.workers import Workers
@@ -36,11 +37,12 @@ def run_and_exit(
             script.run()
 
     def may_go_on(failure: BackwardFailure) -> bool:
-        return go_on is not None and go_on(failure, checked)
+        is_awaited = failure.backward and is_handled(failure.backward.visit.site)
+        return go_on is not None and not is_awaited and go_on(failure, checked)
 
     script = Script(options)
     checked = CheckedRun(
-        script.home, script.namespace, options, conclude, may_go_on if go_on else None
+        script.home, script.namespace, options, conclude, may_go_on if go_on else None, is_handled
     )
     result, error = checked.run(run)
     status = result.exit_status(strict=options.strict)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -24,12 +25,15 @@ Obstacle = Literal[
     "unseen",
 ]
 
+MustRaise = Callable[[Site], bool]  # tells where the program has to get PyTorch's own error
+
 
 @dataclass(slots=True, eq=False)
 class Lending:
     """A lending sums up the copies and the kept graphs of one run, and says what they missed."""
 
     is_supported: bool = True  # by this PyTorch
+    has_stood_back: bool = False  # at a site where PyTorch must raise by itself
     copied_bytes: int = 0
     keeping: dict[Site, None] = field(default_factory=dict)  # backward lines whose graph was needed
     stopped_by: Obstacle | None = None  # a backward pass raised after all

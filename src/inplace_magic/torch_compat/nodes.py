@@ -144,9 +144,9 @@ def _probe(operator: Operator, args: Arguments, kwargs: Keywords) -> list[tuple[
         earlier = stand_ins[0].grad_fn
         with _SkipKernel(operator.func):
             operator.call(*fake_args, **fake_kwargs)
-        node = stand_ins[0].grad_fn
+        node: Node = stand_ins[0].grad_fn
         note_new_node(node)
-        operator.saves_nothing = node is not earlier and not slot_names(type(node))
+        operator.saves_nothing = node is not earlier and not slot_names(node.__class__)
         storages = [storage_of(tensor) for tensor in stand_ins]
         operands = {id(storage): index for index, storage in enumerate(storages)}
         saved = saved_values(node)

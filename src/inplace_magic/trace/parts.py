@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import FrameType
 
 from inplace_magic.model.events import Trace
+from inplace_magic.model.lending import MustRaise
 from inplace_magic.trace.clones import Clones
 from inplace_magic.trace.details import Details
 from inplace_magic.trace.ledger import Ledger
@@ -35,8 +36,10 @@ class Parts:
         self.waiting = self.saves.waiting
         self.keep_going: KeepGoing | None = None
 
-    def start_lending(self, *, covers_silent: bool) -> None:
-        self.keep_going = keep_going = KeepGoing(self.ledger, covers_silent=covers_silent)
+    def start_lending(self, must_raise: MustRaise | None, *, covers_silent: bool) -> None:
+        self.keep_going = keep_going = KeepGoing(
+            self.ledger, must_raise, covers_silent=covers_silent
+        )
         self.trace.lending = keep_going.lending
         self.writes.lend = keep_going.lender.before_write
         self.saves.lend = keep_going.lender.note_own_write

@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from inplace_magic.model.events import BackwardFailure, Trace
-from inplace_magic.model.lending import Lending
+from inplace_magic.model.lending import Lending, MustRaise
 from inplace_magic.model.torch_errors import MODIFIED
 from inplace_magic.torch_compat.torch_api import (
     message_of,
@@ -88,13 +88,13 @@ class Tracer:
             self._switch_off()
             raise
 
-    def keep_going(self, *, lends_silent: bool = True) -> None:
+    def keep_going(self, *, lends_silent: bool = True, must_raise: MustRaise | None = None) -> None:
         """Lend each backward pass the old values of what is overwritten. Call it before `start`.
 
         Without `lends_silent`, the run is the user's own up to where PyTorch would raise.
         """
         if READS_SLOTS:
-            self._parts.start_lending(covers_silent=lends_silent)
+            self._parts.start_lending(must_raise, covers_silent=lends_silent)
         else:
             self.trace.lending = Lending(is_supported=False)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import os
 import sys
 
@@ -11,25 +10,6 @@ from inplace_magic.cli.terminal import say
 from inplace_magic.model.events import BackwardFailure
 from inplace_magic.model.torch_errors import OPENINGS
 from inplace_magic.verify.files.guard import WouldHarmFile
-
-
-def is_handled(failure: BackwardFailure) -> bool:
-    """Tell whether the user's code would act on the error, as by saving a last checkpoint.
-
-    What a hidden run writes is undone, so such code has to get its error in the open.
-    """
-    sites = (visit.site for visit in failure.backward.visit.chain()) if failure.backward else ()
-    return any(
-        isinstance(block, ast.Try | ast.TryStar) and _acts_on_errors(block)
-        for site in sites
-        if site.statement
-        for block in site.document.ancestors(site.statement)
-    )
-
-
-def _acts_on_errors(block: ast.Try | ast.TryStar) -> bool:
-    caught = {getattr(handler.type, "id", None) for handler in block.handlers}
-    return bool(block.finalbody or caught - {"KeyboardInterrupt", "StopIteration"})
 
 
 def name_error(failure: BackwardFailure) -> None:

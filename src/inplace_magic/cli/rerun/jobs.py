@@ -49,8 +49,6 @@ class RealRun:
 
     def do(self, options: Options, answer: Answer) -> NoReturn:
         def go_on(failure: BackwardFailure, run: CheckedRun) -> bool:
-            if going_on.is_handled(failure):
-                return False
             going_on.name_error(failure)
             answer(run.so_far())  # in case the process dies in the hidden part
             return going_on.hide_the_rest()

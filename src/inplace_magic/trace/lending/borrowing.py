@@ -43,12 +43,16 @@ class Borrowing:
         self._lending = keep_going.lending
         self._graph = graph
         self._event = event
+        self._stands_back = keep_going.lender.stands_back_at(event.visit.site)
         self._is_keeping = False
         self._handles: dict[nodes.Node, list[Any]] = {}
         self._displaced: dict[nodes.Node, list[tuple[Slot, Tensor, Tensor, int]]] = {}
         self.loans: set[Loan] = set()
 
     def keep_graph_if_wanted(self, call: BackwardCall, waiting: Waiting) -> None:
+        if self._stands_back:
+            self._keep_going.graphs.drop_all()
+            return
         is_wanted = self._keep_going.graphs.before_pass(self._graph, self._event)
         if is_wanted and not call.is_nested:
             self._is_keeping = True
@@ -59,10 +63,13 @@ class Borrowing:
 
     def open(self) -> None:
         """This is due after the detectors have hooked their nodes: they must see the new values."""
-        BORROWERS.append(self.loans)
-        self.hook_nodes()
+        if not self._stands_back:
+            BORROWERS.append(self.loans)
+            self.hook_nodes()
 
     def hook_nodes(self) -> None:
+        if self._stands_back:
+            return
         for node, record in self._graph.records.items():
             for slot in slots_of(record):
                 if slot.before and slot.memory.is_shared_with_numpy:

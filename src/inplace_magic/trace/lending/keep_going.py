@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from inplace_magic.model.lending import Lending
+from inplace_magic.model.lending import Lending, MustRaise
 from inplace_magic.trace.ledger import Ledger, Memory
 from inplace_magic.trace.lending.kept_graphs import KeptGraphs
 from inplace_magic.trace.lending.lender import Lender
@@ -16,9 +16,11 @@ from inplace_magic.trace.saves import Call
 class KeepGoing(Listener):
     """Holds the state that lasts from one backward pass of a check to the next."""
 
-    def __init__(self, ledger: Ledger, *, covers_silent: bool) -> None:
+    def __init__(
+        self, ledger: Ledger, must_raise: MustRaise | None, *, covers_silent: bool
+    ) -> None:
         self.lending = Lending()
-        self.lender = Lender(self.lending, ledger, covers_silent=covers_silent)
+        self.lender = Lender(self.lending, ledger, must_raise, covers_silent=covers_silent)
         self.graphs = KeptGraphs(self.lending, self.lender)
         self.faults = KnownFaults()
         self.growth = Growth()

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from inplace_magic.model.lending import Lending
-from inplace_magic.model.timeline import Layout, Write
+from inplace_magic.model.lending import Lending, MustRaise
+from inplace_magic.model.timeline import Layout, Site, Write
 from inplace_magic.model.wrappers import is_ddp, is_refill
 from inplace_magic.torch_compat.operators import OPERATORS
 from inplace_magic.torch_compat.slot_handles import replace_saved
@@ -27,14 +27,24 @@ class Lender:
     another history, and a double backward has to follow the old one.
     """
 
-    def __init__(self, lending: Lending, ledger: Ledger, *, covers_silent: bool) -> None:
+    def __init__(
+        self, lending: Lending, ledger: Ledger, must_raise: MustRaise | None, *, covers_silent: bool
+    ) -> None:
         self.is_lending = True
+        self._lending = lending
         self._ledger = ledger
+        self._must_raise = must_raise
         self._copies = Copies(lending)
         self._covers_silent = covers_silent
         # What the latest operator both read and wrote to. Only its node tells if it saved that.
         self._own_operands: dict[tuple[Memory, Layout], Tensor] = {}
         self._own_time = 0
+
+    def stands_back_at(self, site: Site) -> bool:
+        """Tell whether a write or a backward pass at this site is to be left to PyTorch."""
+        stands_back = self._must_raise is not None and self._must_raise(site)
+        self._lending.has_stood_back |= stands_back
+        return stands_back
 
     def before_write(
         self,
@@ -81,7 +91,8 @@ class Lender:
         self, target: Tensor, memory: Memory, write: Write, threatened: list[Slot]
     ) -> None:
         kept, memory.kept = set(memory.kept or ()), None
-        slots = list(filter(_can_be_lent, [*threatened, *kept] if self.is_lending else kept))
+        lends = self.is_lending and not self.stands_back_at(write.visit.site)
+        slots = list(filter(_can_be_lent, [*threatened, *kept] if lends else kept))
         for slot, old in self._copies.before_write(
             memory, write.layout, target.dtype, slots
         ).items():
