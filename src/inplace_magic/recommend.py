@@ -78,17 +78,23 @@ def _faults(symptoms: list[Symptom], home: str) -> str:
     return f"{faults} at {listed(lines)}" if lines else f"{faults} whose line is not known"
 
 
+def _failed_trial(verdict: Verdict) -> Iterator[str]:
+    if verdict.fix or not verdict.refutations:
+        return
+    why = _why(verdict.refutations[0])
+    if not verdict.others:
+        yield f"No rewrite held up in a trial: {why}."
+    elif verdict.plan.fixes:
+        yield f"The first fix failed its trial: {why}."
+
+
 def _advice(plan: Plan, verdict: Verdict) -> Iterator[str]:
     """Say why no better rewrite is shown, and what to do about the faults that have none."""
-    best = verdict.fix or next(iter(verdict.others), None)
-    if best is None:
-        yield from (f"No rewrite held up in a trial: {_why(r)}." for r in verdict.refutations[:1])
-    elif verdict.plan.fixes and not verdict.fix:
-        yield from (f"The first fix failed its trial: {_why(r)}." for r in verdict.refutations[:1])
+    yield from _failed_trial(verdict)
     fixed = set(plan.symptoms) - set(_left_by(verdict.fix.rewrite, plan)) if verdict.fix else ()
     reasons = sorted(verdict.plan.held_back.items(), key=lambda item: item[0] in fixed)
     yield from [*dict.fromkeys(words for _, words in reasons)][:MOST_REASONS]
-    fullest = next(iter(verdict.others), best)
+    fullest = next(iter(verdict.others), verdict.fix)
     left = _left_by(fullest.rewrite, plan) if fullest else plan.symptoms
     yield from (plan.advice[symptom] for symptom in left if symptom in plan.advice)
     if verdict.fix and verdict.fix.rewrite.is_last_resort and not verdict.others:

@@ -184,10 +184,7 @@ class Frame:
     # Variables
 
     def _lookup(self, name: str) -> Values:
-        bindings = bindings_of(self.body).get(name, [])
-        updates = [each for each in bindings if each.is_update]  # They all give the same.
-        bindings = [*(each for each in bindings if not each.is_update), *updates[:1]]
-        found = self.given.get(name, frozenset()) | union(self._bound(name, b) for b in bindings)
+        found = self.given.get(name, frozenset()) | self._assigned(name)
         is_parameter = name in parameters_of(self.body)
         # In `Trainer().fit()`, `self` is given only a stand-in for the object that was seen.
         seen_class = getattr(self.seen.get(name), "user_class", None)
@@ -252,6 +249,12 @@ class Frame:
 
     # Expressions
 
+    def _assigned(self, name: str) -> Values:
+        bindings = bindings_of(self.body).get(name, [])
+        updates = [each for each in bindings if each.is_update]  # They all give the same.
+        bindings = [*(each for each in bindings if not each.is_update), *updates[:1]]
+        return union(self._bound(name, binding) for binding in bindings)
+
     def _resolve(self, node: ast.AST) -> Values:
         match node:
             case ast.Constant(value):
@@ -270,6 +273,11 @@ class Frame:
                 return self.resolve_all([first, second])
             case ast.BoolOp(_, parts):
                 return self.resolve_all(parts)
+        return self._resolve_new_object(node)
+
+    def _resolve_new_object(self, node: ast.AST) -> Values:
+        """Resolve an expression that builds or computes its value."""
+        match node:
             case ast.List(parts) | ast.Tuple(parts) | ast.Set(parts):
                 return only(self._sequence(parts))
             case ast.ListComp(part) | ast.GeneratorExp(part) | ast.SetComp(part):

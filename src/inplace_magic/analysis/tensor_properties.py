@@ -116,8 +116,11 @@ def _dtypes_in_run(program: Program, operation: ast.AST | None, operand: ast.exp
     around = evidence.details_at(operation) if operation else ()
     found = {detail.values[operand].dtype for detail in around if operand in detail.values}
     found |= {detail.result.dtype for detail in evidence.details_at(operand) if detail.result}
-    if found:
-        return found
+    return found or _dtypes_on_the_way(program, operand)
+
+
+def _dtypes_on_the_way(program: Program, operand: ast.expr) -> set[str]:
+    evidence = program.evidence
     sites = [site for node in ast.walk(operand) for site in evidence.sites_at(node)]
     for site in sites:  # The list grows, by what each call has run.
         sites += [each for each in evidence.sites_under(site.node) if each.caller is site]

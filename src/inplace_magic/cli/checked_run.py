@@ -45,12 +45,17 @@ class Result:
     detail: str  # the first line of what was raised, or what the guard prevented
     steps_to_fault: int = 0  # before the last of its faults first showed, if it is to run again
     has_gone_on: bool = False  # for a few steps after its first fault
-    could_go_on: bool = False  # but raised, for the script's own handler
+    was_left_to_raise: bool = False  # for the script's own handler
     has_workers: bool = False
 
     @property
     def report(self) -> Report:
         return self.builder.report
+
+    @property
+    def could_go_on(self) -> bool:
+        """Tell whether the run ended at a fault that a hidden run may get past."""
+        return (self.was_left_to_raise or self.builder.has_passed_errors) and not self.has_gone_on
 
     def exit_status(self, *, strict: bool) -> int:
         is_faulty = self.builder.has_passed_errors or (strict and not self.report.ok)
@@ -142,7 +147,8 @@ class CheckedRun:
         limits = TrialLimits.of(check.diagnosis) if check.diagnosis else None
         steps = self._faults.steps_to_latest() if self._options.fix else 0
         result = Result(check.builder, limits, ending, status, detail, steps)
-        result.has_gone_on, result.could_go_on = self._faults.has_gone_on, self._faults.could_go_on
+        result.has_gone_on = self._faults.has_gone_on
+        result.was_left_to_raise = self._faults.was_left_to_raise
         return result
 
     def _ending(self, error: BaseException | None) -> tuple[Ending, int, str]:

@@ -47,8 +47,7 @@ class FaultWatch(Listener):
         return result
 
     @property
-    def could_go_on(self) -> bool:
-        """Tell whether a fault raised that a hidden run may get past."""
+    def was_left_to_raise(self) -> bool:
         lending = self._trace.lending
         has_raised = any(failure.raised for failure in self._trace.failures)
         return bool(has_raised and lending and lending.has_stood_back)

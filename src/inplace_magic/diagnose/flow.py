@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from inplace_magic.diagnose.grouping import grouped
 from inplace_magic.diagnose.names import Names
@@ -23,21 +23,26 @@ def flow_rows(names: Names) -> list[FlowRow]:
     sites = grouped((site for site in outcomes if outcomes[site]), key=place)
     cells = {at: _cells([outcomes[site] for site in alike]) for at, alike in sites.items()}
     leaves = sorted({leaf for row in cells.values() for leaf in row}, key=lambda leaf: leaf.memory)
-    groups = grouped(
-        leaves, key=lambda leaf: (leaf.optimizers, *(row.get(leaf) for row in cells.values()))
-    )
-    headings = [(_heading(group, leaves), group) for group in groups.values()]
+    columns = _columns(leaves, list(cells.values()))
     has_steps = any(each.used_by for found in outcomes.values() for each in found.values())
     rows = []
     for at, row in cells.items():
         reaches = [
             Reach(list(dict.fromkeys(map(_name, group))), *row[group[0]], heading)
-            for heading, group in headings
+            for heading, group in columns
             if group[0] in row
         ]
         notes = [note for site in sites[at] for note in _notes(site, outcomes[site], leaves)]
         rows.append(FlowRow(at, reaches, list(dict.fromkeys(notes)) if has_steps else []))
     return rows
+
+
+def _columns(
+    leaves: list[Leaf], rows: Sequence[Mapping[Leaf, object]]
+) -> list[tuple[str, list[Leaf]]]:
+    """Return each group of leaves that fare alike in every row, with its heading."""
+    groups = grouped(leaves, key=lambda leaf: (leaf.optimizers, *(row.get(leaf) for row in rows)))
+    return [(_heading(group, leaves), group) for group in groups.values()]
 
 
 def _shown(outcomes: Outcomes) -> Outcomes:

@@ -131,8 +131,7 @@ def in_short(document: Document, node: Located) -> str:
 
 
 def line_words(site: Site, home: str) -> str:
-    name = site.document.name
-    return f"line {site.line}" if name == home else f"line {site.line} of {name}"
+    return place_words(place(site), home)
 
 
 def loop_passes(visit: Visit) -> list[tuple[Loop, int, Visit]]:

@@ -127,6 +127,11 @@ def _has_run(case: Case, reader: Reader) -> bool:
     return case.program.has_run(reader.node, reader.frame)
 
 
+def _reads_no_more(reader: Reader, steps: list[Reader]) -> bool:
+    """Tell whether a reader, such as clipping, reads only what a step beside it reads too."""
+    return any(step.frame is reader.frame and reader.memories <= step.memories for step in steps)
+
+
 def _varying_optimizer(call: ast.Call, frame: Frame, found: list[Reader]) -> ast.expr | None:
     """Return `opts[i]` in `opts[i].zero_grad(); loss.backward(); opts[i].step()`."""
     statement = frame.document.statement_of(call)
@@ -134,11 +139,8 @@ def _varying_optimizer(call: ast.Call, frame: Frame, found: list[Reader]) -> ast
     index = block.index(statement)
     before, after = own_nodes(*block[:index]), own_nodes(*block[index + 1 :])
     steps = [reader for reader in found if expressions.called_name(reader.node) == "step"]
-    for reader in found:  # clipping, say, reads no more than the step
-        if not any(
-            step.frame is reader.frame and reader.memories <= step.memories for step in steps
-        ):
-            return None
+    if not all(_reads_no_more(reader, steps) for reader in found):
+        return None
     match list({reader.node for reader in steps}):
         case [ast.Call(ast.Attribute(optimizer, "step")) as step] if step in after:
             options = frame.resolve(optimizer)

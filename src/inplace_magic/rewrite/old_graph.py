@@ -269,9 +269,7 @@ class OldGraph:
         failure = self.case.failure
         joins = [join for join in failure.joins if join.made is entry.made]
         own = self._memories_of([entry]).union(*(join.memories for join in joins))
-        detail = entry.made.detail if entry.made else None
-        if not own and detail and detail.result:
-            own = {detail.result.memory}
+        own = own or _memory_of_result(entry)
         # A buffer that is written in place has the same memory in every iteration.
         buffers = self._memories_of(self._computed_from(entry))
         # The variables as the earlier backward left them say best what was handed on.
@@ -407,6 +405,11 @@ def _faulty_nodes(case: Case) -> list[GraphNode]:
             raise Declined("no backward has run yet")
         raise Declined("the operation that the backward fails on could not be found in its graph")
     return found
+
+
+def _memory_of_result(node: GraphNode) -> set[int]:
+    detail = node.made.detail if node.made else None
+    return {detail.result.memory} if detail and detail.result else set()
 
 
 def _is_freed(node: GraphNode) -> bool:

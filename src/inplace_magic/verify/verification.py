@@ -100,7 +100,13 @@ def compare(reference: Outcome, trial: Outcome, rewrite: Rewrite) -> Matched | R
             return RanClean(trial.stopped_after)
     if miscounted := _miscounted(expected, got):
         return Differed(miscounted)
+    return _compare_numbers(expected, got, rewrite, trial.stopped_after)
 
+
+def _compare_numbers(
+    expected: Results, got: Results, rewrite: Rewrite, stopped_after: int | None
+) -> Matched | RanClean | Differed:
+    """Compare two runs that made the same number of passes and steps."""
     losses = [("the loss", *pair) for pair in zip(expected.losses, got.losses, strict=True)]
     gradients = [*_leaf_gradients(expected, got, rewrite), *_returned_gradients(expected, got)]
     largest = 0.0
@@ -116,8 +122,8 @@ def compare(reference: Outcome, trial: Outcome, rewrite: Rewrite) -> Matched | R
     if not expected.values:  # Then only the steps show the gradients.
         compared += sum(sketch is not None for step in expected.steps for sketch in step)
     if not (compared or expected.updated):
-        return RanClean(trial.stopped_after, values_match=True)
-    return Matched(trial.stopped_after, compared, len(expected.updated), bool(losses), largest)
+        return RanClean(stopped_after, values_match=True)
+    return Matched(stopped_after, compared, len(expected.updated), bool(losses), largest)
 
 
 def _without_added_passes(results: Results, rewrite: Rewrite) -> Results:

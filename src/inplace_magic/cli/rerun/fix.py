@@ -105,12 +105,10 @@ class Fixer:
     def _look_closer(self) -> None:
         """Run the same code again, out of sight, if that can show more than the latest run did."""
         result = self.result
-        was_stopped = (
-            result.could_go_on or result.builder.has_passed_errors
-        ) and not result.has_gone_on
         compiles = not verify.is_hidden_by_compiling(result)
         is_numbered = self._choice and result.report.alternatives and not self._options.goes_on
-        if (compiles and not was_stopped) or is_numbered or verify.obstacle(result, self._children):
+        may_show_more = result.could_go_on or not compiles
+        if not may_show_more or is_numbered or verify.obstacle(result, self._children):
             return
         purpose = "to see past the fault" if compiles else "and without `torch.compile`"
         say(f"running again, with the output hidden, {purpose}.")

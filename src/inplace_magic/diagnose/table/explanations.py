@@ -76,12 +76,16 @@ def plain_rebindings(trace: Trace) -> Iterator[tuple[Site, int, Note]]:
         yield from _saved_names_dropped(block, sites, trace)
 
 
+def _last_backward_among(sites: list[Site], trace: Trace) -> Site | None:
+    backwards = {level.site for each in trace.backwards for level in each.visit.chain()}
+    return next((site for site in reversed(sites) if site in backwards), None)
+
+
 def _saved_names_dropped(
     block: list[ast.stmt], sites: list[Site], trace: Trace
 ) -> Iterator[tuple[Site, int, Note]]:
     """Yield a note where a name lets go of a saved tensor, without computing from any tensor."""
-    backwards = {level.site for each in trace.backwards for level in each.visit.chain()}
-    last = next((site for site in reversed(sites) if site in backwards), None)
+    last = _last_backward_among(sites, trace)
     if last is None:
         return
     details = (visit for site in sites for visit in site.visits[:1] if visit.detail)

@@ -186,14 +186,19 @@ def _holders(value: Any) -> list[Any]:
     return [value, *filter(is_user_class, kind.__mro__)] if is_user_class(kind) else []
 
 
+def _trains(call: ast.Call, name: str, owner: object) -> bool:
+    if name in ("step", "update"):
+        # With an argument, it is the step of an environment or of a scaler.
+        return not (call.args or call.keywords)
+    is_trainer = owner is not MISSING and not is_a(owner, (nn.Module, ModuleType))
+    return name.startswith("fit") or (name in ("train", "learn") and is_trainer)
+
+
 def _effect_of(call: ast.Call, scope: _Scope) -> str | None:
     name, owner = called_name(call) or "", receiver(call)
     value = look_up(owner, scope, {}) if owner else MISSING
     module = vars(value).get("__name__") if is_a(value, ModuleType) else None
-    is_trainer = value is not MISSING and not is_a(value, (nn.Module, ModuleType))
-    if name in ("step", "update") and not call.args and not call.keywords:
-        return "trains"  # with an argument it is the step of an environment, or of a scaler
-    if name.startswith("fit") or (name in ("train", "learn") and is_trainer):
+    if _trains(call, name, value):
         return "trains"
     if name in _DELETING or (module == "os" and name in ("remove", "rename", "replace")):
         return "deletes a file"

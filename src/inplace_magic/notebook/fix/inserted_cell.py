@@ -41,15 +41,13 @@ class InsertedCell:
         home = offer.report.file
         self.changes = [Change(each, offer, cells) for each in sources if each.file != home]
         past = list(cells.history())[::-1]
-        named = (cell for cell in past if cell.name == home)
-        failed = offer.cell or next(named, Document(home, ""))
+        failed = offer.cell or _cell_named(home, past)
         edited = (cells.as_cell(home, each.after) for each in sources if each.file == home)
         self.cell = next(edited, failed)
         self.is_edited = self.cell is not failed
         self._whole = whole_cell(self.cell)
 
-        own = [failed.text, *offer.inserted]
-        runs = [cell for cell in past if any(cell_text.has_same_code(cell.text, t) for t in own)]
+        runs = _runs_of([failed.text, *offer.inserted], past)
         self._has_succeeded = any(n.name != home and n.name not in cells.failed for n in runs)
         others = (self._with_edits(cell) for cell in past if cell not in runs)
         self._history = History(others, cells.failed, self._variables)
@@ -258,3 +256,12 @@ def _detaching(path: str, variables: dict[str, object]) -> list[str]:
     if type(held) in (tuple, list) and all(isinstance(part, Tensor) for part in held):  # type: ignore[union-attr]
         return [f"{whole} = {type(held).__name__}(part.detach() for part in {whole})"]
     return []
+
+
+def _cell_named(name: str, past: list[Document]) -> Document:
+    return next((cell for cell in past if cell.name == name), Document(name, ""))
+
+
+def _runs_of(texts: list[str], past: list[Document]) -> list[Document]:
+    """Return the past cells that have the same code as one of the texts."""
+    return [cell for cell in past if any(cell_text.has_same_code(cell.text, t) for t in texts)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Set
 from contextlib import ExitStack, suppress
 from types import CodeType, FunctionType
 from typing import Any
@@ -69,14 +69,21 @@ def _update_definition(
     swaps = with_new_code(functions.items(), compile_document(document, code.co_filename))
     undo.callback(swap, swap(swaps))
     if is_a(new, type):
-        namesakes = (each for each in live_instances(type) if each.__qualname__ == name)
-        old = [c for c in namesakes if c is not new and functions.keys() & set(methods_of(c))]
-        found = Survey(variables).found
-        holders = dict.fromkeys(root for _, root, each in found if is_a(each, tuple(old)))
-        for kind in old:
-            _succeed(kind, new, undo)
-        if holders:
-            print(f"The new `{name}` is now in {listed_code(holders)}, with the weights kept.")
+        _update_instances(name, new, functions.keys(), variables, undo)
+
+
+def _update_instances(
+    name: str, new: type, edited: Set[FunctionType], variables: dict[str, Any], undo: ExitStack
+) -> None:
+    """Let `new` succeed the earlier classes of its name that have one of the `edited` methods."""
+    namesakes = (each for each in live_instances(type) if each.__qualname__ == name)
+    old = [each for each in namesakes if each is not new and edited & set(methods_of(each))]
+    found = Survey(variables).found
+    holders = dict.fromkeys(root for _, root, each in found if is_a(each, tuple(old)))
+    for kind in old:
+        _succeed(kind, new, undo)
+    if holders:
+        print(f"The new `{name}` is now in {listed_code(holders)}, with the weights kept.")
 
 
 def _own_code(value: Any, name: str, depth: int = 3) -> Iterator[CodeType]:

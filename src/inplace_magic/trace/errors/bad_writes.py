@@ -22,7 +22,11 @@ from inplace_magic.model.torch_errors import (
 )
 from inplace_magic.source.live_objects import is_a, own_attributes
 from inplace_magic.source.variables import local_variables
-from inplace_magic.trace.errors.compiler_errors import compiled_library, read_compiler_error
+from inplace_magic.trace.errors.compiler_errors import (
+    compiled_library,
+    read_compiler_error,
+    wrapped_by_compiler,
+)
 from inplace_magic.trace.errors.targets import (
     describe_target,
     lacks_a_batch,
@@ -50,7 +54,7 @@ class BadWriteReader:
         if compiled := read_compiler_error(error):
             compiled.message = str(error)
             return compiled
-        if hasattr(error, "inner_exception"):  # From torch 2.16, the captured graph is gone by now.
+        if wrapped_by_compiler(error):  # From torch 2.16, the captured graph is gone by now.
             self._trace.unseen.add("compiled")
         is_from_torch = isinstance(error, RuntimeError | TypeError)
         restriction = broken_restriction(str(error)) if is_from_torch else None

@@ -50,9 +50,15 @@ def compiled_library(error: BaseException) -> Library | None:
     return compiled(re.sub(r"^torch_dynamo_resume_in_(.*)_at_\d+$", r"\1", stack[0].name))
 
 
-def _captured_graph(error: BaseException) -> Any:
+def wrapped_by_compiler(error: BaseException) -> Exception | None:
+    """Return what a backend of `torch.compile` raised, if `error` only passes that on."""
     inner = getattr(error, "inner_exception", None)
-    frames = traceback.walk_tb(inner.__traceback__) if isinstance(inner, Exception) else ()
+    return inner if isinstance(inner, Exception) else None
+
+
+def _captured_graph(error: BaseException) -> Any:
+    inner = wrapped_by_compiler(error)
+    frames = traceback.walk_tb(inner.__traceback__) if inner else ()
     values = (value for frame, _ in frames for value in list(local_variables(frame).values()))
     return next((value for value in values if is_a(value, torch.fx.GraphModule)), None)
 

@@ -11,7 +11,7 @@ from inplace_magic.analysis.effects import NONE, Effects, Location
 from inplace_magic.analysis.frames import Frame
 from inplace_magic.analysis.program import body_of
 from inplace_magic.model.objects import Constant, GraphNode, leaves_below, nodes_below
-from inplace_magic.model.timeline import Backward, Visit
+from inplace_magic.model.timeline import Backward, Site, Visit
 from inplace_magic.rewrite import edits
 from inplace_magic.rewrite.backward_calls import (
     SAME_UPDATES,
@@ -118,14 +118,20 @@ def _backward_to_stop(case: Case) -> tuple[Backward, list[GraphNode]]:
     return freeing.pop(), [root]
 
 
+def _leading_only_to(
+    faulty: set[GraphNode], needed: frozenset[int], graph: set[GraphNode]
+) -> set[GraphNode]:
+    """Return the nodes that lead to the fault, and to no leaf whose gradient is `needed`."""
+    leaves = {node for node in graph if node.leaf in needed}
+    return leading_to(faulty, graph) - leading_to(leaves, graph)
+
+
 def _cuts(
     case: Case, roots: list[GraphNode], needed: frozenset[int]
 ) -> tuple[list[Cut], set[GraphNode]]:
     """Return the first cuts on every way from the roots to the fault, and the nodes that stay."""
-    spoiled, graph = faulty_and_above(case), nodes_below(roots)
-    faulty = {node for node in spoiled if node.is_faulty}
-    to_fault = leading_to(faulty, graph)
-    to_needed = leading_to({node for node in graph if node.leaf in needed}, graph)
+    faulty = {node for node in faulty_and_above(case) if node.is_faulty}
+    spare = _leading_only_to(faulty, needed, nodes_below(roots))
     cuts, kept, waiting = [], set(), [(root, root.made) for root in roots]
     while waiting:
         node, made = waiting.pop()
@@ -135,8 +141,7 @@ def _cuts(
             continue
         kept.add(node)
         for child in node.children:
-            is_spare = child in to_fault and child not in to_needed
-            if is_spare and made and (cut := _cut_at(case, made, child)):
+            if child in spare and made and (cut := _cut_at(case, made, child)):
                 cuts.append(cut)
             else:
                 waiting.append((child, child.made or made))
@@ -168,18 +173,22 @@ def _is_use(node: ast.AST, frame: Frame) -> TypeGuard[ast.expr]:
 
 def _require_no_other_branch(case: Case, cut: Cut, detached: Collection[ast.expr]) -> None:
     """Decline if a branch that this pass has not taken may bring the same tensor into the loss."""
-    document, paths = cut.level.site.document, set(map(ast.unparse, cut.uses))
-    taken = {statement_of(cut.level.site), *document.ancestors(statement_of(cut.level.site))}
-    frame = case.frame(cut.level.site)
-    branches = (node for node in own_nodes(*frame.statements) if isinstance(node, ast.If))
-    for block in (block for branch in branches for block in (branch.body, branch.orelse)):
-        if taken.isdisjoint(block) and not case.effects(block, frame).runs_backward:
-            values = (
-                n.value for n in own_nodes(*block) if isinstance(n, ast.Assign | ast.AugAssign)
-            )
-            for use in own_nodes(*values):
-                if use not in detached and _is_use(use, frame) and ast.unparse(use) in paths:
-                    raise Declined("this line may use the same tensor in other iterations", use)
+    paths, frame = set(map(ast.unparse, cut.uses)), case.frame(cut.level.site)
+    for block in _branches_not_taken(case, cut.level.site):
+        values = (n.value for n in own_nodes(*block) if isinstance(n, ast.Assign | ast.AugAssign))
+        for use in own_nodes(*values):
+            if use not in detached and _is_use(use, frame) and ast.unparse(use) in paths:
+                raise Declined("this line may use the same tensor in other iterations", use)
+
+
+def _branches_not_taken(case: Case, site: Site) -> Iterator[list[ast.stmt]]:
+    """Yield the branches in the site's function that it is not in, and that run no backward."""
+    frame, statement = case.frame(site), statement_of(site)
+    taken = {statement, *site.document.ancestors(statement)}
+    for branch in own_nodes(*frame.statements):
+        for block in (branch.body, branch.orelse) if isinstance(branch, ast.If) else ():
+            if taken.isdisjoint(block) and not case.effects(block, frame).runs_backward:
+                yield block
 
 
 def _require_only_for(case: Case, cut: Cut, backward: Backward) -> None:

@@ -37,21 +37,35 @@ def without_inplace(case: Case, needed: set[Instance], allowed: Collection[Insta
     The list is empty if there are no such edits.
     """
     constructors = list(_constructors(case))
-    chosen = [each for each in constructors if each.layers and each.layers & needed]
-    changed = {layer for each in chosen for layer in each.layers or ()}
+    chosen = [each for each in constructors if needed.intersection(each.layers or ())]
+    changed = _built_by(chosen)
     if kinds := {layer.bases[0] for layer in needed - changed}:
-        unplaced = [each for each in constructors if each.layers is None]
-        suspects = [each for each in unplaced if _names(each, kinds) or _may_pick(each, kinds)]
-        # With several sources, some of these calls may belong to another model.
-        if len({each.frame.document for each in suspects}) != 1 or any(map(_is_optional, suspects)):
+        suspects = _suspects(constructors, kinds)
+        if not suspects:
             return []
-        if any(_may_pick(each, kinds) for each in suspects):
-            kinds = {nn.Module}
-        placed = {layer for each in constructors for layer in each.layers or ()}
-        changed |= {each for each in in_place_layers(case) if each.is_a(*kinds)} - placed
+        changed |= _may_be_built_by(case, suspects, kinds) - _built_by(constructors)
         chosen += suspects
-    found = [edit for each in chosen if (edit := _switched_off(each))]
+    found = list(filter(None, map(_switched_off, chosen)))
     return found if len(found) == len(chosen) and changed.issubset(allowed) else []
+
+
+def _built_by(constructors: list[_Constructor]) -> set[Instance]:
+    return {layer for each in constructors for layer in each.layers or ()}
+
+
+def _suspects(constructors: list[_Constructor], kinds: set[type]) -> list[_Constructor]:
+    """Return the calls that may have built layers of these kinds, if it is safe to edit them."""
+    unplaced = [each for each in constructors if each.layers is None]
+    suspects = [each for each in unplaced if _names(each, kinds) or _may_pick(each, kinds)]
+    # With several sources, some of these calls may belong to another model.
+    is_one_source = len({each.frame.document for each in suspects}) == 1
+    return suspects if is_one_source and not any(map(_is_optional, suspects)) else []
+
+
+def _may_be_built_by(case: Case, suspects: list[_Constructor], kinds: set[type]) -> set[Instance]:
+    if any(_may_pick(each, kinds) for each in suspects):
+        kinds = {nn.Module}
+    return {layer for layer in in_place_layers(case) if layer.is_a(*kinds)}
 
 
 def attribute_without_inplace(layer: ast.expr, frame: Frame) -> list[Edit]:
