@@ -15,8 +15,13 @@ def is_compiling() -> bool:
 
 def original_of(code: CodeType) -> CodeType | None:
     """Return the code that the compiler rewrote into `code`, if it did."""
-    originals = getattr(sys.modules.get("torch._dynamo.utils"), "orig_code_map", None)
-    return originals.get(code) if originals else None
+    return _originals().get(id(code))
+
+
+def _originals() -> dict[int, CodeType]:
+    """Return the compiler's own table, by the id of the rewritten code, without importing it."""
+    table = getattr(sys.modules.get("torch._dynamo.utils"), "orig_code_map", None)
+    return table.values if table else {}
 
 
 def without_compiled(positions: list[tuple[FrameType, int]]) -> list[tuple[FrameType, int]]:
@@ -38,10 +43,11 @@ def up_to_compiled(positions: list[tuple[FrameType, int]]) -> list[tuple[FrameTy
 
 def compiled_function(frames: list[FrameType]) -> str | None:
     """Name the compiled function whose graph runs in `frames`, which are listed innermost first."""
-    rewritten = [(frame, code) for frame in frames if (code := original_of(frame.f_code))]
-    if not rewritten or not _runs_graph(rewritten[0][0]):
+    originals = _originals()
+    rewritten = [frame for frame in frames if id(frame.f_code) in originals] if originals else []
+    if not rewritten or not _runs_graph(rewritten[0]):
         return None
-    return rewritten[-1][1].co_qualname.rpartition("<locals>.")[2]
+    return originals[id(rewritten[-1].f_code)].co_qualname.rpartition("<locals>.")[2]
 
 
 def _runs_graph(frame: FrameType) -> bool:

@@ -43,6 +43,7 @@ class Operator:
         self.namespace, _, self.name = str(schema.name if schema else f"::{func}").partition("::")
         self.is_aten = self.namespace == "aten"
         self.is_detach = self.name == "detach"
+        self.ends_range = self.name == "_record_function_exit"  # as after `step` and `zero_grad`
         self.is_product = self.name in _PRODUCTS  # these conjugate only what is complex
         self.reads_values = not (self.name.endswith("_like") or self.name.startswith("new_"))
         self.replaces_target = self.name in _REPLACING

@@ -92,6 +92,9 @@ def unobserved() -> Iterator[None]:
     """Hide our own operations from `__torch_function__`, the dispatcher's keys and `jit.trace`."""
     with C.DisableTorchFunction(), plain_dispatch():
         tracing = C._get_tracing_state()  # under which even a tensor's shape is made of tensors
+        if tracing is None:
+            yield
+            return
         try:
             C._set_tracing_state(None)
             yield
@@ -246,7 +249,8 @@ def top_mode() -> Any:
 
 
 def has_mode(mode: object) -> bool:
-    return any(C._get_dispatch_stack_at(i) is mode for i in range(C._len_torch_dispatch_stack()))
+    modes = map(C._get_dispatch_stack_at, range(C._len_torch_dispatch_stack()))
+    return id(mode) in map(id, modes)
 
 
 def push_mode(mode: object) -> None:

@@ -192,7 +192,7 @@ class Recorder:
         try:
             if self.is_working and operator.is_detach:
                 begun = self._begin_detach(operator, args, kwargs, frame)
-            elif self.is_working:
+            elif self.is_working and not operator.ends_range:
                 if (earlier := self._pending) is not None:
                     self._pending = None
                     self._saves.read_results(earlier)

@@ -65,6 +65,7 @@ class Stack:
         self._describe = describe
         # Keyed by id, because code objects hash slowly and equal code may lie in two cells.
         self._documents: dict[int, Document | None] = {}
+        self._installed: set[int] = set()  # the code without a document, as most frames have
         self._read = functools.cache(SOURCES.document)  # once for a file, however many functions
         self._torch_names = functools.cache(SOURCES.torch_names)
         self._codes: list[CodeType] = []  # holding them keeps their ids taken
@@ -86,6 +87,8 @@ class Stack:
             found = self._read(code.co_filename)
             may_be_edited = found and SOURCES.cells  # a kernel outlives edits to its files
             self._documents[id(code)] = SOURCES.document_of(code) if may_be_edited else found
+            if self._documents[id(code)] is None:
+                self._installed.add(id(code))
             if enters_compiled_code(code):
                 self._trace.unseen.add("compiled")
         return self._documents[id(code)]
@@ -93,15 +96,12 @@ class Stack:
     def user_positions(self, frame: FrameType | None) -> list[FramePosition]:
         """Return the positions of the user's frames at and above `frame`, outermost first."""
         positions = []
-        documents, root = self._documents, self._root
+        installed, known = self._installed, self._documents
         while frame is not None:
-            code = frame.f_code
-            document = documents.get(id(code), self)
-            if document is self:  # the code has not been met before
-                document = self.document(code)
-            if document is not None:
+            key = id(frame.f_code)
+            if key not in installed and (key in known or self.document(frame.f_code)):
                 positions.append((frame, frame.f_lasti))
-                if id(frame) == root or is_top_level(code):
+                if id(frame) == self._root or is_top_level(frame.f_code):
                     break
                 if frame.f_trace and (landmark := landmark_on(frame, self)):
                     positions += reversed(landmark.callers)

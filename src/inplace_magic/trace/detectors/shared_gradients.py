@@ -48,7 +48,10 @@ class Handovers:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.handed_on = functools.cache(_handed_on)
+
+    @functools.cached_property
+    def handed_on(self) -> Callable[[Node], tuple[set[int], list[int]]]:
+        return functools.cache(_handed_on)
 
     @functools.cached_property
     def feeders(self) -> dict[Edge, list[tuple[Node, int]]]:

@@ -119,6 +119,8 @@ class NumpyWatch(Listener):
         hooks: Any,
     ) -> None:
         """NumPy may write to an operand before the next operator lets us read this node."""
+        if operator.saves_nothing and not call.visit.detail:
+            return
         for index, tensor in enumerate(operands):
             storage = storage_of(tensor)
             known = self._ledger.memories.get(id(storage))  # DLPack leaves a storage resizable
