@@ -25,7 +25,7 @@ from inplace_magic.torch_compat.versions import note_new_node
 from inplace_magic.trace.fingerprint import Fingerprint
 from inplace_magic.trace.kept import kept_in, tensor_over
 from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory, NodeRecord, Slot
-from inplace_magic.trace.waiting import Waiting, WaitingRecord, version
+from inplace_magic.trace.waiting import Waiting, WaitingRecord, versions_of
 
 MAX_DETAIL = 5000  # events of one kind in one visit: `trainer.fit()` is a single visit
 
@@ -143,7 +143,7 @@ class SaveReader:
                 return None
         record = WaitingRecord(call.visit, call.time, (), True)
         record.node_class, record.library = type(node), call.library
-        record.names, record.values, record.versions = names, values, tuple(map(version, values))
+        record.names, record.values, record.versions = names, values, versions_of(values)
         record.first_ordinal, record.has_scalar_tensors = first, call.has_scalar_tensors
         self.waiting.add(record)
         return record

@@ -19,7 +19,6 @@ from inplace_magic.torch_compat.versions import READS_SLOTS
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import Ledger, NodeRecord
 
-version = operator.attrgetter("_version")
 _is_cpu = operator.attrgetter("is_cpu")
 
 
@@ -152,4 +151,9 @@ def _distinct_values(records: Iterable[WaitingRecord]) -> list[Tensor]:
 
 def _are_intact(records: Iterable[WaitingRecord]) -> bool:
     """Tell whether each saved tensor still has the version that it was saved with."""
-    return not [each for each in records if tuple(map(version, each.values)) != each.versions]
+    return not [each for each in records if versions_of(each.values) != each.versions]
+
+
+def versions_of(values: Iterable[Tensor]) -> tuple[int, ...]:
+    # A tuple that is built from an iterator is not recycled, and so sets off the collector.
+    return tuple([value._version for value in values])

@@ -1,6 +1,6 @@
 """Tells the gradient flow of each step and `zero_grad`, and spares a harmless update the tracing.
 
-An update that can endanger no saved tensor is not traced operator by operator.
+An update that can endanger no tensor which this check saw saved is not traced operator by operator.
 """
 
 from __future__ import annotations
@@ -62,7 +62,8 @@ def _around_update(original: Function) -> Function:
             return original(*args, **kwargs)
         recorder, frame = mode.recorder, sys._getframe().f_back
         updates = recorder.listener(Updates)
-        prepared = recorder.observe(updates.prepare, frame, original, *args[:2])
+        is_fused = bool(kwargs.get("fused"))
+        prepared = recorder.observe(updates.prepare, frame, original, *args[:2], is_fused)
         if prepared is None:
             return original(*args, **kwargs)
         recorder.announce(_announce, [*args, *kwargs.values()])
@@ -87,12 +88,14 @@ class Updates(Listener):
         self._trace = parts.trace
         self._ledger = parts.ledger
         self._writes = parts.writes
+        self._began = parts.began
 
     def prepare(
-        self, frame: FrameType, update: Function, parameters: Any, gradients: Any
+        self, frame: FrameType, update: Function, parameters: Any, gradients: Any, is_fused: bool
     ) -> Prepared | None:
         """Describe the update as one write to each parameter, or return None to have it traced."""
-        if torch.is_grad_enabled() or self._endangers_a_slot(parameters, gradients):
+        since = 0 if is_fused else self._began  # only its operators show that it bumps no version
+        if torch.is_grad_enabled() or self._endangers_a_slot(parameters, gradients, since):
             return None
         call, positions = self._recorder.call_at(frame)
         self._recorder.name_library(call, frame, positions)
@@ -109,13 +112,13 @@ class Updates(Listener):
             write.bumps = version_of(parameter) - write.version
             self._writes.commit(memory, write)
 
-    def _endangers_a_slot(self, parameters: Any, gradients: Any) -> bool:
+    def _endangers_a_slot(self, parameters: Any, gradients: Any, since: int) -> bool:
         known = self._ledger.known_memory
         is_saved = any(memory and memory.slots for memory in map(known, tensors_in(gradients)))
-        return is_saved or any(map(_may_be_spoiled, map(known, parameters)))
+        return is_saved or any(_may_be_spoiled(known(each), since) for each in parameters)
 
 
-def _may_be_spoiled(memory: Memory | None) -> bool:
-    """An output that outlives a step, as in a notebook, keeps saves that are stale already."""
+def _may_be_spoiled(memory: Memory | None, since: int) -> bool:
+    """An output left by an earlier cell or step keeps saves that are old, or stale already."""
     slot = memory.newest_slot() if memory and memory.slots else None
-    return slot is not None and not slot.is_stale
+    return slot is not None and slot.time > since and not slot.is_stale
