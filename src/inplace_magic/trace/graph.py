@@ -12,6 +12,15 @@ from inplace_magic.torch_compat.nodes import Node, slot_names
 from inplace_magic.torch_compat.torch_api import C, grad_fn_of
 from inplace_magic.trace.ledger import RECORD_KEY, NodeRecord
 
+# Reading a node's `metadata` makes a dict, and one for each node would set off the collector. So
+# for each class of node that has no slots, this holds the highest number that was given a record.
+_newest_recorded: dict[type, int] = {}
+
+
+def note_record_on(node: Node) -> None:
+    if not slot_names(node.__class__):
+        _newest_recorded[type(node)] = max(_newest_recorded.get(type(node), 0), node._sequence_nr())
+
 
 class Graph:
     """A graph sorts the nodes that a backward call will run into leaves, records and the rest.
@@ -31,6 +40,8 @@ class Graph:
         for node in self.running:
             if type(node) is _Accumulator:
                 self.leaves.append(node.variable)
+            elif not slot_names(node.__class__) and _is_newer_than_records(node):
+                continue
             elif (record := node.metadata.get(RECORD_KEY)) is not None:
                 self.records[node] = record
             elif slot_names(node.__class__):
@@ -75,6 +86,10 @@ class Graph:
 
 
 _Accumulator = C._functions.AccumulateGrad
+
+
+def _is_newer_than_records(node: Node) -> bool:
+    return bool(node._sequence_nr() > _newest_recorded.get(type(node), -1))
 
 
 def _node_of(value: Any) -> Node:

@@ -23,6 +23,7 @@ from inplace_magic.torch_compat.slot_handles import Handles
 from inplace_magic.torch_compat.torch_api import base_of, grad_fn_of, values_of
 from inplace_magic.torch_compat.versions import note_new_node
 from inplace_magic.trace.fingerprint import Fingerprint
+from inplace_magic.trace.graph import note_record_on
 from inplace_magic.trace.kept import kept_in, tensor_over
 from inplace_magic.trace.ledger import RECORD_KEY, Ledger, Memory, NodeRecord, Slot
 from inplace_magic.trace.waiting import Waiting, WaitingRecord, versions_of
@@ -125,6 +126,8 @@ class SaveReader:
         if record is None:
             record = self._full_record(node, call, saved, first)
         metadata[RECORD_KEY] = record
+        if not saved:
+            note_record_on(node)
         if saved and self.lend:
             record.handles = weakref.ref(Handles(node, saved, first))
             _share_handles(record)

@@ -19,6 +19,7 @@ from inplace_magic.torch_compat.versions import READS_SLOTS
 from inplace_magic.trace.graph import Graph
 from inplace_magic.trace.ledger import Ledger, NodeRecord
 
+_version = operator.attrgetter("_version")
 _is_cpu = operator.attrgetter("is_cpu")
 
 
@@ -155,5 +156,5 @@ def _are_intact(records: Iterable[WaitingRecord]) -> bool:
 
 
 def versions_of(values: Iterable[Tensor]) -> tuple[int, ...]:
-    # A tuple that is built from an iterator is not recycled, and so sets off the collector.
-    return tuple([value._version for value in values])
+    # What `tuple` builds from an iterator is not recycled, and so sets off the collector.
+    return (*map(_version, values),)
