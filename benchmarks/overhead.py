@@ -9,7 +9,6 @@ import os
 import time
 import warnings
 from pathlib import Path
-from statistics import median
 
 import torch
 from jupyter_client.manager import run_kernel
@@ -93,9 +92,13 @@ TOOLS = {
     "untraced": contextlib.nullcontext,
     "empty mode": EmptyMode,
     "check": lambda: autograd_check(show=False),
+}
+# These get rounds of their own, or a check would pay for collecting what `detect_anomaly` made.
+ANOMALY_TOOLS = {
+    "untraced": contextlib.nullcontext,
     "detect_anomaly": torch.autograd.detect_anomaly,
 }
-COLUMNS = ("empty mode", "detect_anomaly", "check")
+ANOMALY_ROUNDS = 3
 
 
 def seconds(tool, step, forward, steps):
@@ -113,9 +116,17 @@ def seconds(tool, step, forward, steps):
     return {"steps": for_steps, "all": time.process_time() - began}
 
 
+def timed(tools, rounds, *workload):
+    return [{name: seconds(tool, *workload) for name, tool in tools.items()} for _ in range(rounds)]
+
+
+def total(times, tool, part="all"):
+    return sum(each[tool][part] for each in times)
+
+
 def ratio(times, tool, baseline, part="all"):
-    """Taken within each round, because a shared machine changes its speed between rounds."""
-    return median(each[tool][part] / each[baseline][part] for each in times)
+    """Compare totals: a full garbage collection hits only some rounds, and a median may miss it."""
+    return total(times, tool, part) / total(times, baseline, part)
 
 
 def against(target, multiple):
@@ -126,7 +137,14 @@ def measure(rounds, only):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # else the time depends on how far training has come
-    heads = ["workload", "untraced step", *COLUMNS, "check / empty mode"]
+    heads = [
+        "workload",
+        "untraced step",
+        "empty mode",
+        "detect_anomaly",
+        "check",
+        "check / empty mode",
+    ]
     heads += ["light, each step", "light, in all"]
     print(f"| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
     for workload, (steps, check_target, light_target) in WORKLOADS.items():
@@ -134,14 +152,15 @@ def measure(rounds, only):
             continue
         torch.manual_seed(0)
         step, forward = workload()
-        times = [
-            {name: seconds(tool, step, forward, steps) for name, tool in TOOLS.items()}
-            for _ in range(rounds)
-        ]
+        timed(TOOLS, 1, step, forward, steps)  # the first round imports and fills caches
+        times = timed(TOOLS, rounds, step, forward, steps)
+        anomaly_times = timed(ANOMALY_TOOLS, ANOMALY_ROUNDS, step, forward, steps)
         cells = [
             workload.__name__,
-            f"{1000 * median(each['untraced']['all'] for each in times) / steps:.1f} ms",
-            *(f"{ratio(times, name, 'untraced'):.2f}×" for name in COLUMNS),
+            f"{1000 * total(times, 'untraced') / rounds / steps:.1f} ms",
+            f"{ratio(times, 'empty mode', 'untraced'):.2f}×",
+            f"{ratio(anomaly_times, 'detect_anomaly', 'untraced'):.2f}×",
+            f"{ratio(times, 'check', 'untraced'):.2f}×",
             against(check_target, ratio(times, "check", "empty mode")),
             against(light_target, ratio(times, "light", "untraced", "steps")),
             f"{ratio(times, 'light', 'untraced'):.2f}×",
@@ -153,7 +172,7 @@ def measure(rounds, only):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=25)
     parser.add_argument("--only", default="")
     parser.add_argument("--no-kernel", action="store_true", help="run in this process instead")
     options = parser.parse_args()
