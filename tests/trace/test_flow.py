@@ -249,3 +249,12 @@ def test_it_holds_neither_leaves_nor_gradients():
     finally:
         gc.enable()
     assert fates(report.flow[0]) == {"layer": ("pending", None)}
+
+
+def test_a_gradient_may_die_with_the_variables_of_a_function_that_was_called_from_c():
+    def train(size):
+        weight = torch.nn.Parameter(torch.ones(size))
+        weight.sum().backward()
+
+    report = check(lambda: list(map(train, [1, 2, 3])))
+    assert report.ok and report.complete and len(report.flow) == 1

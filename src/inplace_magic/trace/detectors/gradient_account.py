@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
-import itertools
 import operator
-import sys
 import weakref
 from collections import deque
 from dataclasses import dataclass
@@ -15,8 +14,14 @@ from typing import Any
 from inplace_magic.model.flow import Leaf, Line, Outcome
 from inplace_magic.trace.ledger import Memory
 
+# `sys._getframe` must not be called from C: while a function's variables die, Python 3.12 and 3.13
+# would hand out the placeholder that stands for its caller in C, and crash.
+_this_thread = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))
+_running_frame = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p)(
+    ("PyThreadState_GetFrame", ctypes.pythonapi)
+)
 # Each item is the code and the instruction that is running when the item is taken.
-_HERE = map(operator.attrgetter("f_code", "f_lasti"), map(sys._getframe, itertools.repeat(0)))
+_HERE = map(operator.attrgetter("f_code", "f_lasti"), map(_running_frame, iter(_this_thread, None)))
 
 
 @dataclass(slots=True, eq=False)
