@@ -251,6 +251,7 @@ def test_it_holds_neither_leaves_nor_gradients():
     assert fates(report.flow[0]) == {"layer": ("pending", None)}
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_a_gradient_may_die_with_the_variables_of_a_function_that_was_called_from_c():
     def train(size):
         weight = torch.nn.Parameter(torch.ones(size))
