@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-import gc
+import inspect
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -63,11 +64,27 @@ def hide_from_compiler(code: CodeType, *, callees_too: bool) -> None:
 @functools.cache
 def _hide_package() -> None:
     """Hide each of our functions by itself, since torch 2.6 cannot skip a function's callees."""
-    functions = (value for value in gc.get_objects() if type(value) is FunctionType)
+    modules = [each for name, each in list(sys.modules.items()) if name.startswith("inplace_magic")]
+    functions = (f for module in modules for f in _functions_in(module) if type(f) is FunctionType)
     codes = [f.__code__ for f in functions if f.__code__.co_filename.startswith(PACKAGE_FOLDER)]
     for code in codes:
         _frames.skip_code(code)
         codes += (constant for constant in code.co_consts if type(constant) is CodeType)
+
+
+def _functions_in(owner: Any) -> Iterator[Any]:
+    """Search a module or a class. The collector's own list would lack what `gc.freeze` froze."""
+    for member in list(vars(owner).values()):
+        if isinstance(member, type) and member.__module__ == owner.__name__:
+            yield from _functions_in(member)
+        elif isinstance(member, property):
+            yield from (member.fget, member.fset)
+        elif isinstance(member, functools.cached_property):
+            yield member.func
+        elif isinstance(member, classmethod | staticmethod):
+            yield member.__func__
+        else:
+            yield from (member, inspect.getattr_static(member, "__wrapped__", None))
 
 
 # Without `SavedTensor.data`, a slot can be read only by unpacking it, and that runs its unpack
