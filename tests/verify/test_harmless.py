@@ -10,7 +10,6 @@ import pytest
 import torch
 
 from inplace_magic.torch_compat import tensor_state
-from inplace_magic.torch_compat.versions import READS_SLOTS
 from inplace_magic.verify.undo import arrays, journal, undo
 
 FAULT = "h = torch.tanh(w)\nh[0] = 0\nh.sum().backward()\n"
@@ -167,7 +166,7 @@ def test_an_iterator_that_the_cell_makes_anew_is_no_obstacle(notebook):
         ("torch.save(0, 'model')", "torch.save(1, 'model')", "torch.load('model')", True),
         ("torch.save(0, 'model')", "!rm model", "torch.load('model')", True),
         ("pass", "torch.save(1, 'model')", "os.path.exists('model')", False),
-        ("x = torch.zeros(1)", "torch.compile(lambda: x.add_(1))()", "x.item()", not READS_SLOTS),
+        ("x = torch.zeros(1)", "torch.compile(lambda: x.add_(1))()", "x.item()", False),
         ("pass", "os.chdir('..'); os.environ['TRIAL'] = '1'", "'TRIAL' in os.environ", False),
     ],
 )

@@ -57,7 +57,8 @@ class Waiting:
         self.records: dict[weakref.ref[WaitingRecord], None] = {}  # an ordered set, oldest first
         self._forget = self.records.pop
         self._in_pass: dict[WaitingRecord, nodes.Node] = {}
-        # The addresses of the saved storages, from the first write on. A reused one does no harm.
+        # The addresses of the saved storages, from the first write on. A reused one only ends
+        # the waiting early.
         self._index: set[int | None] | None = None
         self._used: list[tuple[int, list[weakref.ref[Any]]]] = []  # storages, by each pass's time
         # What an older PyTorch unpacks from a slot refers to the node, which would then never die.

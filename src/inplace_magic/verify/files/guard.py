@@ -20,6 +20,7 @@ from inplace_magic.verify.files.open_files import disconnecting, keeping_log_han
 from inplace_magic.verify.files.record import COMMAND
 from inplace_magic.verify.files.record import recording_files as recording_files
 from inplace_magic.verify.files.watch import Action, watching_files
+from inplace_magic.verify.imports import library_is_loading
 from inplace_magic.verify.outcome import CannotRun
 
 # A data set is often mapped with "r+" and only read. Copying a large one would take minutes.
@@ -129,12 +130,20 @@ class Guard:
         return any(p.name == "__pycache__" or str(p) in self._temporary for p in places)
 
 
+class _KernelGuard(Guard):
+    """What a library loads on first use outlives the trial, so it is left to set itself up."""
+
+    def __call__(self, action: Action, path: str) -> None:
+        if not library_is_loading():
+            super().__call__(action, path)
+
+
 @contextmanager
 def guarding_files(touched: Set[str]) -> Iterator[None]:
     """Guard the files for the length of a trial in this process, and then put them back."""
     backup = Backup.under(Path.cwd())
     lease = tempfile.TemporaryDirectory(prefix="inplace_magic-")
-    guard = Guard(touched, backup, os.getpid(), Path(lease.name))
+    guard = _KernelGuard(touched, backup, os.getpid(), Path(lease.name))
     try:
         with (
             lease,

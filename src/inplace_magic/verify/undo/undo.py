@@ -8,7 +8,7 @@ import io
 import operator
 import types
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from torch import Tensor
@@ -21,6 +21,7 @@ from inplace_magic.torch_compat.tensor_state import has_lost_memory
 from inplace_magic.torch_compat.torch_api import storage_of, unobserved, version_of
 from inplace_magic.trace.running import listening
 from inplace_magic.verify.files.open_files import sparing
+from inplace_magic.verify.imports import Imports
 from inplace_magic.verify.outcome import CannotRun
 from inplace_magic.verify.undo import mentions, reach, records
 from inplace_magic.verify.undo.arrays import FORM, Arrays, is_array
@@ -55,6 +56,7 @@ class Undo:
         self._kinds = records.Kinds()
         self._arrays = Arrays()
         self._journal = Journal(self._records.append, self._arrays)
+        self._imports = Imports()
         self._aliases: dict[object, Tensor] = {}
         self._iterators: set[str] = set()
         self._shared: list[Record] = []  # with another thread, and so left alone
@@ -63,8 +65,10 @@ class Undo:
         self.failed: set[str] = set()  # variables that a restore did not put back
         self._take_in()
 
-    def watching(self) -> AbstractContextManager[None]:
-        return listening(self._journal)
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        with listening(self._journal), self._imports.watching(is_trial=self._journal.is_trial):
+            yield
 
     def obstacle(self, trace: Trace) -> str | None:
         """Say why, after the real run, the cell cannot be run again from where it began."""
