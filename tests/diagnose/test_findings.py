@@ -389,3 +389,10 @@ def test_the_written_tensor_is_named_however_pytorch_was_imported(notebook, writ
     )
     (bump,) = [bump for line in report.lines for bump in line.bumps]
     assert bump.name == ("F" if write.startswith("F") else "y")
+
+
+def test_a_freed_row_write_is_not_said_to_keep_tensors(notebook):
+    notebook.run("w = torch.ones(3, requires_grad=True)")
+    cell = "b = torch.zeros(2, 3)\nb[0] = w + 1\nb.sum().backward()\nb.sum().backward()"
+    text = str(notebook.check(cell))
+    assert "records a step" in text and "keeps tensors" not in text

@@ -1,5 +1,6 @@
 """What `--verify` and `--rollback` leave alone, decline, or own up to."""
 
+import atexit
 import gc
 import multiprocessing
 import signal
@@ -327,3 +328,26 @@ def test_settings_that_only_a_trial_reached_are_put_back(notebook):
     changes += "torch.set_float32_matmul_precision('medium')\ntorch.set_default_device('meta')"
     assert notebook.check(FAULT + changes, "--verify").fix.verified
     assert settings() == before
+
+
+def test_a_signal_is_handled_as_the_real_run_arranged(notebook):
+    earlier = signal.getsignal(signal.SIGTERM)
+    notebook.run("import signal")
+    cell = (
+        "steps = []\nsignal.signal(signal.SIGTERM, lambda *_, mine=steps: mine.append('saved'))\n"
+    )
+    try:
+        assert notebook.check(cell + FAULT, "--verify").fix.verified
+        signal.raise_signal(signal.SIGTERM)
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    assert notebook["steps"] == ["saved"]
+
+
+def test_only_the_real_run_leaves_something_to_do_at_exit(notebook, monkeypatch):
+    registered = []
+    monkeypatch.setattr(atexit, "register", lambda handler, *args: registered.append(args))
+    notebook.run("import atexit")
+    cell = f"atexit.register(print, 'reached')\n{FAULT}atexit.register(print, 'not reached')"
+    assert notebook.check(cell, "--verify").fix.verified
+    assert [args for args in registered if args] == [("reached",)]

@@ -26,7 +26,7 @@ from inplace_magic.torch_compat.torch_api import (
     unobserved,
 )
 from inplace_magic.trace.backward_calls import BackwardCall, Run, nested_in
-from inplace_magic.trace.ledger import TICK, Memory
+from inplace_magic.trace.ledger import TICK, Memory, Slot
 from inplace_magic.trace.listeners import Listener, Own
 from inplace_magic.trace.parts import Parts
 from inplace_magic.trace.saves import Call
@@ -380,9 +380,7 @@ class Recorder:
             call.writes = True
             results = results or operator.targets(args, kwargs)
             if len(results) == 1 and results[0]._is_view():
-                call.hidden = []
-                if not operator.saves_nothing:
-                    self._read_hidden(operator, args, kwargs, call)
+                call.hidden = self._read_hidden(operator, args, kwargs, call)
             # The view of `x[0] = y` is gone before the next operator, and the node is its base's.
             owners = list(map(base_of, results))
         call.results = list(map(weakref.ref, owners))
@@ -392,13 +390,16 @@ class Recorder:
 
     def _read_hidden(
         self, operator: Operator, args: Arguments, kwargs: Keywords, call: Call
-    ) -> None:
-        """Note what a write through a view saves. PyTorch hides that node inside another."""
+    ) -> list[Slot]:
+        """Return what a write through a view saves. PyTorch hides that node inside another."""
+        if operator.saves_nothing:
+            return []
         with plain_dispatch():
             is_hooked = saved_tensor_hooks() is not None
-            self._saves.read_hidden(operator, args, kwargs, call, is_hooked)
+            slots = list(self._saves.read_hidden(operator, args, kwargs, call, is_hooked))
             if (detail := call.visit.detail) and not is_hooked:
                 self._details.note_private_copies(operator, args, kwargs, call, detail)
+        return slots
 
     def _note_view(
         self, operator: Operator, operands: list[Tensor], results: list[Tensor], call: Call

@@ -222,12 +222,11 @@ class SaveReader:
 
     def read_hidden(
         self, operator: Operator, args: Arguments, kwargs: Keywords, call: Call, is_hooked: bool
-    ) -> None:
+    ) -> Iterator[Slot]:
         """Make the slots of a write through a view, before its version is bumped."""
         operands = tensors_in((*args, *kwargs.values()))
         hidden = nodes.hidden_slots(operator, args, kwargs)
         call.hides_saves = bool(hidden)
-        call.hidden = []
         if is_hooked:
             return
         for name, index in hidden:
@@ -236,7 +235,7 @@ class SaveReader:
             # Autograd bumps the version of a result, and only then saves it.
             later = int(name.startswith("result"))
             if slot := self._slot(operands[index], call, operator.name, name, "node", later):
-                call.hidden.append(slot)
+                yield slot
 
     def new_slot(
         self,

@@ -36,7 +36,9 @@ def reuse_finding(failure: BackwardFailure, home: str) -> Finding:
     finding = Finding("graph-reused", "error", message, saves=places([built.site]))
     builders = first_of_each((visit for visit, _ in failure.freed), key=lambda v: line_of(v.site))
     for visit in builders[:_MARKED_BUILDERS]:
-        label = f"keeps tensors{iteration_words(visit, now)}, to compute a gradient later"
+        # A write into a part of a tensor may keep none, and backward frees its record all the same.
+        what = "keeps tensors" if visit.saved else "records a step"
+        label = f"{what}{iteration_words(visit, now)}, to compute a gradient later"
         finding.marks.append(mark(visit.site, "save", label))
     finding.marks += caller_marks(built)
     finding.marks += _pass_marks(freed_by.visit, now)

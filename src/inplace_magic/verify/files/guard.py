@@ -15,8 +15,9 @@ from typing import Any
 from inplace_magic.torch_compat.patching import Function, wrapped
 from inplace_magic.verify.ending import TrialEnded
 from inplace_magic.verify.files.backup import Backup, left_over
+from inplace_magic.verify.files.handlers import keeping_handlers
 from inplace_magic.verify.files.listing import Listing
-from inplace_magic.verify.files.open_files import disconnecting, keeping_log_handlers
+from inplace_magic.verify.files.open_files import disconnecting
 from inplace_magic.verify.files.record import COMMAND
 from inplace_magic.verify.files.record import recording_files as recording_files
 from inplace_magic.verify.files.watch import Action, watching_files
@@ -148,7 +149,7 @@ def guarding_files(touched: Set[str]) -> Iterator[None]:
         with (
             lease,
             disconnecting(guard.heard),
-            keeping_log_handlers(),
+            keeping_handlers(),
             watching_files(guard),
             wrapped(os, "mkdir", guard.making_again),
         ):

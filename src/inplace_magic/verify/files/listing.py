@@ -49,7 +49,7 @@ class Listing:
         if facts := [f"{verb} {self._named(group)}" for verb, group in groups.items() if group]:
             yield (
                 f"A hidden run, or another program meanwhile, {listed(facts)}. "
-                "That was noticed only afterwards, and could not be undone."
+                "That was noticed only afterwards, so what was there may be lost."
             )
         if self._left_out:
             yield (

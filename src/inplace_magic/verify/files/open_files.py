@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import io
-import logging
 import os
 from collections.abc import Iterable, Iterator, Set
 from contextlib import ExitStack, contextmanager, suppress
@@ -83,31 +82,6 @@ def disconnecting(paths: Set[str]) -> Iterator[None]:
             nowhere = os.open(os.devnull, os.O_RDWR)
             os.dup2(nowhere, file.fileno(), inheritable=False)
             os.close(nowhere)
-
-
-@contextmanager
-def keeping_log_handlers() -> Iterator[None]:
-    """Give each logger its handlers back after the block, which cannot close them meanwhile."""
-    earlier = {logger: list(logger.handlers) for logger in _loggers()}
-    kept = {handler for handlers in earlier.values() for handler in handlers}
-    with ExitStack() as stack:
-        for handler in kept:
-            stack.enter_context(replaced(handler, "close", lambda: None))
-        try:
-            yield
-        finally:
-            for logger in _loggers():
-                added = [handler for handler in logger.handlers if handler not in kept]
-                for handler in added:
-                    handler.close()
-                # A library that the block has imported needs its NullHandler to stay quiet.
-                quiet = [handler for handler in added if type(handler) is logging.NullHandler]
-                logger.handlers[:] = earlier.get(logger, quiet)
-
-
-def _loggers() -> list[logging.Logger]:
-    named = list(logging.root.manager.loggerDict.values())
-    return [logging.root, *(each for each in named if isinstance(each, logging.Logger))]
 
 
 def _open_to_write(classes: Set[type]) -> Iterator[Any]:
