@@ -105,6 +105,7 @@ def test_the_guard_can_begin_in_the_middle_of_a_run(project):
         scores[0] = 1
         state = open("state", "r+")
         state.write("1")
+        state.flush()
         pool = multiprocessing.get_context("fork").Pool(1)
         with tempfile.TemporaryDirectory(dir="."):
             containment.begin()

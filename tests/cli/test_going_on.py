@@ -1,5 +1,7 @@
 """The runs of `--fix` and `--verify` that go on past a fault, or leave compiling out."""
 
+import zipfile
+
 import pytest
 
 from inplace_magic.torch_compat.versions import READS_SLOTS
@@ -62,6 +64,45 @@ def test_code_that_handles_the_error_gets_it_in_the_open(project):
     assert done.returncode == 0 and done.stdout.split()[-2:] == ["3", "rescued"]
     assert (project.folder / "rescued").exists() and "Traceback" not in done.stderr
     assert steps_of_each_run(project) == [4, 3 + 8 + 1, 4 + 200 + 1]
+
+
+WAYS_OUT = {
+    "exit handler": "import atexit; atexit.register(torch.save, 1, 'rescued')\ntrain()",
+    "generator": """
+import contextlib
+@contextlib.contextmanager
+def saving():
+    try:
+        yield
+    finally:
+        torch.save(1, "rescued")
+with saving():
+    train()""",
+    "class": """
+class Saving:
+    def __enter__(self): pass
+    def __exit__(self, *_): torch.save(1, "rescued")
+with Saving():
+    train()""",
+    "open archive": "import zipfile\nwith zipfile.ZipFile('rescued', 'w'):\n    train()",
+}
+
+
+@needs_lending
+@pytest.mark.parametrize("way", WAYS_OUT)
+def test_what_a_script_does_on_its_way_out_is_done_in_the_open(project, way):
+    project.write(train=TWO_FAULTS + WAYS_OUT[way])
+    assert project.check("--fix", "train.py").returncode == 0
+    assert zipfile.is_zipfile(project.folder / "rescued") and project.read("latest") == "2"
+    assert steps_of_each_run(project) == [4, 3 + 8 + 1, 4 + 200 + 1]
+
+
+@needs_lending
+def test_a_closed_archive_and_a_librarys_block_cost_no_further_start(project):
+    ending = "import numpy; numpy.savez('data', [1])\nwith torch.enable_grad():\n    train()"
+    project.write(train=TWO_FAULTS + ending)
+    assert project.check("--fix", "train.py").returncode == 0
+    assert steps_of_each_run(project) == [3 + 8 + 1, 4 + 200 + 1]
 
 
 HANDLED = """

@@ -22,7 +22,6 @@ from inplace_magic.torch_compat.patching import Function, wrapped
 from inplace_magic.verify.files.backup import Backup
 from inplace_magic.verify.files.guard import Guard, WouldHarmFile
 from inplace_magic.verify.files.listing import Listing
-from inplace_magic.verify.files.open_files import flush_files
 from inplace_magic.verify.files.record import FileRecord
 from inplace_magic.verify.files.watch import Action, announce_update, watch_until_exit
 
@@ -69,18 +68,18 @@ class Containment:
     def begin(self) -> None:
         if self.has_begun:
             return
-        # Files that are open or mapped by now will be written to with no further notice.
-        updated = set(filter(os.path.isfile, self._record.paths("update")))
-        if updated:
-            flush_files(updated)
         try:
             self._listing.write_bytes(pickle.dumps(Listing(self._working_folder)))
         except OSError as error:
             raise WouldHarmFile(f"run with no guard on your files ({error.strerror})") from None
         _UNTIL_EXIT.enter_context(wrapped(os, "mkdir", self._guard.making_again))
         _UNTIL_EXIT.enter_context(wrapped(BaseProcess, "start", _refusing_unchecked_workers))
-        for path in updated:
+        # A worker that has one open or mapped by now will write to it with no further notice.
+        for path in self.updated_files():
             announce_update(path)
+
+    def updated_files(self) -> list[str]:
+        return list(filter(os.path.isfile, self._record.paths("update")))
 
     def refusal(self) -> str | None:
         self._backup.catch_up()
@@ -107,6 +106,11 @@ class Containment:
 def begin() -> None:
     """Guard the user's files from now until this child ends. It may be in the middle of a run."""
     _own.begin()
+
+
+def updated_files() -> list[str]:
+    """Return the files that this child has opened so far to write anywhere in them."""
+    return _own.updated_files()
 
 
 def run(code: Callable[[], object]) -> None:

@@ -25,6 +25,7 @@ from inplace_magic.cli import real_run, signals
 from inplace_magic.cli.checked_run import CheckedRun
 from inplace_magic.cli.options import Options
 from inplace_magic.cli.rerun import children, containment, going_on
+from inplace_magic.cli.rerun.unfinished import UnfinishedWork
 from inplace_magic.cli.script import Script, status_of
 from inplace_magic.cli.steps import StepLimit
 from inplace_magic.diagnose.summary import diagnose
@@ -48,12 +49,17 @@ class RealRun:
     """Runs the script as the user asked, and answers with a Result."""
 
     def do(self, options: Options, answer: Answer) -> NoReturn:
+        unfinished = UnfinishedWork()
+
         def go_on(failure: BackwardFailure, run: CheckedRun) -> bool:
+            if unfinished.exists(containment.updated_files()):
+                return False
             going_on.name_error(failure)
             answer(run.so_far())  # in case the process dies in the hidden part
             return going_on.hide_the_rest()
 
-        real_run.run_and_exit(options, answer, go_on if options.goes_on else None)
+        with unfinished.watching():
+            real_run.run_and_exit(options, answer, go_on if options.goes_on else None)
 
 
 @dataclass(frozen=True)

@@ -3,30 +3,39 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from inplace_magic.torch_compat.patching import Function, replaced, wrapped
 from inplace_magic.torch_compat.torch_api import file_writers
 
-Announce = Callable[[Any], None]
+Announce = Callable[[Any, int], None]  # takes a path, and the flags of `os.open`
+REPLACING = os.O_WRONLY | os.O_TRUNC
 
 
 def _second_argument(*args: Any, **kwargs: Any) -> Any:
     return args[1] if len(args) > 1 else kwargs.get("filename", kwargs.get("path"))
 
 
-# For each module, the function that writes, and how to read the path from its arguments.
-_WRITERS: dict[str, tuple[str, Function]] = {
-    "safetensors.torch": ("serialize_file", _second_argument),
-    "safetensors.numpy": ("serialize_file", _second_argument),
-    "tokenizers": ("Tokenizer.save", _second_argument),
-    "cv2": ("imwrite", functools.partial(_second_argument, None)),
-    "h5py._hl.files": ("make_fid", lambda path, mode, *_, **__: mode != "r" and path),
+class _Writer(NamedTuple):
+    function: str
+    path_of: Function = _second_argument
+    flags: int = REPLACING
+
+
+_WRITERS = {
+    "safetensors.torch": _Writer("serialize_file"),
+    "safetensors.numpy": _Writer("serialize_file"),
+    "tokenizers": _Writer("Tokenizer.save"),
+    "cv2": _Writer("imwrite", functools.partial(_second_argument, None)),
+    "h5py._hl.files": _Writer(
+        "make_fid", lambda path, mode, *_, **__: mode != "r" and path, os.O_RDWR
+    ),
 }
 
 
@@ -36,7 +45,7 @@ def announcing_native_writes(announce: Announce) -> Iterator[None]:
     with ExitStack() as patches:
         wrapping = _Wrapping(announce, patches)
         for owner, name in file_writers():
-            wrapping.wrap(owner, name, _second_argument)
+            wrapping.wrap(owner, _Writer(name))
         for name in _WRITERS.keys() & sys.modules.keys():
             wrapping.wrap_module(name, sys.modules[name])
         sys.meta_path.insert(0, wrapping)
@@ -51,20 +60,20 @@ class _Wrapping:
         self._announce = announce
         self._patches = patches
 
-    def wrap(self, owner: Any, name: str, path_of: Function) -> None:
+    def wrap(self, owner: Any, writer: _Writer) -> None:
         def make(original: Function) -> Function:
             def write(*args: Any, **kwargs: Any) -> Any:
-                self._announce(path_of(*args, **kwargs))
+                self._announce(writer.path_of(*args, **kwargs), writer.flags)
                 return original(*args, **kwargs)
 
             return write
 
-        self._patches.enter_context(wrapped(owner, name, make))
+        self._patches.enter_context(wrapped(owner, writer.function, make))
 
     def wrap_module(self, name: str, module: ModuleType) -> None:
-        function, path_of = _WRITERS[name]
-        kind, _, method = function.rpartition(".")
-        self.wrap(getattr(module, kind, None) if kind else module, method, path_of)
+        writer = _WRITERS[name]
+        kind, _, method = writer.function.rpartition(".")
+        self.wrap(getattr(module, kind, None) if kind else module, writer._replace(function=method))
 
     def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
         if name not in _WRITERS:

@@ -59,33 +59,25 @@ def _sparing(variable: str, file: Any, raw: io.FileIO) -> Iterator[None]:
             getattr(file, "buffer", file).seek(position)
 
 
-def flush_files(paths: Set[str]) -> None:
-    """Write out what this process holds in its buffers for these files."""
-    for file in _open_to_write(_LAYERS.keys()):
-        with suppress(OSError):
-            if _path_of(file) in paths:
-                file.flush()
-
-
 @contextmanager
 def disconnecting(paths: Set[str]) -> Iterator[None]:
     """Afterwards, lead to nowhere each of these files that the block has left open.
 
     Whoever holds one, such as a library's logger, would later write over the real content.
     """
-    earlier = set(_open_to_write({io.FileIO}))
+    earlier = set(_open_to_write())
     try:
         yield
     finally:
-        left = [file for file in _open_to_write({io.FileIO}) if file not in earlier]
+        left = [file for file in _open_to_write() if file not in earlier]
         for file in [file for file in left if _path_of(file) in paths]:
             nowhere = os.open(os.devnull, os.O_RDWR)
             os.dup2(nowhere, file.fileno(), inheritable=False)
             os.close(nowhere)
 
 
-def _open_to_write(classes: Set[type]) -> Iterator[Any]:
-    for file in [each for each in gc.get_objects() if type(each) in classes]:
+def _open_to_write() -> Iterator[io.FileIO]:
+    for file in [each for each in gc.get_objects() if type(each) is io.FileIO]:
         with suppress(ValueError):  # it is closed or detached
             if file.writable():
                 yield file

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from inplace_magic.torch_compat.patching import Function, replaced, wrapped
 from inplace_magic.torch_compat.torch_api import hide_from_compiler
-from inplace_magic.verify.files.native import announcing_native_writes
+from inplace_magic.verify.files.native import REPLACING, announcing_native_writes
 
 # To "extend" keeps what the file holds. A file that is open to "update" can be written anywhere
 # and at any time, also through a memory map. A "temporary" is a name that `tempfile` has picked.
@@ -22,7 +22,6 @@ Action = Literal["extend", "update", "overwrite", "delete", "temporary", "run"]
 Listener = Callable[[Action, str], None]
 
 _WRITING = os.O_WRONLY | os.O_RDWR
-_REPLACING = os.O_WRONLY | os.O_TRUNC
 
 
 class _Watch:
@@ -83,7 +82,7 @@ def announce_command(command: str) -> None:
 
 def announce_update(path: str) -> None:
     """Announce a file that may have been open since before the listener cared."""
-    _audit("open", (path, "r+", os.O_RDWR))
+    _announce_write(path, os.O_RDWR)
 
 
 @functools.cache  # an audit hook cannot be removed, so there is one, and it idles between watches
@@ -92,8 +91,8 @@ def _add_audit_hook() -> None:
     sys.addaudithook(_audit)
 
 
-def _announce_write(path: Any) -> None:
-    _audit("open", (path, "w", _REPLACING))
+def _announce_write(path: Any, flags: int) -> None:
+    _audit("open", (path, None, flags))
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -120,7 +119,7 @@ def _opened(path: Any, mode: object, flags: int) -> Changes:
 
 
 def _action_of(flags: int) -> Action:
-    if flags & _REPLACING == _REPLACING:
+    if flags & REPLACING == REPLACING:
         return "overwrite"
     return "extend" if flags & os.O_APPEND and not flags & os.O_TRUNC else "update"
 
@@ -180,8 +179,8 @@ def _tree(top: str) -> Iterator[str]:
 
 _EVENTS: dict[str, Callable[..., Iterable[tuple[Action, str]]]] = {
     "open": _opened,
-    "os.truncate": lambda path, _: _opened(path, "w", _REPLACING),
-    "_winapi.CopyFile2": lambda _, path, __: _opened(path, "w", _REPLACING),  # `shutil.copy2`
+    "os.truncate": lambda path, _: _opened(path, "w", REPLACING),
+    "_winapi.CopyFile2": lambda _, path, __: _opened(path, "w", REPLACING),  # `shutil.copy2`
     "os.remove": _removed,
     "os.rmdir": _removed,
     "shutil.rmtree": _removed_tree,
