@@ -96,6 +96,17 @@ def test_a_spawned_loader_may_log_and_a_write_in_c_is_named(project):
     assert "Exception ignored" not in done.stderr
 
 
+def test_a_database_that_a_hidden_run_changes_is_named_once(project):
+    opening = (
+        "import sqlite3, torch\n"
+        "database = sqlite3.connect('runs.db')\n"
+        "database.executescript('drop table if exists runs; create table runs (step)')\n"
+    )
+    project.write(train=opening + FAULT)
+    done = project.check("--fix", "train.py")
+    assert done.returncode == 0 and done.stderr.count("changed `runs.db`.") == 1
+
+
 def test_the_guard_can_begin_in_the_middle_of_a_run(project):
     project.write(
         train="""

@@ -12,6 +12,7 @@ import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -300,6 +301,33 @@ def test_what_changes_behind_the_guard_is_named(before):
         Path("heard").write_text("and so removed")
     assert len(told) == 1
     assert "changed `run/model`, deleted `run/notes` and made `run/new`" in told[0]
+
+
+@pytest.mark.parametrize(("path", "may_be_lost"), [("run/model", True), ("run/new", False)])
+def test_only_a_file_that_was_there_before_may_be_lost(before, path, may_be_lost):
+    told = []
+    with accounting_for_files(set(), told.append):
+        written_in_c(path)
+    assert ("may be lost" in told[0]) == may_be_lost
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_named"),
+    [("delete from runs", True), ("insert into runs values (2)", True), ("select 1", False)],
+)
+def test_the_real_runs_database_is_named_if_a_trial_changes_it(before, statement, is_named):
+    def run(script):
+        with closing(sqlite3.connect("runs.db")) as database, open("log", "a") as log:
+            database.executescript(script)
+            log.write("appended")
+
+    with recording_files() as touched:
+        run("create table runs (step); insert into runs values (1)")
+    os.utime("runs.db", (0, 0))  # the clock may not tick between the runs
+    told = []
+    with accounting_for_files(touched, told.append), guarding_files(touched):
+        run(statement)
+    assert ["changed `runs.db`." in words for words in told] == [True] * is_named
 
 
 def test_a_folder_that_is_too_large_to_compare_is_named_and_hides_no_other(before, monkeypatch):

@@ -22,7 +22,7 @@ from inplace_magic.torch_compat.patching import Function, wrapped
 from inplace_magic.verify.files.backup import Backup
 from inplace_magic.verify.files.guard import Guard, WouldHarmFile
 from inplace_magic.verify.files.listing import Listing
-from inplace_magic.verify.files.record import FileRecord
+from inplace_magic.verify.files.record import FileRecord, without_databases
 from inplace_magic.verify.files.watch import Action, announce_update, watch_until_exit
 
 _UNTIL_EXIT = ExitStack()
@@ -95,7 +95,7 @@ class Containment:
             listing: Listing = pickle.loads(self._listing.read_bytes())
         except (OSError, EOFError, pickle.UnpicklingError):  # so no hidden run took place
             return
-        yield from listing.remarks(self.touched)
+        yield from listing.remarks(without_databases(self.touched))
 
     @functools.cached_property
     def _guard(self) -> Guard:

@@ -18,7 +18,7 @@ from inplace_magic.verify.files.backup import Backup, left_over
 from inplace_magic.verify.files.handlers import keeping_handlers
 from inplace_magic.verify.files.listing import Listing
 from inplace_magic.verify.files.open_files import disconnecting
-from inplace_magic.verify.files.record import COMMAND
+from inplace_magic.verify.files.record import COMMAND, without_databases
 from inplace_magic.verify.files.record import recording_files as recording_files
 from inplace_magic.verify.files.watch import Action, watching_files
 from inplace_magic.verify.imports import library_is_loading
@@ -120,7 +120,8 @@ class Guard:
     def _keep(self, action: Action, path: str) -> None:
         if action == "update" and os.path.getsize(path) > MOST_UPDATED_BYTES:
             raise WouldHarmFile(f"had `{path}` open for writing, which is too large to copy first")
-        if action != "extend":
+        # Others may be using a database, so no copy can be put in its place.
+        if action not in ("extend", "connect"):
             self._backup.keep(path)
 
     def _is_backed_up(self, path: str) -> bool:
@@ -168,5 +169,5 @@ def accounting_for_files(touched: Set[str], tell: Callable[[str], object]) -> It
     try:
         yield
     finally:
-        for words in (*listing.remarks(touched), *left_over(folder)):
+        for words in (*listing.remarks(without_databases(touched)), *left_over(folder)):
             tell(words)

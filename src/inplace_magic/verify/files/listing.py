@@ -47,9 +47,10 @@ class Listing:
             "made": [p for p in paths if p not in before],
         }
         if facts := [f"{verb} {self._named(group)}" for verb, group in groups.items() if group]:
+            loss = ", so what was there may be lost" if before.keys() & paths else ""
             yield (
                 f"A hidden run, or another program meanwhile, {listed(facts)}. "
-                "That was noticed only afterwards, so what was there may be lost."
+                f"That was noticed only afterwards{loss}."
             )
         if self._left_out:
             yield (

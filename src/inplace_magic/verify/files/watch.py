@@ -17,8 +17,8 @@ from inplace_magic.verify.files.native import REPLACING, announcing_native_write
 
 # To "extend" keeps what the file holds. A file that is open to "update" can be written anywhere
 # and at any time, also through a memory map. A "temporary" is a name that `tempfile` has picked.
-# For "run" the path is a command line.
-Action = Literal["extend", "update", "overwrite", "delete", "temporary", "run"]
+# To "connect" opens a database. For "run" the path is a command line.
+Action = Literal["extend", "update", "overwrite", "delete", "temporary", "connect", "run"]
 Listener = Callable[[Action, str], None]
 
 _WRITING = os.O_WRONLY | os.O_RDWR
@@ -125,9 +125,8 @@ def _action_of(flags: int) -> Action:
 
 
 def _connected(database: Any) -> Changes:
-    """Count a database as extended: others may be using it, so no copy can be put in its place."""
     if database not in (":memory:", ""):
-        yield from _opened(database, "a", os.O_RDWR | os.O_APPEND)
+        yield from (("connect", path) for _, path in _opened(database, "r+", os.O_RDWR))
 
 
 def _removed(path: Any, folder: int | None) -> Changes:
